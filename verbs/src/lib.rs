@@ -1,0 +1,1 @@
+//! Safe RDMA verbs, on InfiniBand, RoCE and iWARP cards and on the software device `soft0`.
