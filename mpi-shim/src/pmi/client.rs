@@ -1,0 +1,270 @@
+//! A PMI-1 client, for Hydra, Slurm and `farside mpirun`.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use super::Bootstrap;
+use super::reply::{Reply, process_mapping};
+use crate::engine::{Error, Result, WorldRank, wait_readable};
+
+/// The longest line that a server may send. Values are at most 1024 bytes.
+const MAX_LINE: u64 = 8192;
+/// The most ranks in a job.
+const MAX_RANKS: usize = 1 << 24;
+
+/// A connection to the launcher.
+#[derive(Debug)]
+pub struct Client {
+    socket: BufReader<UnixStream>,
+    rank: WorldRank,
+    size: usize,
+    application: Option<u32>,
+    /// The name of the job's key-value store.
+    store: String,
+}
+
+impl Client {
+    /// Takes over the socket that `PMI_FD` names; `None` if no launcher started this process.
+    pub fn from_env() -> Result<Option<Self>> {
+        static TAKEN: AtomicBool = AtomicBool::new(false);
+        if std::env::var_os("PMI_FD").is_none() {
+            return refuse_other_launchers().map(|()| None);
+        }
+        let descriptor: RawFd = variable("PMI_FD")?;
+        let (rank, size) = (variable("PMI_RANK")?, variable("PMI_SIZE")?);
+        if TAKEN.swap(true, Ordering::Relaxed) {
+            let reason = "a launched process can start MPI only once";
+            return Err(Error::Startup(reason.into()));
+        }
+        if !is_socket(descriptor) {
+            return Err(Error::Startup(format!(
+                "PMI_FD={descriptor} is not an open socket; unset it to run as a single rank"
+            )));
+        }
+        // SAFETY: the descriptor is open, the launcher gave it to this process for PMI alone, and
+        // `TAKEN` lets only one client own it.
+        let socket = unsafe {
+            libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
+            UnixStream::from_raw_fd(descriptor)
+        };
+        Self::new(socket, WorldRank(rank), size).map(Some)
+    }
+
+    /// Greets the server at the other end of `socket`.
+    pub fn new(socket: UnixStream, rank: WorldRank, size: usize) -> Result<Self> {
+        if rank.index() >= size || size > MAX_RANKS {
+            return Err(Error::Startup(format!(
+                "PMI_RANK={rank} must be less than PMI_SIZE={size}, which is at most {MAX_RANKS}"
+            )));
+        }
+        socket.set_nonblocking(false).map_err(broken)?;
+        let mut client = Self {
+            socket: BufReader::new(socket),
+            rank,
+            size,
+            application: None,
+            store: String::new(),
+        };
+        client.ask("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        let reply = client.ask("get_appnum", "appnum")?;
+        client.application = reply.field("appnum").and_then(|text| text.parse().ok());
+        let reply = client.ask("get_my_kvsname", "my_kvsname")?;
+        client.store = required(&reply, "kvsname")?;
+        Ok(client)
+    }
+
+    fn tell(&mut self, command: &str) -> Result<()> {
+        let line = format!("cmd={command}\n");
+        self.socket
+            .get_mut()
+            .write_all(line.as_bytes())
+            .map_err(broken)
+    }
+
+    /// Reads a reply, which must be of the kind `expected`.
+    fn hear(&mut self, expected: &str) -> Result<Reply> {
+        let mut line = String::new();
+        let mut limited = self.socket.by_ref().take(MAX_LINE);
+        if limited.read_line(&mut line).map_err(broken)? == 0 {
+            return Err(Error::Launcher("it closed the PMI connection".into()));
+        }
+        let reply = Reply(line);
+        if reply.field("cmd") != Some(expected) || !reply.0.ends_with('\n') {
+            let line = reply.0.trim();
+            return Err(Error::Launcher(format!(
+                "expected cmd={expected}, but it said {line:?}"
+            )));
+        }
+        Ok(reply)
+    }
+
+    fn ask(&mut self, command: &str, expected: &str) -> Result<Reply> {
+        self.tell(command)?;
+        let reply = self.hear(expected)?;
+        if !reply.succeeded() {
+            return Err(Error::Launcher(format!(
+                "it refused a request: {}",
+                reply.0.trim()
+            )));
+        }
+        Ok(reply)
+    }
+
+    fn has_spoken(&self, patience: Duration) -> bool {
+        let descriptor = self.socket.get_ref().as_raw_fd();
+        !self.socket.buffer().is_empty() || wait_readable([descriptor], Some(patience))[0]
+    }
+}
+
+impl Bootstrap for Client {
+    fn rank(&self) -> WorldRank {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn application(&self) -> Option<u32> {
+        self.application
+    }
+
+    fn hosts(&mut self) -> Result<Vec<u32>> {
+        let mapping = self.get("PMI_process_mapping").unwrap_or_default();
+        if let Some(hosts) = process_mapping(&mapping, self.size) {
+            return Ok(hosts);
+        }
+        let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+        let names = self.gather("host", &format!("@{}", name.trim()))?;
+        let mut numbers = std::collections::HashMap::new();
+        let number = |name| {
+            let next = numbers.len() as u32;
+            *numbers.entry(name).or_insert(next)
+        };
+        Ok(names.into_iter().map(number).collect())
+    }
+
+    fn put(&mut self, key: &str, value: &str) -> Result<()> {
+        let command = format!("put kvsname={} key={key} value={value}", self.store);
+        self.ask(&command, "put_result").map(drop)
+    }
+
+    fn get(&mut self, key: &str) -> Result<String> {
+        let command = format!("get kvsname={} key={key}", self.store);
+        required(&self.ask(&command, "get_result")?, "value")
+    }
+
+    fn enter_barrier(&mut self) -> Result<()> {
+        self.tell("barrier_in")
+    }
+
+    fn leave_barrier(&mut self, patience: Duration) -> Result<bool> {
+        if !self.has_spoken(patience) {
+            return Ok(false);
+        }
+        self.hear("barrier_out").map(|_| true)
+    }
+
+    fn check(&mut self) -> Result<()> {
+        if self.has_spoken(Duration::ZERO) && self.socket.fill_buf().map_err(broken)?.is_empty() {
+            return Err(Error::Launcher("it closed the PMI connection".into()));
+        }
+        Ok(())
+    }
+
+    fn finalize(&mut self) -> Result<()> {
+        self.ask("finalize", "finalize_ack").map(drop)
+    }
+
+    fn abort(&mut self, code: i32) {
+        // If the launcher has gone, there is nobody to tell.
+        let _ = self.tell(&format!("abort exitcode={code}"));
+    }
+}
+
+fn broken(cause: io::Error) -> Error {
+    Error::Launcher(format!("the PMI connection broke: {cause}"))
+}
+
+fn required(reply: &Reply, name: &str) -> Result<String> {
+    let missing = || Error::Launcher(format!("its reply {:?} has no {name}", reply.0.trim()));
+    reply.field(name).map(String::from).ok_or_else(missing)
+}
+
+fn variable<T: std::str::FromStr>(name: &str) -> Result<T> {
+    let text = std::env::var(name).unwrap_or_default();
+    let bad = |_| Error::Startup(format!("{name} should be a number, but is {text:?}"));
+    text.parse().map_err(bad)
+}
+
+fn is_socket(descriptor: RawFd) -> bool {
+    // SAFETY: `stat` is plain data, and `fstat` writes only to it, whatever the descriptor.
+    unsafe {
+        let mut status: libc::stat = std::mem::zeroed();
+        libc::fstat(descriptor, &mut status) == 0 && status.st_mode & libc::S_IFMT == libc::S_IFSOCK
+    }
+}
+
+/// Under a launcher that does not speak PMI-1, every process would take itself for the whole job.
+fn refuse_other_launchers() -> Result<()> {
+    let several = |name| variable::<u32>(name).is_ok_and(|ranks| ranks > 1);
+    let advice = if several("OMPI_COMM_WORLD_SIZE") {
+        "Open MPI's launcher does not speak PMI-1; use farside mpirun or mpiexec.hydra"
+    } else if several("SLURM_STEP_NUM_TASKS") {
+        "srun gave no PMI_FD; use srun --mpi=pmi2"
+    } else if std::env::var_os("PMI_PORT").is_some() {
+        "the launcher gave PMI_PORT, but only PMI_FD is supported; leave out -pmi-port"
+    } else {
+        return Ok(());
+    };
+    Err(Error::Startup(advice.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A client whose server has already said `script` and nothing more.
+    fn scripted(script: &str) -> (Result<Client>, UnixStream) {
+        let (ours, mut server) = UnixStream::pair().unwrap();
+        server.write_all(script.as_bytes()).unwrap();
+        server.shutdown(std::net::Shutdown::Write).unwrap();
+        (Client::new(ours, WorldRank(1), 2), server)
+    }
+
+    const SLURM_GREETING: &str = "cmd=response_to_init rc=0 pmi_version=1 pmi_subversion=1\n\
+        cmd=appnum rc=0 appnum=-1\ncmd=my_kvsname rc=0 kvsname=7.0\n";
+
+    #[test]
+    fn hosts_are_compared_by_name_when_the_launcher_has_no_mapping() {
+        let (client, _server) = scripted(&format!(
+            "{SLURM_GREETING}cmd=get_result rc=1\ncmd=put_result rc=0\ncmd=barrier_out rc=0\n\
+             cmd=get_result rc=0 value=@a\ncmd=get_result rc=0 value=@b\n"
+        ));
+        let mut client = client.unwrap();
+        assert_eq!(client.application(), None);
+        assert_eq!(client.hosts(), Ok(vec![0, 1]));
+    }
+
+    #[test]
+    fn a_launcher_that_has_gone_is_an_error() {
+        let (client, _server) = scripted(SLURM_GREETING);
+        let error = client.unwrap().check().unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "the launcher failed: it closed the PMI connection"
+        );
+    }
+
+    #[test]
+    fn a_reply_of_the_wrong_kind_is_quoted() {
+        let error = scripted("hello\n").0.unwrap_err().to_string();
+        assert!(
+            error.ends_with(r#"expected cmd=response_to_init, but it said "hello""#),
+            "{error}"
+        );
+    }
+}
