@@ -7,6 +7,8 @@
 mod attributes;
 mod constants;
 mod flags;
+pub mod objects;
+pub mod rdmacm;
 mod work;
 
 pub use attributes::*;
