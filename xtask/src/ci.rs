@@ -1,0 +1,125 @@
+//! `cargo xtask ci`: every check, in order, with the time that each took.
+
+use std::process::Command;
+use std::time::Instant;
+
+use crate::shell::{Run, cargo, command, is_root, root};
+use crate::{Result, dist, packages, scripts};
+
+/// Every step that covers the workspace asks for the same features, so that they share one build.
+/// `rdma-sys` is not among them: it would link every test against the system's libibverbs.
+const WORKSPACE: &str = "--workspace --features farside-verbs/tokio";
+
+type Step = (&'static str, fn() -> Result);
+
+const STEPS: &[Step] = &[
+    ("install", install),
+    ("format", || cargo("fmt --all --check").run()),
+    ("scripts", scripts::lint),
+    ("clippy", || clippy(WORKSPACE)),
+    ("doc", doc),
+    ("dist", || dist::run(&[])),
+    ("test", test),
+    ("ignored", || ignored_tests("--skip guest")),
+    ("guest", || ignored_tests("guest")),
+    ("rdma-sys", rdma_sys),
+];
+
+/// The names that [`run`] takes.
+pub fn step_names() -> String {
+    let names: Vec<_> = STEPS.iter().map(|step| step.0).collect();
+    names.join(", ")
+}
+
+/// Runs the steps called `names`, or all of them. A failure does not stop the later ones.
+pub fn run(names: &[&str]) -> Result {
+    let find = |name: &&str| {
+        let step = STEPS.iter().find(|step| step.0 == *name).copied();
+        step.ok_or_else(|| format!("no step is called {name:?}; there are {}", step_names()))
+    };
+    let steps = match names {
+        [] => STEPS.to_vec(),
+        _ => names
+            .iter()
+            .map(find)
+            .collect::<std::result::Result<_, _>>()?,
+    };
+
+    let (mut summary, mut failed) = (String::new(), Vec::new());
+    for (name, step) in steps {
+        eprintln!("=== {name}");
+        let start = Instant::now();
+        let verdict = match step() {
+            Ok(()) => "ok".to_owned(),
+            Err(error) => {
+                failed.push(name);
+                format!("FAILED: {error}")
+            }
+        };
+        let line = format!("{name:10}{:5} s  {verdict}\n", start.elapsed().as_secs());
+        eprint!("=== {line}");
+        summary += &line;
+    }
+    eprint!("\n{summary}");
+    match failed[..] {
+        [] => Ok(()),
+        _ => Err(format!(
+            "repeat what failed with `cargo xtask ci {}`",
+            failed.join(" ")
+        )
+        .into()),
+    }
+}
+
+fn install() -> Result {
+    packages::install(&[packages::GUEST, packages::TESTS].concat())?;
+    command(root().join("tools/rxe-vm")).arg("--prepare").run()
+}
+
+fn clippy(selection: &str) -> Result {
+    cargo(&format!("clippy {selection} --all-targets -- -D warnings")).run()
+}
+
+fn doc() -> Result {
+    cargo(&format!("doc {WORKSPACE} --no-deps"))
+        .env("RUSTDOCFLAGS", "-D warnings")
+        .run()
+}
+
+fn test() -> Result {
+    cargo(&format!("test {WORKSPACE} --no-fail-fast")).run()
+}
+
+fn ignored_tests(filter: &str) -> Result {
+    privileged_tests(&format!("{WORKSPACE} --tests"))?
+        .args(["--", "--ignored"])
+        .args(filter.split(' '))
+        .run()
+}
+
+/// `cargo test`, which builds as this user and runs the tests as root.
+fn privileged_tests(selection: &str) -> Result<Command> {
+    let mut test = cargo(&format!("test {selection} --no-fail-fast"));
+    if !is_root()? {
+        let path = std::env::var("PATH")?;
+        let runner = format!(
+            r#"["sudo", "--preserve-env", "env", {:?}]"#,
+            format!("PATH={path}")
+        );
+        test.args(["--config", &format!("target.'cfg(all())'.runner={runner}")]);
+    }
+    Ok(test)
+}
+
+/// The back end linked through the `rdma-sys` crate: its layouts, and the suite on `rxe0`.
+fn rdma_sys() -> Result {
+    const SELECTION: &str = "--package conformance --features rdma-sys";
+    let lint = format!("clippy {SELECTION} --all-targets -- -D warnings");
+    let test = format!("test {SELECTION} --tests -- --include-ignored rdma_sys");
+    [lint, test].iter().try_for_each(|arguments| {
+        // The crate's bindgen cannot read what libclang 16 and later make of the headers.
+        cargo(arguments)
+            .env("LIBCLANG_PATH", "/usr/lib/llvm-14/lib")
+            .run()
+    })
+}
