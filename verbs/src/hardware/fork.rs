@@ -1,0 +1,60 @@
+//! Keeps a forked child from harming its parent, whose queues and descriptors it shares.
+
+use std::sync::Once;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use provider::{Error, Result};
+
+use super::library::Verbs;
+use super::status::check;
+
+/// How many forks lie between the process that first opened a device and this one. It changes
+/// only while a new child has a single thread, so no ordering is needed.
+static FORKS: AtomicUsize = AtomicUsize::new(0);
+
+/// Prepares for `fork`; called before any memory is registered.
+pub(super) fn protect(verbs: &Verbs) {
+    const IBV_FORK_DISABLED: i32 = 0;
+    extern "C" fn in_child() {
+        FORKS.fetch_add(1, Relaxed);
+    }
+
+    static ONCE: Once = Once::new();
+    // SAFETY: the handler is safe in a signal handler, and the other calls take no arguments.
+    ONCE.call_once(|| unsafe {
+        libc::pthread_atfork(None, None, Some(in_child));
+        // Since Linux 5.12 the kernel copies pinned pages for a child. Before, the parent's first
+        // write would move it off the pages that the device uses, unless the child lacks them.
+        let status = verbs.ibv_is_fork_initialized;
+        if status.is_none_or(|status| status() == IBV_FORK_DISABLED)
+            && let Err(error) = check((verbs.ibv_fork_init)())
+        {
+            log::warn!("fork may corrupt registered memory: ibv_fork_init: {error}");
+        }
+    });
+}
+
+/// The process that opened a device.
+#[derive(Clone, Copy)]
+pub(super) struct Owner(usize);
+
+impl Owner {
+    pub fn this_process() -> Self {
+        Self(FORKS.load(Relaxed))
+    }
+
+    /// Fails in a child of the owner.
+    #[inline]
+    pub fn check(self) -> Result<()> {
+        if self.0 == FORKS.load(Relaxed) {
+            return Ok(());
+        }
+        let reason = "the device was opened before a fork; open it again in the child";
+        Err(Error::new(libc::EBADF, reason))
+    }
+
+    /// Runs `destroy` and checks its status, but in a child leaves the object to the parent.
+    pub fn destroy(self, destroy: impl FnOnce() -> i32) -> Result<()> {
+        self.check().map_or(Ok(()), |()| check(destroy()))
+    }
+}
