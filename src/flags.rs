@@ -1,0 +1,64 @@
+//! A command-line flag for each setting.
+
+use clap::builder::PossibleValuesParser;
+use clap::{Arg, ArgMatches, Command};
+use settings::{Entry, Settings, TABLE};
+
+/// The settings given as flags. A subcommand takes them with `#[command(flatten)]`.
+#[derive(Clone, Debug, Default)]
+pub struct SettingFlags(Vec<(&'static Entry, String)>);
+
+impl SettingFlags {
+    /// The settings in force: the environment's, overridden by the flags.
+    pub fn settings(&self) -> Result<Settings, settings::Error> {
+        let mut settings = Settings::from_env()?;
+        for (entry, text) in &self.0 {
+            settings.set(entry.name, text)?;
+        }
+        Ok(settings)
+    }
+
+    /// The flags as environment variables, for [`std::process::Command::envs`].
+    pub fn variables(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let flags = self.0.iter();
+        flags.map(|(entry, text)| (entry.variable, text.as_str()))
+    }
+}
+
+fn entries() -> impl Iterator<Item = &'static Entry> {
+    TABLE.iter().filter(|entry| entry.has_flag())
+}
+
+fn flag(entry: &'static Entry) -> Arg {
+    let flag = Arg::new(entry.name)
+        .long(entry.name)
+        .value_name("VALUE")
+        .help(entry.help)
+        .help_heading("Settings (each is also a variable: --eager-limit is FARSIDE_EAGER_LIMIT)");
+    match entry.choices {
+        [] => flag,
+        choices => flag.value_parser(PossibleValuesParser::new(choices)),
+    }
+}
+
+impl clap::Args for SettingFlags {
+    fn augment_args(command: Command) -> Command {
+        command.args(entries().map(flag))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for SettingFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = |entry: &'static Entry| Some((entry, matches.get_one(entry.name).cloned()?));
+        Ok(Self(entries().filter_map(given).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        self.0.extend(Self::from_arg_matches(matches)?.0);
+        Ok(())
+    }
+}

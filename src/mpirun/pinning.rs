@@ -1,0 +1,45 @@
+//! Chooses a core for each rank.
+//!
+//! Pinning is a plain affinity mask, so a library's background thread can widen its own again.
+
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
+
+/// One mask for each of `size` processes, or `None` if they should not be pinned: there is only
+/// one, or there are more than the processors that this process may use.
+pub fn cores_for(size: usize) -> Option<impl Iterator<Item = CpuSet>> {
+    // This count also heeds a container's CPU quota.
+    if size < 2 || size > std::thread::available_parallelism().ok()?.get() {
+        return None;
+    }
+    let allowed = sched_getaffinity(Pid::this()).ok()?;
+    let processors = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
+    let order = spread(processors.map(|cpu| (cpu, siblings(cpu))).collect());
+    Some(order.into_iter().filter_map(|cpu| {
+        let mut mask = CpuSet::new();
+        mask.set(cpu).ok().map(|()| mask)
+    }))
+}
+
+/// Text that is equal for the hardware threads of one core.
+fn siblings(cpu: usize) -> String {
+    let path = format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list");
+    std::fs::read_to_string(path).unwrap_or_else(|_| cpu.to_string())
+}
+
+/// Orders processors so that every core is used once before any is used twice.
+fn spread(processors: Vec<(usize, String)>) -> Vec<usize> {
+    let mut uses = std::collections::HashMap::new();
+    let mut order = Vec::new();
+    for (cpu, core) in processors {
+        order.push((*uses.entry(core).and_modify(|n| *n += 1).or_insert(0), cpu));
+    }
+    order.sort_unstable();
+    order.into_iter().map(|(_, cpu)| cpu).collect()
+}
+
+#[test]
+fn hardware_threads_of_one_core_are_used_last() {
+    let cores = ["0-1", "0-1", "2-3", "2-3"].map(String::from);
+    assert_eq!(spread((0..).zip(cores).collect()), [0, 2, 1, 3]);
+}
