@@ -20,21 +20,30 @@ const STEPS: &[Step] = &[
     ("doc", doc),
     ("dist", || dist::run(&[])),
     ("test", test),
-    ("ignored", || ignored_tests("--skip guest")),
+    ("ignored", || ignored_tests("--skip guest --skip from_git")),
     ("guest", || ignored_tests("guest")),
     ("rdma-sys", rdma_sys),
+    ("package", package),
 ];
+
+/// Steps that run only when named, since they build everything once more.
+const LONG_STEPS: &[Step] = &[("from-git", || ignored_tests("from_git"))];
+
+/// The crates that other projects can depend on.
+const LIBRARIES: &str = "--package farside-provider --package farside-settings \
+    --package farside-soft-rdma --package farside-verbs --package mpi-shim";
 
 /// The names that [`run`] takes.
 pub fn step_names() -> String {
-    let names: Vec<_> = STEPS.iter().map(|step| step.0).collect();
+    let names: Vec<_> = STEPS.iter().chain(LONG_STEPS).map(|step| step.0).collect();
     names.join(", ")
 }
 
 /// Runs the steps called `names`, or all of them. A failure does not stop the later ones.
 pub fn run(names: &[&str]) -> Result {
     let find = |name: &&str| {
-        let step = STEPS.iter().find(|step| step.0 == *name).copied();
+        let mut steps = STEPS.iter().chain(LONG_STEPS).copied();
+        let step = steps.find(|step| step.0 == *name);
         step.ok_or_else(|| format!("no step is called {name:?}; there are {}", step_names()))
     };
     let steps = match names {
@@ -74,6 +83,11 @@ pub fn run(names: &[&str]) -> Result {
 fn install() -> Result {
     packages::install(&[packages::GUEST, packages::TESTS].concat())?;
     command(root().join("tools/rxe-vm")).arg("--prepare").run()
+}
+
+/// Packs each library as for a registry, and builds it from what was packed.
+fn package() -> Result {
+    cargo(&format!("package {LIBRARIES} --allow-dirty")).run()
 }
 
 fn clippy(selection: &str) -> Result {

@@ -16,9 +16,9 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const USAGE: &str = "\
 usage: cargo xtask ci [STEP...]      install what is missing and run every check, or some
-       cargo xtask dist [OPTION...]  build target/dist/{bin,lib,include}
-           --debug                   use unoptimised builds
-           --only verbs|mpi          build the command and one C face
+       cargo xtask dist [OPTION...]  build target/dist, and its tarball and .deb in target/packages
+           --debug                   use unoptimised builds, and pack nothing
+           --only verbs|mpi          build the command and one C face, and pack nothing
        cargo xtask vm -- COMMAND...  run a command in a guest that has rxe0 and siw0";
 
 fn main() -> ExitCode {

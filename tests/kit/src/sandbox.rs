@@ -90,6 +90,16 @@ impl Confined {
         command
     }
 
+    /// Runs a shell script as root among the container's mounts, in [`Self::home`], and panics if
+    /// it fails.
+    pub fn configure(&self, script: &str) {
+        Command::new("nsenter")
+            .args(["--mount", "--target", &self.holder.id().to_string()])
+            .arg(format!("--wd={}", self.home().display()))
+            .args(["/bin/sh", "-ec", script])
+            .succeeds_within(SETUP_SECONDS);
+    }
+
     fn tool() -> Command {
         Command::new(repository().join("tools/confined"))
     }

@@ -1,5 +1,6 @@
-//! `cargo xtask dist`: builds the relocatable tree `target/dist/{bin,lib,include}`.
+//! `cargo xtask dist`: builds the relocatable tree `target/dist/{bin,lib,include}`, and packs it.
 
+mod archives;
 mod mpi;
 mod verbs;
 
@@ -48,12 +49,19 @@ pub fn run(mut options: &[&str]) -> Result {
         .run()?;
 
     let dist = Dist::new(debug)?;
-    if faces.len() == FACES.len() {
+    let complete = faces.len() == FACES.len();
+    if complete {
         unless_absent(fs::remove_dir_all(&dist.folder))?;
     }
     dist.copy(dist.built("farside"), "bin/farside")?;
     faces.iter().try_for_each(|face| face.2(&dist))?;
+    for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
+        dist.copy(licence, &format!("share/doc/farside/{licence}"))?;
+    }
     eprintln!("xtask: built {}", dist.folder.display());
+    if complete && !debug {
+        archives::build(&dist)?;
+    }
     Ok(())
 }
 
