@@ -1,0 +1,3 @@
+//! The untyped layer under the safe API and the C face. It checks every argument that can be
+//! checked, and trusts the caller for the memory that a buffer names.
+
