@@ -1,0 +1,4 @@
+//! Installs Farside in each documented way, and uses it as user `nobody`, outside the checkout.
+
+mod from_git;
+mod packages;
