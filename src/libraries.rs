@@ -9,7 +9,6 @@ use anyhow::{Context, ensure};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Libraries {
     /// `libibverbs` and `librdmacm`, on `soft0`.
-    #[allow(dead_code)]
     Verbs,
     /// `libmpi`.
     Mpi,

@@ -4,6 +4,7 @@ mod completions;
 mod flags;
 mod libraries;
 mod mpirun;
+mod run;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -36,12 +37,14 @@ struct Farside {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Run(run::Arguments),
     Mpirun(mpirun::Arguments),
     Completions(completions::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match parse(std::env::args_os().collect()).command {
+        Command::Run(arguments) => run::main(arguments),
         Command::Mpirun(arguments) => mpirun::main(arguments),
         Command::Completions(arguments) => completions::main(arguments),
     };

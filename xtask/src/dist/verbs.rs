@@ -6,12 +6,20 @@ use crate::Result;
 /// The package in `capi/verbs`.
 pub const PACKAGE: &str = "farside-capi-verbs";
 
-/// Fills `lib/farside/verbs`.
+/// Fills `lib/farside/verbs` with one library under all its names. The loader knows a file that it
+/// has loaded under another name, so both interfaces share one device.
 pub fn install(dist: &Dist) -> Result {
+    const FOLDER: &str = "lib/farside/verbs";
+    const LIBRARY: &str = "libibverbs.so.1";
     let archive = dist.built("libfarside_capi_verbs.a");
-    let library = "lib/farside/verbs/libibverbs.so.1";
-    dist.link(library, "capi/verbs/link/exports.map", |cc| {
-        cc.args(whole_archive(archive))
+    let exports = "capi/verbs/link/exports.map";
+    dist.link(&format!("{FOLDER}/{LIBRARY}"), exports, |cc| {
+        // The device's thread and signal handlers outlive a `dlclose`.
+        cc.args(["-Wl,-z,nodelete", "capi/verbs/link/private.c"])
+            .args(whole_archive(archive))
     })?;
-    dist.symlink("libibverbs.so.1", "lib/farside/verbs/libibverbs.so")
+    // Some programs `dlopen` the names that have no version.
+    ["librdmacm.so.1", "libibverbs.so", "librdmacm.so"]
+        .iter()
+        .try_for_each(|name| dist.symlink(LIBRARY, &format!("{FOLDER}/{name}")))
 }

@@ -1,0 +1,94 @@
+//! Event channels.
+
+use std::collections::BTreeMap;
+use std::os::fd::RawFd;
+use std::ptr;
+use std::sync::{Arc, Mutex};
+
+use provider::abi::rdmacm::EventChannel;
+use provider::{CmChannelHandle, Error, Result};
+
+use super::Manager;
+use crate::call::{lock, null, or_errno, or_null};
+
+/// A channel lasts while the program, an id or a sleeping thread has it, as an open file does.
+#[repr(C)]
+pub struct Channel {
+    public: EventChannel,
+    pub handle: CmChannelHandle,
+    pub manager: &'static Manager,
+}
+
+/// The channels that the program holds, by address. Programs shut down without stopping the thread
+/// that takes their events, so a pointer to a channel is looked up and never followed.
+static HELD: Mutex<BTreeMap<usize, Arc<Channel>>> = Mutex::new(BTreeMap::new());
+
+impl Channel {
+    pub fn create(manager: &'static Manager) -> Result<Arc<Self>> {
+        let (handle, fd) = manager.cm()?.create_event_channel()?;
+        let channel = Arc::new(Self {
+            public: EventChannel { fd },
+            handle,
+            manager,
+        });
+        lock(&HELD).insert(channel.pointer().addr(), channel.clone());
+        Ok(channel)
+    }
+
+    /// The channel at `pointer`, unless it has been destroyed.
+    pub fn find(pointer: *mut EventChannel) -> Result<Option<Arc<Self>>> {
+        if pointer.is_null() {
+            return Err(null("channel"));
+        }
+        Ok(lock(&HELD).get(&pointer.addr()).cloned())
+    }
+
+    /// The channel at `pointer`, or a new one if that is null.
+    pub fn given_or_new(pointer: *mut EventChannel) -> Result<Arc<Self>> {
+        if pointer.is_null() {
+            return Self::create(Manager::get()?);
+        }
+        Self::find(pointer)?.ok_or_else(|| Error::new(libc::EBADF, "the channel was destroyed"))
+    }
+
+    /// Takes the channel at `pointer` from the program.
+    pub fn release(pointer: *mut EventChannel) {
+        let channel = lock(&HELD).remove(&pointer.addr());
+        drop(channel);
+    }
+
+    pub fn pointer(&self) -> *mut EventChannel {
+        ptr::from_ref(self).cast_mut().cast()
+    }
+
+    pub fn fd(&self) -> RawFd {
+        self.public.fd
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        // SAFETY: the channel is live, and no id has it.
+        let destroy = |cm: &dyn provider::cm::ConnectionManager| unsafe {
+            cm.destroy_event_channel(self.handle)
+        };
+        if let Err(error) = self.manager.cm().and_then(destroy) {
+            log::debug!("an event channel is left behind: {error}");
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_create_event_channel() -> *mut EventChannel {
+    or_null("rdma_create_event_channel", || {
+        Ok(Channel::create(Manager::get()?)?.pointer())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_destroy_event_channel(channel: *mut EventChannel) {
+    or_errno("rdma_destroy_event_channel", || {
+        Channel::release(channel);
+        Ok(())
+    });
+}

@@ -1,0 +1,99 @@
+//! Endpoints: synchronous ids that one call takes from an address to a queue pair.
+
+use std::ffi::c_int;
+use std::ptr;
+
+use provider::abi::objects::QpInitAttr;
+use provider::abi::rdmacm::{self, AddrInfo, from_sockaddr};
+use provider::{Error, Result};
+
+use super::addrinfo::PASSIVE;
+use super::event::Event;
+use super::id::Id;
+use crate::call::{Arg, blocking, field, guarded, or_errno};
+use crate::ibv::memory::Pd;
+use crate::ibv::object::Object;
+use crate::ibv::qp::report_sizes;
+
+const RESOLUTION_MS: u32 = 2000;
+
+/// Binds a passive endpoint, or takes an active one as far as it can go without its peer.
+fn prepare(id: &Id, info: &AddrInfo, pd: &Arg<Object<Pd>>, attr: &Arg<QpInitAttr>) -> Result<()> {
+    let addresses = [info.ai_src_addr, info.ai_dst_addr];
+    // SAFETY: the program's addresses are null or whole.
+    let [source, destination] = addresses.map(|address| unsafe { from_sockaddr(address) });
+    let lacking = |name| Error::invalid(format!("{name} is not an IP address"));
+    field!(id, qp_type).set(info.ai_qp_type);
+    let template = attr.optional().map(|attr| QpInitAttr {
+        qp_type: info.ai_qp_type,
+        ..*attr
+    });
+    if info.ai_flags & PASSIVE != 0 {
+        field!(id, pd).set(pd.raw().cast());
+        id.state().template = template;
+        return guarded(|| id.bind(source.ok_or_else(|| lacking("ai_src_addr"))?));
+    }
+    let destination = destination.ok_or_else(|| lacking("ai_dst_addr"))?;
+    id.resolve_addr(source, destination, RESOLUTION_MS)?;
+    id.resolve_route(RESOLUTION_MS)?;
+    if let Some(mut init) = template {
+        guarded(|| id.create_qp(pd, &mut init, None))?;
+        report_sizes(attr, init.cap);
+    }
+    Ok(())
+}
+
+fn destroy(id: &Id) -> Result<()> {
+    id.destroy_qp()?;
+    id.destroy_srq()?;
+    id.destroy().map(drop)
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn rdma_create_ep(
+    endpoint: Arg<*mut rdmacm::CmId>,
+    info: Arg<AddrInfo>,
+    pd: Arg<Object<Pd>>,
+    attr: Arg<QpInitAttr>,
+) -> c_int {
+    blocking("rdma_create_ep", || {
+        let (endpoint, info) = (endpoint.output("id")?, info.get("res")?);
+        let id = guarded(|| Id::create(ptr::null_mut(), info.ai_port_space, ptr::null_mut()))?;
+        prepare(&id, info, &pd, &attr).or_else(|e| guarded(|| destroy(&id)).and(Err(e)))?;
+        endpoint.set(id.pointer());
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_destroy_ep(id: Arg<Id>) {
+    or_errno("rdma_destroy_ep", || destroy(id.get("id")?));
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn rdma_get_request(listener: Arg<Id>, id: Arg<*mut rdmacm::CmId>) -> c_int {
+    blocking("rdma_get_request", || {
+        let (listener, result) = (listener.get("listen")?, id.output("id")?);
+        let (channel, template) = match &*listener.state() {
+            state if state.is_synchronous => (state.channel.clone(), state.template),
+            _ => return Err(Error::invalid("the listener has an event channel")),
+        };
+        let mut event = Event::next(&channel)?;
+        guarded(|| {
+            if event.public.listen_id.is_null() {
+                let reason = format!("the next event is {}", event.public.event);
+                return Err(Error::invalid(reason));
+            }
+            event.let_go();
+            let pd = field!(listener, pd).get();
+            // SAFETY: the request's id is live, and so is the listener's domain if it has one.
+            let (id, pd) = unsafe { (&*event.public.id.cast::<Id>(), Object::behind(pd)) };
+            field!(id, event).set(event.into_raw());
+            if let Some(Err(error)) = template.map(|mut init| id.create_qp(&pd, &mut init, None)) {
+                return destroy(id).and(Err(error));
+            }
+            result.set(id.pointer());
+            Ok(())
+        })
+    })
+}

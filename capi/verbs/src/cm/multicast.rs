@@ -1,0 +1,124 @@
+//! Joining and leaving multicast groups. As on RoCEv2, a group's GID is its IP address.
+
+use std::ffi::{c_int, c_void};
+use std::ptr;
+
+use libc::sockaddr;
+use provider::abi::{AhAttr, CmEventType, Gid, GlobalRoute, MULTICAST_QPN};
+use provider::cm::{CmEvent, ConnParam, UDP_QKEY, UdParam};
+use provider::{Error, Result};
+
+use super::id::{Id, ip_address};
+use crate::call::{Arg, blocking, field, or_minus_one};
+use crate::ibv::PORT;
+
+/// `struct rdma_cm_join_mc_attr_ex`.
+#[repr(C)]
+struct JoinAttr {
+    comp_mask: u32,
+    join_flags: u32,
+    addr: Arg<sockaddr>,
+}
+
+const HAS_ADDRESS_AND_FLAGS: u32 = 3;
+const FULL_MEMBER: u32 = 0;
+const SEND_ONLY: u32 = 1;
+
+/// Records the membership, and queues the event that reports it with the program's `context`.
+fn join(id: &Id, address: &Arg<sockaddr>, receives: bool, context: *mut c_void) -> Result<()> {
+    let ip = ip_address(address, "addr")?.ip().to_canonical();
+    if !ip.is_multicast() {
+        return Err(Error::invalid(format!("{ip} is not a multicast address")));
+    }
+    if !id.is_datagram() || field!(id, verbs).get().is_null() {
+        let reason = "joining takes a bound or resolved id in the UDP port space";
+        return Err(Error::invalid(reason));
+    }
+    let ah_attr = AhAttr {
+        grh: GlobalRoute {
+            dgid: ip.into(),
+            hop_limit: 1,
+            ..Default::default()
+        },
+        is_global: 1,
+        port_num: PORT,
+        ..Default::default()
+    };
+    let event = CmEvent {
+        event_type: CmEventType::MULTICAST_JOIN,
+        id: id.handle,
+        listener: None,
+        status: 0,
+        param: ConnParam {
+            private_data: context.expose_provenance().to_ne_bytes().into(),
+            ..Default::default()
+        },
+        ud: Some(UdParam {
+            ah_attr,
+            qp_num: MULTICAST_QPN,
+            qkey: UDP_QKEY,
+        }),
+    };
+    id.state().groups.push((ip.into(), receives));
+    // SAFETY: the id is live.
+    unsafe { id.manager.context.instance.device.post_cm_event(event) }
+}
+
+/// The program's context, from the private data of a join's event.
+pub fn context_in(data: &[u8]) -> *const u8 {
+    ptr::with_exposed_provenance(data.try_into().map_or(0, usize::from_ne_bytes))
+}
+
+/// Adds the id's queue pair to the group of a join's event, as the program takes that event.
+pub fn attach(id: &Id, event: &CmEvent) -> Result<()> {
+    let group = event.ud.map(|ud| ud.ah_attr.grh.dgid).unwrap_or_default();
+    match id.qp().optional() {
+        Some(qp) if id.state().groups.contains(&(group, true)) => qp.attach(&group, 0),
+        _ => Ok(()),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn rdma_join_multicast(
+    id: Arg<Id>,
+    address: Arg<sockaddr>,
+    context: *mut c_void,
+) -> c_int {
+    blocking("rdma_join_multicast", || {
+        let id = id.get("id")?;
+        id.ask(|| join(id, &address, true, context))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn rdma_join_multicast_ex(
+    id: Arg<Id>,
+    attr: Arg<JoinAttr>,
+    context: *mut c_void,
+) -> c_int {
+    blocking("rdma_join_multicast_ex", || {
+        let (id, attr) = (id.get("id")?, attr.get("mc_join_attr")?);
+        match (attr.comp_mask, attr.join_flags) {
+            (HAS_ADDRESS_AND_FLAGS, flags @ (FULL_MEMBER | SEND_ONLY)) => {
+                id.ask(|| join(id, &attr.addr, flags == FULL_MEMBER, context))
+            }
+            _ => Err(Error::invalid("a join takes an address and a join flag")),
+        }
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_leave_multicast(id: Arg<Id>, address: Arg<sockaddr>) -> c_int {
+    or_minus_one("rdma_leave_multicast", || {
+        let (id, ip) = (id.get("id")?, ip_address(&address, "addr")?.ip());
+        let (group, mut state) = (Gid::from(ip), id.state());
+        let index = state.groups.iter().position(|joined| joined.0 == group);
+        let stranger = || Error::new(libc::EADDRNOTAVAIL, format!("the id has not joined {ip}"));
+        let (_, receives) = state.groups.swap_remove(index.ok_or_else(stranger)?);
+        if let Some(qp) = id.qp().optional().filter(|_| receives) {
+            // It is not attached if the program has not taken the join's event yet.
+            let _ = qp.detach(&group, 0);
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,193 @@
+//! Protection domains, memory regions and memory windows.
+
+use std::ffi::c_int;
+use std::sync::{Arc, Mutex};
+
+use provider::abi::objects::{self, MwBind};
+use provider::abi::{self, Access, MwType};
+use provider::{Error, MrHandle, MwHandle, PdHandle, Result};
+
+use super::context::{Context, ContextArg};
+use super::object::{Object, kind};
+use super::qp::Qp;
+use crate::call::{Arg, field, lock, or_errno, or_null, or_value};
+
+pub struct Pd {
+    pub handle: PdHandle,
+}
+kind!(Pd, "protection domain", objects::Pd, dealloc_pd);
+
+pub struct Mr {
+    handle: MrHandle,
+    /// What re-registration keeps unless it is told otherwise.
+    terms: Mutex<Terms>,
+}
+kind!(Mr, "memory region", abi::Mr, dereg_mr);
+
+#[derive(Clone, Copy)]
+struct Terms {
+    pd: PdHandle,
+    iova: u64,
+    access: Access,
+}
+
+pub struct Mw {
+    handle: MwHandle,
+}
+kind!(Mw, "memory window", abi::Mw, dealloc_mw);
+
+pub fn create_pd(context: &Context) -> Result<Arc<Object<Pd>>> {
+    Object::create(context, |token| {
+        let public = objects::Pd {
+            context: context.public(),
+            handle: token as u32,
+        };
+        let handle = context.device.alloc_pd()?;
+        Ok((public, Pd { handle }))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_alloc_pd(context: ContextArg) -> *mut objects::Pd {
+    or_null("ibv_alloc_pd", || Ok(create_pd(context.get()?)?.pointer()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_dealloc_pd(pd: Arg<Object<Pd>>) -> c_int {
+    Object::destroy_for("ibv_dealloc_pd", pd)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_reg_mr(
+    pd: Arg<Object<Pd>>,
+    memory: *mut u8,
+    len: usize,
+    access: Access,
+) -> *mut abi::Mr {
+    // SAFETY: the two calls have one contract.
+    unsafe { ibv_reg_mr_iova2(pd, memory, len, memory as u64, access) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_reg_mr_iova(
+    pd: Arg<Object<Pd>>,
+    memory: *mut u8,
+    len: usize,
+    iova: u64,
+    access: Access,
+) -> *mut abi::Mr {
+    // SAFETY: the two calls have one contract.
+    unsafe { ibv_reg_mr_iova2(pd, memory, len, iova, access) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_reg_mr_iova2(
+    pd: Arg<Object<Pd>>,
+    memory: *mut u8,
+    len: usize,
+    iova: u64,
+    access: Access,
+) -> *mut abi::Mr {
+    or_null("ibv_reg_mr", || {
+        let pd = pd.get("pd")?;
+        let region = Object::create(&pd.context, |_| {
+            // SAFETY: the domain is live, and the program answers for its memory.
+            let handle = unsafe { pd.device().reg_mr(pd.handle, memory, len, iova, access)? };
+            let public = abi::Mr {
+                context: pd.context.public().cast(),
+                pd: pd.pointer(),
+                addr: memory.cast(),
+                length: len,
+                // SAFETY: a live region can be read through its handle.
+                ..unsafe { *handle.0 }
+            };
+            let pd = pd.handle;
+            let terms = Mutex::new(Terms { pd, iova, access });
+            Ok((public, Mr { handle, terms }))
+        })?;
+        Ok(region.pointer())
+    })
+}
+
+const CHANGE_TRANSLATION: c_int = 1;
+const CHANGE_PD: c_int = 2;
+const CHANGE_ACCESS: c_int = 4;
+/// `IBV_REREG_MR_ERR_INPUT`, which tells the program that the region is as it was.
+const REGION_UNCHANGED: c_int = -1;
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_rereg_mr(
+    mr: Arg<Object<Mr>>,
+    changes: c_int,
+    pd: Arg<Object<Pd>>,
+    memory: *mut u8,
+    len: usize,
+    access: Access,
+) -> c_int {
+    or_value("ibv_rereg_mr", REGION_UNCHANGED, || {
+        let mr = mr.get("mr")?;
+        if changes == 0 || changes & !(CHANGE_TRANSLATION | CHANGE_PD | CHANGE_ACCESS) != 0 {
+            return Err(Error::invalid(format!("{changes:#x} is no set of changes")));
+        }
+        let mut kept = lock(&mr.terms);
+        let mut terms = *kept;
+        let mut range = (field!(mr, addr).get().cast(), field!(mr, length).get());
+        if changes & CHANGE_TRANSLATION != 0 {
+            (range, terms.iova) = ((memory, len), memory as u64);
+        }
+        if changes & CHANGE_PD != 0 {
+            terms.pd = pd.get("pd")?.within(&mr.context)?.handle;
+        }
+        if changes & CHANGE_ACCESS != 0 {
+            terms.access = access;
+        }
+        let (device, (memory, len)) = (&mr.context.instance.device, range);
+        // SAFETY: the region and domain are live, and the program answers for its memory.
+        unsafe { device.reregister(mr.handle, terms.pd, memory, len, terms.iova, terms.access)? };
+        *kept = terms;
+        field!(mr, addr).set(memory.cast());
+        field!(mr, length).set(len);
+        if changes & CHANGE_PD != 0 {
+            field!(mr, pd).set(pd.raw().cast());
+        }
+        Ok(0)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_dereg_mr(mr: Arg<Object<Mr>>) -> c_int {
+    Object::destroy_for("ibv_dereg_mr", mr)
+}
+
+pub extern "C" fn alloc_mw(pd: Arg<Object<Pd>>, mw_type: MwType) -> *mut abi::Mw {
+    or_null("ibv_alloc_mw", || {
+        let pd = pd.get("pd")?;
+        let window = Object::create(&pd.context, |_| {
+            // SAFETY: the domain is live.
+            let handle = unsafe { pd.device().alloc_mw(pd.handle, mw_type)? };
+            let public = abi::Mw {
+                context: pd.context.public().cast(),
+                pd: pd.pointer(),
+                // SAFETY: a live window can be read through its handle.
+                ..unsafe { *handle.0 }
+            };
+            Ok((public, Mw { handle }))
+        })?;
+        Ok(window.pointer())
+    })
+}
+
+pub extern "C" fn bind_mw(qp: Arg<Object<Qp>>, mw: Arg<Object<Mw>>, bind: Arg<MwBind>) -> c_int {
+    or_errno("ibv_bind_mw", || {
+        let (qp, mw, bind) = (qp.get("qp")?, mw.get("mw")?, bind.get("mw_bind")?);
+        let (id, flags, info) = (bind.wr_id, bind.send_flags, &bind.bind_info);
+        // SAFETY: the queue pair, the window and the region in `info` are live.
+        let key = unsafe { qp.device().bind_mw(qp.handle, mw.handle, id, flags, info)? };
+        field!(mw, rkey).set(key);
+        Ok(())
+    })
+}
+
+pub extern "C" fn dealloc_mw(mw: Arg<Object<Mw>>) -> c_int {
+    Object::destroy_for("ibv_dealloc_mw", mw)
+}
