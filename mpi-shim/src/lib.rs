@@ -1,9 +1,11 @@
 //! Safe MPI over Farside's verbs.
 
 mod counters;
+mod datatype;
 #[doc(hidden)]
 pub mod engine;
 mod error;
+mod op;
 #[doc(hidden)]
 pub mod pmi;
 #[doc(hidden)]
