@@ -10,6 +10,7 @@ mod op;
 pub mod pmi;
 #[doc(hidden)]
 pub mod raw;
+mod topology;
 mod types;
 
 pub use counters::Counters;

@@ -3,3 +3,4 @@
 
 pub use crate::datatype::{Basic, Buffer, Combiner, Contents, Datatype, Layout, TypeClass};
 pub use crate::op::{Builtin, Kernel, Op, UserOp};
+pub use crate::topology::{Cartesian, DistGraph, Graph, Topology, balance_dims};
