@@ -1,0 +1,370 @@
+//! Event channels, which drive each connection through its steps.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use provider::abi::{CmEventType, PortSpace};
+use provider::cm::{CmEvent, CmOption, ConnParam, ConnectionManager, REJECT_NO_LISTENER};
+use provider::{CmChannelHandle, CmId};
+use rustc_hash::FxHashMap;
+
+use super::{ConnectRequest, Endpoint, EndpointId, MAX_CONNECT_DATA, Options};
+use crate::error::Call;
+use crate::qp::QpCore;
+use crate::sync::{lock, unique_id};
+use crate::{Device, Error, ErrorKind, QpState, QueuePair, Result, Transport, wait};
+
+/// How many requests may wait for a listener's program.
+const BACKLOG: u32 = 1024;
+const TAKE: &str = "take a connection event";
+
+/// What has happened to an [`Endpoint`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A peer asks a listener for a connection.
+    Request(ConnectRequest),
+    /// The queue pair is ready to send.
+    Established {
+        /// The endpoint.
+        endpoint: EndpointId,
+        /// What the accepting side sent, if this side connected.
+        private_data: Vec<u8>,
+    },
+    /// The connection was refused.
+    Rejected {
+        /// The endpoint.
+        endpoint: EndpointId,
+        /// What the peer sent with its refusal.
+        private_data: Vec<u8>,
+        /// False if nothing listens at the address.
+        by_peer: bool,
+    },
+    /// The connection could not be made, or its device has gone.
+    Failed {
+        /// The endpoint.
+        endpoint: EndpointId,
+        /// Why.
+        error: Error,
+    },
+    /// Either side has ended the connection, and the queue pair is in ERR.
+    Disconnected {
+        /// The endpoint.
+        endpoint: EndpointId,
+    },
+}
+
+/// The events of any number of endpoints. Connections advance only while it is polled, and its
+/// descriptor is readable whenever that is due. Clones share it.
+#[derive(Clone)]
+pub struct Channel(pub(super) Arc<Inner>);
+
+pub(super) struct Inner {
+    pub device: Device,
+    pub handle: CmChannelHandle,
+    fd: RawFd,
+    /// Held while an event is handled, so that its endpoint cannot be destroyed meanwhile.
+    pub endpoints: Mutex<FxHashMap<CmId, State>>,
+}
+
+pub(super) struct State {
+    pub id: EndpointId,
+    pub qp: Option<Arc<QpCore>>,
+    /// What the connecting side will ask for.
+    offer: ConnParam,
+    timeout_ms: u32,
+    /// Whether the queue pair has been moved on for this connection, and so ends with it.
+    pub bound: bool,
+}
+
+impl State {
+    pub fn fail_qp(&mut self) -> Result<()> {
+        let qp = self.qp.as_ref().filter(|_| self.bound);
+        self.bound = false;
+        qp.map_or(Ok(()), |qp| qp.set_error())
+    }
+}
+
+impl Channel {
+    /// Makes a channel for connections on `device`.
+    pub fn new(device: &Device) -> Result<Self> {
+        let manager = device.context().connection_manager();
+        let made = manager.and_then(|manager| manager.create_event_channel());
+        let (handle, fd) = device.call("create a connection channel").check(made)?;
+        let (device, endpoints) = (device.clone(), Mutex::default());
+        Ok(Self(Arc::new(Inner {
+            device,
+            handle,
+            fd,
+            endpoints,
+        })))
+    }
+
+    /// Listens at `address`; port 0 picks a free one.
+    pub fn listen(&self, address: impl Into<SocketAddr>) -> Result<Endpoint> {
+        let (call, address) = (self.call("listen"), address.into());
+        let (endpoint, manager) = (self.create(call)?, self.0.manager());
+        // SAFETY: `endpoint` keeps the handle alive.
+        let listening = unsafe {
+            let bound = manager.bind_addr(endpoint.handle, address);
+            bound.and_then(|()| manager.listen(endpoint.handle, BACKLOG))
+        };
+        call.check(listening.map_err(|error| at(address, error)))?;
+        Ok(endpoint)
+    }
+
+    /// Starts to connect `qp` to the listener at `address`. One of [`Event::Established`],
+    /// [`Event::Rejected`] and [`Event::Failed`] follows.
+    pub fn connect(
+        &self,
+        qp: &QueuePair,
+        address: impl Into<SocketAddr>,
+        options: &Options,
+    ) -> Result<Endpoint> {
+        let (call, address) = (self.call("connect"), address.into());
+        self.0
+            .device
+            .check_owns(call, qp.pd().device(), "queue pair")?;
+        let offer = options.offer(call, &qp.core, MAX_CONNECT_DATA)?;
+        let timeout_ms = options.timeout.as_millis().clamp(1, i32::MAX as u128) as u32;
+        let endpoint = self.create(call)?;
+        endpoint.update(|state| {
+            (state.qp, state.offer, state.timeout_ms) = (Some(qp.core.clone()), offer, timeout_ms);
+        });
+        let service = options.type_of_service.map(CmOption::TypeOfService);
+        call.check(endpoint.set_options(options.ack_timeout, service))?;
+        // SAFETY: `endpoint` keeps the handle alive.
+        let started = unsafe {
+            self.0
+                .manager()
+                .resolve_addr(endpoint.handle, None, address, timeout_ms)
+        };
+        call.check(started.map_err(|error| at(address, error)))?;
+        Ok(endpoint)
+    }
+
+    /// Takes the connections as far as they go, until there is an event or nothing to do.
+    pub fn poll(&self) -> Result<Option<Event>> {
+        loop {
+            let mut endpoints = lock(&self.0.endpoints);
+            // SAFETY: the channel is alive.
+            let event = unsafe { self.0.manager().next_event(self.0.handle) };
+            let Some(event) = self.call(TAKE).check(event)? else {
+                return Ok(None);
+            };
+            if event.event_type == CmEventType::CONNECT_REQUEST {
+                let listener = event.listener.and_then(|handle| endpoints.get(&handle));
+                let listener = listener.map_or(EndpointId(0), |state| state.id);
+                let endpoint = self.adopt(&mut endpoints, event.id);
+                return Ok(Some(Event::Request(ConnectRequest::new(
+                    endpoint,
+                    listener,
+                    event.param,
+                ))));
+            }
+            let Some(state) = endpoints.get_mut(&event.id) else {
+                continue;
+            };
+            // SAFETY: an endpoint in the table is alive.
+            match unsafe { self.advance(state, event) } {
+                Ok(None) => {}
+                Ok(event) => return Ok(event),
+                Err(error) => {
+                    state
+                        .fail_qp()
+                        .unwrap_or_else(|error| log::warn!("{error}"));
+                    return Ok(Some(Event::Failed {
+                        endpoint: state.id,
+                        error,
+                    }));
+                }
+            }
+        }
+    }
+
+    /// Sleeps until there is an event, for at most `timeout`.
+    pub fn wait(&self, timeout: Duration) -> Result<Event> {
+        wait::until(self.call(TAKE), self.as_fd(), timeout, None, || self.poll())
+    }
+
+    /// Waits for an event. Cancelling it loses none.
+    #[cfg(feature = "tokio")]
+    pub async fn wait_async(&self) -> Result<Event> {
+        wait::until_async(self.call(TAKE), self.as_fd(), None, || self.poll()).await
+    }
+
+    /// Whether `ip` is an address of the device.
+    pub(crate) fn serves(&self, ip: IpAddr) -> bool {
+        self.listen((ip, 0)).is_ok()
+    }
+
+    pub(super) fn call(&self, what: &'static str) -> Call {
+        self.0.device.call(what)
+    }
+
+    fn create(&self, call: Call) -> Result<Endpoint> {
+        // SAFETY: the channel is alive.
+        let handle =
+            call.check(unsafe { self.0.manager().create_id(self.0.handle, PortSpace::TCP) })?;
+        Ok(self.adopt(&mut lock(&self.0.endpoints), handle))
+    }
+
+    fn adopt(&self, endpoints: &mut FxHashMap<CmId, State>, handle: CmId) -> Endpoint {
+        let (id, offer) = (EndpointId(unique_id()), ConnParam::default());
+        endpoints.insert(
+            handle,
+            State {
+                id,
+                qp: None,
+                offer,
+                timeout_ms: 0,
+                bound: false,
+            },
+        );
+        Endpoint {
+            channel: self.clone(),
+            handle,
+            id,
+        }
+    }
+
+    /// Takes the step that `event` calls for.
+    ///
+    /// # Safety
+    ///
+    /// The event's endpoint is alive.
+    unsafe fn advance(&self, state: &mut State, event: CmEvent) -> Result<Option<Event>> {
+        let (call, manager) = (self.call("connect"), self.0.manager());
+        let (handle, endpoint, peer) = (event.id, state.id, event.param);
+        // SAFETY: the caller vouches for the handle.
+        unsafe {
+            Ok(Some(match (event.event_type, state.qp.clone()) {
+                (CmEventType::ADDR_RESOLVED, _) => {
+                    return call
+                        .check(manager.resolve_route(handle, state.timeout_ms))
+                        .map(|()| None);
+                }
+                (CmEventType::ROUTE_RESOLVED, _) => {
+                    return call
+                        .check(manager.connect(handle, &state.offer))
+                        .map(|()| None);
+                }
+                (CmEventType::CONNECT_RESPONSE, Some(qp)) => {
+                    state.bound = true;
+                    if let Err(error) = self.0.bring_up(call, handle, &qp, None) {
+                        let _ = manager.reject(handle, &[]); // The peer otherwise times out.
+                        return Err(error);
+                    }
+                    call.check(manager.establish(handle))?;
+                    Event::Established {
+                        endpoint,
+                        private_data: peer.private_data,
+                    }
+                }
+                (CmEventType::ESTABLISHED, Some(qp)) => {
+                    let accepted = std::mem::replace(&mut state.bound, true);
+                    qp.set_ready(true);
+                    let private_data = if accepted {
+                        Vec::new()
+                    } else {
+                        peer.private_data
+                    };
+                    Event::Established {
+                        endpoint,
+                        private_data,
+                    }
+                }
+                (CmEventType::REJECTED, _) => {
+                    state.fail_qp()?;
+                    let by_peer = event.status != REJECT_NO_LISTENER;
+                    Event::Rejected {
+                        endpoint,
+                        private_data: peer.private_data,
+                        by_peer,
+                    }
+                }
+                (CmEventType::DISCONNECTED, _) => {
+                    state.fail_qp()?;
+                    Event::Disconnected { endpoint }
+                }
+                (
+                    kind @ (CmEventType::ADDR_ERROR
+                    | CmEventType::ROUTE_ERROR
+                    | CmEventType::CONNECT_ERROR
+                    | CmEventType::UNREACHABLE
+                    | CmEventType::DEVICE_REMOVAL),
+                    _,
+                ) => {
+                    let cause = std::io::Error::from_raw_os_error(event.status.saturating_abs());
+                    let reason = format!("the peer cannot be reached ({kind}: {cause})");
+                    return Err(call.error(ErrorKind::Unreachable, reason));
+                }
+                _ => return Ok(None),
+            }))
+        }
+    }
+}
+
+impl Inner {
+    pub fn manager(&self) -> &dyn ConnectionManager {
+        let manager = self.device.context().connection_manager();
+        manager.expect("the device had a connection manager when the channel was made")
+    }
+
+    /// Moves `qp` to RTS along the endpoint's route, keeping to this side's `answer` if it accepts.
+    /// On iWARP the kernel does that.
+    ///
+    /// # Safety
+    ///
+    /// The endpoint is alive.
+    pub unsafe fn bring_up(
+        &self,
+        call: Call,
+        handle: CmId,
+        qp: &QpCore,
+        answer: Option<&ConnParam>,
+    ) -> Result<()> {
+        if self.device.transport() == Transport::IWARP {
+            return Ok(());
+        }
+        for state in [QpState::INIT, QpState::RTR, QpState::RTS] {
+            // SAFETY: the caller vouches for the handle.
+            let (mut attributes, mask) =
+                call.check(unsafe { self.manager().init_qp_attr(handle, state) })?;
+            if let Some(answer) = answer {
+                attributes.max_dest_rd_atomic = answer.responder_resources;
+                attributes.max_rd_atomic = answer.initiator_depth;
+            }
+            qp.modify(&attributes, mask)?;
+        }
+        Ok(())
+    }
+}
+
+fn at(address: SocketAddr, error: provider::Error) -> provider::Error {
+    provider::Error::new(error.errno, format!("{address}: {error}"))
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: it stays open until the channel is destroyed.
+        unsafe { BorrowedFd::borrow_raw(self.0.fd) }
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours, and every endpoint held a share of `self`.
+        let destroyed = unsafe { self.manager().destroy_event_channel(self.handle) };
+        self.device.leak_unless(destroyed, || self.device.clone());
+    }
+}
+
+impl fmt::Debug for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Channel").field(&self.0.device).finish()
+    }
+}

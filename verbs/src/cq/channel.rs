@@ -1,0 +1,97 @@
+//! Completion channels: the descriptors on which a program sleeps.
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use provider::ChannelHandle;
+
+use crate::{CompletionQueue, CqId, Device, Result, wait};
+
+/// One descriptor for the events of several completion queues. It is readable while events wait.
+/// A queue from [`Device::create_cq`] has one to itself. Clones share it.
+#[derive(Clone)]
+pub struct CompletionChannel(Arc<Inner>);
+
+struct Inner {
+    device: Device,
+    handle: ChannelHandle,
+    fd: RawFd,
+}
+
+const TAKE: &str = "take a completion event";
+
+impl Device {
+    /// Makes a channel that completion queues can share.
+    pub fn create_channel(&self) -> Result<CompletionChannel> {
+        let call = self.call("create a completion channel");
+        let (handle, fd) = call.check(self.context().create_channel())?;
+        let device = self.clone();
+        Ok(CompletionChannel(Arc::new(Inner { device, handle, fd })))
+    }
+}
+
+impl CompletionChannel {
+    /// Makes a queue for at least `entries` completions, whose events come here once it is
+    /// [armed](CompletionQueue::arm). Wait on the channel, not on the queue.
+    pub fn create_cq(&self, entries: u32) -> Result<CompletionQueue> {
+        CompletionQueue::new(self.clone(), entries, true)
+    }
+
+    /// Takes the oldest event, if there is one, and names its queue.
+    pub fn poll(&self) -> Result<Option<CqId>> {
+        // SAFETY: the handle is alive.
+        let event = unsafe { self.device().context().next_cq_event(self.0.handle) };
+        Ok(self.device().call(TAKE).check(event)?.map(CqId))
+    }
+
+    /// Sleeps until there is an event, for at most `timeout`.
+    pub fn wait(&self, timeout: Duration) -> Result<CqId> {
+        wait::until(
+            self.device().call(TAKE),
+            self.as_fd(),
+            timeout,
+            None,
+            || self.poll(),
+        )
+    }
+
+    /// Waits for an event. Cancelling it loses none.
+    #[cfg(feature = "tokio")]
+    pub async fn wait_async(&self) -> Result<CqId> {
+        wait::until_async(self.device().call(TAKE), self.as_fd(), None, || self.poll()).await
+    }
+
+    #[inline]
+    pub(super) fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    pub(super) fn handle(&self) -> ChannelHandle {
+        self.0.handle
+    }
+}
+
+impl AsFd for CompletionChannel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: it stays open until the channel is destroyed.
+        unsafe { BorrowedFd::borrow_raw(self.0.fd) }
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours, and every queue held a share of `self`.
+        let destroyed = unsafe { self.device.context().destroy_channel(self.handle) };
+        self.device.leak_unless(destroyed, || self.device.clone());
+    }
+}
+
+impl fmt::Debug for CompletionChannel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CompletionChannel")
+            .field(&self.0.fd)
+            .finish()
+    }
+}

@@ -1,0 +1,374 @@
+//! Completion queues, and the routing of completions to the requests that they end.
+
+mod channel;
+mod completion;
+mod watchdog;
+
+use std::collections::VecDeque;
+use std::mem::{self, MaybeUninit};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{fmt, slice};
+
+use provider::abi::Wc;
+use provider::{CqHandle, CqInit};
+use rustc_hash::FxHashMap;
+
+pub use channel::CompletionChannel;
+pub use completion::{Completion, WorkCompletion};
+use watchdog::Watchdog;
+
+use crate::error::Call;
+use crate::ledger::{Entry, WorkQueue, split_wr_id};
+use crate::sync::{lock, unique_id};
+use crate::{Capability, Device, Memory, Result, WcStatus, wait};
+
+/// How many completions are fetched from the device at once.
+const BATCH: usize = 16;
+/// How often a blocking wait polls before it sleeps.
+const SPINS: usize = 64;
+
+/// Names a completion queue in an event. It is never used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CqId(pub(crate) u64);
+
+/// Where requests complete. It needs room for every completion that can be due at once: an
+/// overflow raises `CQ_ERR` and loses completions, whose memory returns when their queue pair goes.
+///
+/// Its descriptor is readable once it has been [armed](Self::arm) and a completion has arrived.
+pub struct CompletionQueue {
+    pub(crate) core: Arc<CqCore>,
+    capacity: u32,
+    shares_channel: bool,
+    /// `batch[next..end]` have been fetched and not yet returned.
+    batch: Box<[Wc; BATCH]>,
+    next: usize,
+    end: usize,
+    /// A cache of [`Members::queues`].
+    routes: FxHashMap<u64, Arc<WorkQueue>>,
+    /// The requests of stopped queue pairs.
+    flushed: VecDeque<Completion>,
+    watchdog: Option<Watchdog>,
+}
+
+/// What a completion queue shares with its queue pairs.
+pub(crate) struct CqCore {
+    device: Device,
+    channel: CompletionChannel,
+    id: u64,
+    pub handle: CqHandle,
+    /// No other lock is taken under this one.
+    members: Mutex<Members>,
+    /// Whether a work queue has stopped or left since the poller last looked.
+    changed: AtomicBool,
+}
+
+#[derive(Default)]
+struct Members {
+    /// The work queues that complete here, by id.
+    queues: FxHashMap<u64, Arc<WorkQueue>>,
+    /// Those of them that are being destroyed under their owner.
+    stopping: FxHashMap<u64, Arc<WorkQueue>>,
+}
+
+impl Device {
+    /// Makes a queue for at least `entries` completions.
+    pub fn create_cq(&self, entries: u32) -> Result<CompletionQueue> {
+        CompletionQueue::new(self.create_channel()?, entries, false)
+    }
+}
+
+impl CompletionQueue {
+    fn new(channel: CompletionChannel, entries: u32, shares_channel: bool) -> Result<Self> {
+        let (device, id) = (channel.device().clone(), unique_id());
+        let call = device.call("create a completion queue");
+        call.at_most("entries", entries, device.attributes().max_cqe)?;
+        let init = CqInit {
+            entries,
+            channel: Some(channel.handle()),
+            token: id,
+        };
+        // SAFETY: the channel is alive, and of this device.
+        let (handle, capacity) = call.check(unsafe { device.context().create_cq(&init) })?;
+        Ok(Self {
+            capacity,
+            shares_channel,
+            batch: Box::default(),
+            next: 0,
+            end: 0,
+            routes: FxHashMap::default(),
+            flushed: VecDeque::new(),
+            watchdog: device.may_not_flush().then(Watchdog::new),
+            core: Arc::new(CqCore {
+                device,
+                channel,
+                id,
+                handle,
+                members: Mutex::default(),
+                changed: AtomicBool::new(false),
+            }),
+        })
+    }
+
+    /// Its name in events.
+    pub fn id(&self) -> CqId {
+        CqId(self.core.id)
+    }
+
+    /// How many completions it holds.
+    pub fn capacity(&self) -> u32 {
+        self.capacity
+    }
+
+    /// Makes it hold at least `entries` completions, and keeps those that it has.
+    pub fn resize(&mut self, entries: u32) -> Result<()> {
+        let device = self.core.device();
+        let call = device.call_needing("resize a completion queue", Capability::CqResize)?;
+        call.at_most("entries", entries, device.attributes().max_cqe)?;
+        // SAFETY: the handle is alive.
+        let resized = unsafe { device.context().resize_cq(self.core.handle, entries) };
+        self.capacity =
+            resized.map_err(|error| call.failed_or_lacks(Capability::CqResize, error))?;
+        Ok(())
+    }
+
+    /// Takes the oldest completion, if there is one. A request that failed is a completion too.
+    #[inline]
+    pub fn poll(&mut self) -> Result<Option<Completion>> {
+        loop {
+            if self.next == self.end && !self.fetch()? {
+                return Ok(self.when_empty());
+            }
+            let wc = &self.batch[self.next % BATCH];
+            let (queue_id, key) = split_wr_id(wc.wr_id);
+            let Some(queue) = self.routes.get(&queue_id) else {
+                self.learn_route(queue_id);
+                continue;
+            };
+            // The ledger is unlocked before an entry is dropped, which may call the device.
+            let (device, mut ledger) = (self.core.device.static_name(), queue.ledger.lock());
+            if let Some(earlier) = ledger.retire_earlier(key) {
+                drop(ledger);
+                if is_worth_reporting(&earlier) {
+                    let completion =
+                        Completion::inferred(device, WcStatus::SUCCESS, wc.qp_num, earlier);
+                    return Ok(Some(completion));
+                }
+                continue;
+            }
+            let (entry, header) = (ledger.retire(key), ledger.header.unwrap_or(0));
+            drop(ledger);
+            self.next += 1;
+            if let Some(entry) = entry
+                && (is_worth_reporting(&entry) || wc.status != WcStatus::SUCCESS)
+            {
+                return Ok(Some(Completion::new(device, *wc, entry, header)));
+            }
+        }
+    }
+
+    /// Waits for a completion, for at most `timeout`: briefly by polling, and then asleep.
+    pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
+        let (call, nap) = self.before_waiting()?;
+        for _ in 0..SPINS {
+            if let Some(completion) = self.poll()? {
+                return Ok(completion);
+            }
+        }
+        let channel = self.core.channel.clone();
+        wait::until(call, channel.as_fd(), timeout, nap, || self.poll_or_arm())
+    }
+
+    /// Waits for a completion, asleep. Cancelling it loses none.
+    #[cfg(feature = "tokio")]
+    pub async fn wait_async(&mut self) -> Result<Completion> {
+        let ((call, nap), channel) = (self.before_waiting()?, self.core.channel.clone());
+        wait::until_async(call, channel.as_fd(), nap, || self.poll_or_arm()).await
+    }
+
+    /// Asks for one event at the next completion. Poll again afterwards: one that came before
+    /// raises none.
+    pub fn arm(&self) -> Result<()> {
+        self.notify(false)
+    }
+
+    /// Asks for one event at the next solicited receive or failed request.
+    pub fn arm_solicited(&self) -> Result<()> {
+        self.notify(true)
+    }
+
+    /// Takes all events from its channel, and returns how many there were.
+    pub fn clear_events(&self) -> Result<usize> {
+        let mut events = std::iter::from_fn(|| self.core.channel.poll().transpose());
+        events.try_fold(0, |count, event| event.map(|_| count + 1))
+    }
+
+    /// Fills the front of `space` with completions as the device reports them.
+    ///
+    /// # Safety
+    ///
+    /// Only [`raw`](crate::raw) requests may complete here.
+    #[inline]
+    pub unsafe fn poll_raw<'a>(
+        &self,
+        space: &'a mut [MaybeUninit<WorkCompletion>],
+    ) -> Result<&'a [WorkCompletion]> {
+        let first = space.as_mut_ptr();
+        // SAFETY: a `WorkCompletion` is a transparent wrapper, and the device fills `count`.
+        unsafe {
+            let count = self
+                .core
+                .poll(slice::from_raw_parts_mut(first.cast(), space.len()))?;
+            Ok(slice::from_raw_parts(first.cast(), count))
+        }
+    }
+
+    /// Whether the device had any completions for the batch.
+    #[inline]
+    fn fetch(&mut self) -> Result<bool> {
+        // SAFETY: the device writes only initialised completions.
+        let space = unsafe { slice::from_raw_parts_mut(self.batch.as_mut_ptr().cast(), BATCH) };
+        (self.end, self.next) = (self.core.poll(space)?, 0);
+        Ok(self.end > 0)
+    }
+
+    /// Caches the route of the next completion, or skips it if its queue has gone.
+    #[cold]
+    fn learn_route(&mut self, queue_id: u64) {
+        let queue = lock(&self.core.members).queues.get(&queue_id).cloned();
+        match queue {
+            Some(queue) => {
+                // A queue that is never empty would otherwise keep every route for ever.
+                if self.routes.len() == self.routes.capacity() {
+                    self.routes.retain(|_, queue| Arc::strong_count(queue) > 1);
+                }
+                self.routes.insert(queue_id, queue);
+            }
+            None => self.next += 1,
+        }
+    }
+
+    /// What the device will never report comes after all that it has.
+    #[inline]
+    fn when_empty(&mut self) -> Option<Completion> {
+        if let Some(watchdog) = &mut self.watchdog {
+            watchdog.tick(&self.core);
+        }
+        if self.core.changed.load(Relaxed) {
+            self.collect_stopped();
+        }
+        self.flushed.pop_front()
+    }
+
+    #[cold]
+    fn collect_stopped(&mut self) {
+        self.core.changed.swap(false, Acquire);
+        let stopping = mem::take(&mut lock(&self.core.members).stopping);
+        self.routes.clear();
+        for queue in stopping.values() {
+            self.flushed
+                .extend(Completion::flush(&self.core.device, queue));
+        }
+    }
+
+    /// The call to blame, and the longest sleep.
+    fn before_waiting(&self) -> Result<(Call, Option<Duration>)> {
+        let call = self.core.device.call("wait for a completion");
+        match self.shares_channel {
+            true => Err(call.invalid("the queue shares a channel; wait on that")),
+            false => Ok((call, self.watchdog.as_ref().map(|_| watchdog::PERIOD))),
+        }
+    }
+
+    fn poll_or_arm(&mut self) -> Result<Option<Completion>> {
+        if let Some(completion) = self.poll()? {
+            return Ok(Some(completion));
+        }
+        self.clear_events()?;
+        self.arm()?;
+        if let Some(watchdog) = &mut self.watchdog {
+            watchdog.hurry();
+        }
+        self.poll()
+    }
+
+    fn notify(&self, solicited_only: bool) -> Result<()> {
+        let device = self.core.device();
+        // SAFETY: the handle is alive.
+        let armed = unsafe {
+            device
+                .context()
+                .req_notify_cq(self.core.handle, solicited_only)
+        };
+        device.call("arm a completion queue").check(armed)
+    }
+}
+
+/// Whether the program is to hear that a request succeeded.
+#[inline]
+fn is_worth_reporting(entry: &Entry) -> bool {
+    entry.wanted || !matches!(entry.memory, Memory::None)
+}
+
+impl CqCore {
+    #[inline]
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Routes completions to `queue`. Returns whether it is new here.
+    pub fn attach(&self, queue: &Arc<WorkQueue>) -> bool {
+        lock(&self.members)
+            .queues
+            .insert(queue.id, queue.clone())
+            .is_none()
+    }
+
+    /// Has the poller flush `queue`. The caller holds its ledger until it has been destroyed.
+    pub fn expect_stop(&self, queue: &Arc<WorkQueue>) {
+        lock(&self.members).stopping.insert(queue.id, queue.clone());
+        self.changed.store(true, Release);
+    }
+
+    pub fn detach(&self, queue: &WorkQueue) {
+        let mut members = lock(&self.members);
+        members.queues.remove(&queue.id);
+        members.stopping.remove(&queue.id);
+        self.changed.store(true, Release);
+    }
+
+    #[inline]
+    fn poll(&self, space: &mut [MaybeUninit<Wc>]) -> Result<usize> {
+        // SAFETY: the handle is alive.
+        let count = unsafe { self.device.context().poll_cq(self.handle, space) };
+        count.map_err(|error| self.device.call("poll a completion queue").failed(error))
+    }
+}
+
+impl Drop for CqCore {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours, and every queue pair held a share of `self`.
+        let destroyed = unsafe { self.device.context().destroy_cq(self.handle) };
+        self.device.leak_unless(destroyed, || self.channel.clone());
+    }
+}
+
+impl AsFd for CompletionQueue {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.core.channel.as_fd()
+    }
+}
+
+impl fmt::Debug for CompletionQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "CompletionQueue({} on {})",
+            self.core.id,
+            self.core.device.name()
+        )
+    }
+}

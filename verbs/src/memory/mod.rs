@@ -1,0 +1,98 @@
+//! Registered memory: regions, the buffers that they split into, and windows onto them.
+
+mod buffer;
+mod exposed;
+mod keys;
+mod region;
+mod scope;
+mod window;
+
+pub(crate) use buffer::Span;
+pub use buffer::{Buffer, Exposed, Lent, Local, ReadSink};
+pub use keys::{LocalKey, RemoteBuffer, RemoteKey};
+pub use region::Region;
+pub use scope::Scope;
+pub use window::{Window, WindowType};
+
+/// The memory of one request: a buffer or a scatter/gather list of one kind. Posting takes
+/// anything that converts into this, and the completion gives the same variant back.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub enum Memory {
+    /// The request had none, or its data was inline.
+    #[default]
+    None,
+    /// A local buffer.
+    Local(Buffer<Local>),
+    /// An exposed buffer.
+    Exposed(Buffer<Exposed>),
+    /// A buffer of borrowed memory.
+    Lent(Buffer<Lent>),
+    /// A list of local buffers.
+    LocalList(Vec<Buffer<Local>>),
+    /// A list of exposed buffers.
+    ExposedList(Vec<Buffer<Exposed>>),
+    /// A list of buffers of borrowed memory.
+    LentList(Vec<Buffer<Lent>>),
+}
+
+macro_rules! conversions {
+    ($($variant:ident($held:ty)),*) => {$(
+        impl From<$held> for Memory {
+            #[inline]
+            fn from(held: $held) -> Self {
+                Self::$variant(held)
+            }
+        }
+
+        impl TryFrom<Memory> for $held {
+            type Error = Memory;
+
+            #[inline]
+            fn try_from(memory: Memory) -> Result<Self, Memory> {
+                match memory {
+                    Memory::$variant(held) => Ok(held),
+                    other => Err(other),
+                }
+            }
+        }
+    )*};
+}
+
+conversions! {
+    Local(Buffer<Local>), Exposed(Buffer<Exposed>), Lent(Buffer<Lent>),
+    LocalList(Vec<Buffer<Local>>), ExposedList(Vec<Buffer<Exposed>>), LentList(Vec<Buffer<Lent>>)
+}
+
+impl Memory {
+    /// The local buffer, if that is what this is.
+    #[inline]
+    pub fn into_buffer(self) -> Option<Buffer> {
+        self.try_into().ok()
+    }
+
+    /// The exposed buffer, if that is what this is.
+    #[inline]
+    pub fn into_exposed(self) -> Option<Buffer<Exposed>> {
+        self.try_into().ok()
+    }
+
+    #[inline(always)]
+    pub(crate) fn for_each_span(&mut self, visit: impl FnMut(&mut Span)) {
+        self.spans().iter_mut().for_each(visit);
+    }
+
+    #[inline(always)]
+    pub(crate) fn spans(&mut self) -> &mut [Span] {
+        use std::slice::from_mut;
+        match self {
+            Self::None => &mut [],
+            Self::Local(one) => Buffer::spans(from_mut(one)),
+            Self::Exposed(one) => Buffer::spans(from_mut(one)),
+            Self::Lent(one) => Buffer::spans(from_mut(one)),
+            Self::LocalList(list) => Buffer::spans(list),
+            Self::ExposedList(list) => Buffer::spans(list),
+            Self::LentList(list) => Buffer::spans(list),
+        }
+    }
+}

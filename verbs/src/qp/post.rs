@@ -1,0 +1,377 @@
+//! Posting to a queue pair.
+
+use std::mem;
+use std::sync::Arc;
+
+use provider::MwHandle;
+use provider::abi::{BindMw, MwBindInfo, QpType, RecvWr, SendFlags, SendWr, WrOpcode};
+
+use super::{Connected, QpCore, QueuePair, Rc, Service, Ud};
+use crate::error::Call;
+use crate::ledger::{Entry, Fault, Gate, Keep, Ledger, MAX_MESSAGE};
+use crate::memory::Span;
+use crate::raw::{self, Segment, WorkRequest};
+use crate::sync::SpinGuard;
+use crate::{
+    AddressHandle, Capability, Device, Error, Memory, ReadSink, Refused, RemoteBuffer, Request,
+    Result, Source, Transport, WcOpcode,
+};
+
+/// How many requests, and segments, of a batch go to the device in one call.
+const BATCH: usize = 32;
+const BATCH_SEGMENTS: usize = 256;
+
+/// What a queue pair's device takes. Whatever breaks these never reaches the driver, so that a
+/// refusal by the driver is rare enough to be fatal.
+pub(super) struct Rules {
+    immediate: bool,
+    atomics: bool,
+    invalidation: bool,
+    /// A later completion says nothing of a READ on Soft-iWARP.
+    signal_reads: bool,
+    mtu: usize,
+}
+
+impl Rules {
+    pub fn new<T: Service>(device: &Device, port: u8) -> Result<Self> {
+        let mtu = match T::TYPE {
+            QpType::UD => device.port(port)?.active_mtu.bytes().unwrap_or(0) as usize,
+            _ => MAX_MESSAGE,
+        };
+        Ok(Self {
+            immediate: device.supports(Capability::Immediate),
+            atomics: device.supports(Capability::Atomics),
+            invalidation: device.supports(Capability::WindowType2),
+            signal_reads: device.transport() == Transport::IWARP,
+            mtu,
+        })
+    }
+
+    /// The opcode of the completion of a request that moves `len` bytes.
+    #[inline(always)]
+    fn check(&self, wr: &SendWr, len: usize) -> Result<WcOpcode, Fault> {
+        let given = |has: bool, needed, opcode| has.then_some(opcode).ok_or(Fault::Lacks(needed));
+        let immediate = |opcode| given(self.immediate, Capability::Immediate, opcode);
+        let invalidation = |opcode| given(self.invalidation, Capability::WindowType2, opcode);
+        let atomic = |opcode| {
+            given(self.atomics, Capability::Atomics, opcode)?;
+            // SAFETY: an atomic's constructor fills this member.
+            let aligned = unsafe { wr.wr.atomic.remote_addr }.is_multiple_of(8);
+            (aligned && len == 8 && wr.num_sge == 1)
+                .then_some(opcode)
+                .ok_or(Fault::NotAWord)
+        };
+        match wr.opcode {
+            WrOpcode::SEND => Ok(WcOpcode::SEND),
+            WrOpcode::RDMA_WRITE => Ok(WcOpcode::RDMA_WRITE),
+            WrOpcode::RDMA_READ => Ok(WcOpcode::RDMA_READ),
+            WrOpcode::SEND_WITH_IMM => immediate(WcOpcode::SEND),
+            WrOpcode::RDMA_WRITE_WITH_IMM => immediate(WcOpcode::RDMA_WRITE),
+            WrOpcode::ATOMIC_FETCH_AND_ADD => atomic(WcOpcode::FETCH_ADD),
+            WrOpcode::ATOMIC_CMP_AND_SWP => atomic(WcOpcode::COMP_SWAP),
+            WrOpcode::SEND_WITH_INV => invalidation(WcOpcode::SEND),
+            _ => invalidation(WcOpcode::LOCAL_INV),
+        }
+    }
+}
+
+impl<T: Service> QueuePair<T> {
+    /// Posts a receive, which may fill the whole capacity of `memory`. On a [`Ud`] queue pair the
+    /// first [`GRH_LEN`](crate::GRH_LEN) bytes are taken by a header.
+    #[inline(always)]
+    pub fn recv(&self, id: u64, memory: impl Into<Memory>) -> Result<(), Refused> {
+        let (core, memory) = (&*self.core, memory.into());
+        let call = || core.pd.call(RecvWr::CALL);
+        if core.srq.is_some() {
+            return Err(Fault::Shared.refuse(call(), memory));
+        }
+        core.recv.ledger.lock().receive(call, id, memory, |wr| {
+            // SAFETY: the gate is open, so the handle is alive, and the ledger owns the memory.
+            unsafe { core.pd.context().post_recv(core.handle, wr) }.map_err(|cut| cut.error)
+        })
+    }
+
+    /// Posts a request to the send queue. One that is refused never runs later.
+    #[inline(always)]
+    pub fn post(&self, mut request: Request<'_, T>) -> Result<(), Refused> {
+        let core = &*self.core;
+        let mut ledger = core.send.ledger.lock();
+        let wr = match self.stage(&mut ledger, &mut request) {
+            Ok(wr) => wr,
+            Err(fault) => return Err(fault.refuse(core.pd.call(SendWr::CALL), request.memory)),
+        };
+        drop(request);
+        // SAFETY: the gate is open, so the handle is alive, and the ledger owns what `wr` names.
+        unsafe { core.pd.context().post_send(core.handle, &wr) }
+            .map_err(|cut| core.refuse(ledger, wr.wr_id, cut.error))
+    }
+
+    /// Posts `requests` in order, with one doorbell for up to 32, and removes those that were
+    /// posted. After an error, the first that is left is the one that was refused.
+    pub fn post_batch(&self, requests: &mut Vec<Request<'_, T>>) -> Result<()> {
+        let (mut posted, mut outcome) = (0, Ok(()));
+        while posted < requests.len() && outcome.is_ok() {
+            let accepted;
+            (accepted, outcome) = self.post_some(&mut requests[posted..]);
+            posted += accepted;
+        }
+        requests.drain(..posted);
+        outcome
+    }
+
+    /// Posts the front of `requests` as one list, and returns how many that was.
+    fn post_some(&self, requests: &mut [Request<'_, T>]) -> (usize, Result<()>) {
+        let core = &*self.core;
+        let mut list = arrayvec::ArrayVec::<SendWr, BATCH>::new();
+        let mut segments = arrayvec::ArrayVec::<Segment, BATCH_SEGMENTS>::new();
+        let (mut ledger, mut outcome) = (core.send.ledger.lock(), Ok(()));
+        for request in requests.iter_mut().take(BATCH) {
+            match self.stage(&mut ledger, request) {
+                Ok(wr) => list.push(wr),
+                Err(fault) => outcome = Err(fault.error(core.pd.call(SendWr::CALL))),
+            }
+            // The last request may leave its segments in the ledger.
+            let count = list.last().map_or(0, |wr| wr.num_sge as usize);
+            if outcome.is_err()
+                || segments
+                    .try_extend_from_slice(&ledger.segments[..count])
+                    .is_err()
+            {
+                break;
+            }
+        }
+        let mut rest = &segments[..];
+        for wr in &mut list {
+            if let Some(own) = rest.split_off(..wr.num_sge as usize) {
+                wr.set_segments(own);
+            }
+        }
+        // SAFETY: as in `post`; the list is not empty, so the gate is open.
+        let post = |first| unsafe { core.pd.context().post_send(core.handle, first) };
+        let Err((accepted, error)) = raw::link_and_post(&mut list, post) else {
+            return (list.len(), outcome);
+        };
+        let refused = list.iter().zip(requests).skip(accepted).rev();
+        let refused = refused.map(|(wr, request)| (wr.wr_id, &mut request.memory));
+        (accepted, Err(core.take_back(ledger, refused, error)))
+    }
+
+    /// Checks `request`, moves its memory into `ledger`, and returns what to post. That points at
+    /// the ledger's segments.
+    #[inline(always)]
+    fn stage(&self, ledger: &mut Ledger, request: &mut Request<'_, T>) -> Result<SendWr, Fault> {
+        let (room, mut wr) = (ledger.room()?, request.raw.wr);
+        let (mut count, mut len) = ledger.gather(request.memory.spans(), Span::selection)?;
+        if !request.inline.is_empty() {
+            (count, len) = (1, request.inline.len());
+            if len > self.core.capacity.max_inline_data as usize {
+                return Err(Fault::OverInline);
+            }
+            ledger.segments[0] = Segment::unregistered(request.inline);
+            wr.send_flags |= SendFlags::INLINE;
+        }
+        wr.num_sge = count as i32;
+        let opcode = self.rules.check(&wr, len)?;
+        if len as u64 > request.limit {
+            return Err(Fault::OverRemote);
+        }
+        let keep = match request.destination {
+            Some(_) if len > self.rules.mtu => return Err(Fault::OverMtu),
+            Some(destination) => self.turn_to(ledger, destination)?,
+            None => None,
+        };
+        let wanted = wr.send_flags.contains(SendFlags::SIGNALED);
+        let signalled =
+            wanted || room == 1 || (opcode == WcOpcode::RDMA_READ && self.rules.signal_reads);
+        wr.send_flags.set(SendFlags::SIGNALED, signalled);
+        let entry = Entry {
+            id: wr.wr_id,
+            memory: mem::take(&mut request.memory),
+            keep,
+            opcode,
+            len: len as u32,
+            wanted,
+            sequence: 0,
+        };
+        wr.wr_id = ledger.enter(entry, signalled);
+        wr.sg_list = ledger.segments.as_ptr().cast();
+        Ok(wr)
+    }
+
+    /// Makes `destination` the ledger's path, and returns the one before if it was another.
+    #[inline]
+    fn turn_to(
+        &self,
+        ledger: &mut Ledger,
+        destination: &AddressHandle,
+    ) -> Result<Option<Keep>, Fault> {
+        let path = &destination.path;
+        let same = |last: &Keep| std::ptr::addr_eq(Arc::as_ptr(last), Arc::as_ptr(path));
+        if ledger.path.as_ref().is_some_and(same) {
+            Ok(None)
+        } else if path.pd.0.id == self.core.pd.0.id {
+            Ok(ledger.path.replace(path.clone()))
+        } else {
+            Err(Fault::ForeignPath)
+        }
+    }
+
+    /// Posts a list of [`raw`] requests.
+    ///
+    /// # Safety
+    ///
+    /// No safe request may ever be posted to this queue pair, or to any queue that completes where
+    /// it does. Each request's memory belongs to the device, and its region and address handle
+    /// must stay alive, until it or a later request has completed or the queue pair is destroyed.
+    /// That holds for refused requests too, unless the device has [`Capability::ExactPosting`].
+    /// Inline bytes must be readable during the call.
+    #[inline]
+    pub unsafe fn post_raw(&self, list: &mut [raw::Request<'_, T>]) -> Result<(), raw::Refused> {
+        let (core, list) = (&*self.core, raw::Request::unwrap_all(list));
+        // SAFETY: only safe requests can have the queue pair stopped. The caller vouches for the rest.
+        let post = |first| unsafe { core.pd.context().post_send(core.handle, first) };
+        raw::post_list(core.pd.device(), list, post)
+    }
+
+    /// Posts a list of [`raw`] receives.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::post_raw`], but only its own completion frees a receive's memory.
+    #[inline]
+    pub unsafe fn recv_raw(&self, list: &mut [raw::Receive<'_>]) -> Result<(), raw::Refused> {
+        let (core, list) = (&*self.core, raw::Receive::unwrap_all(list));
+        // SAFETY: as in `post_raw`.
+        let post = |first| unsafe { core.pd.context().post_recv(core.handle, first) };
+        raw::post_list(core.pd.device(), list, post)
+    }
+}
+
+impl<T: Connected> QueuePair<T> {
+    /// Posts a signalled [`Request::send`].
+    #[inline(always)]
+    pub fn send<'a>(&self, id: u64, source: impl Into<Source<'a>>) -> Result<(), Refused> {
+        self.post(Request::send(source).id(id))
+    }
+
+    /// Posts a signalled [`Request::write`].
+    #[inline(always)]
+    pub fn write<'a>(
+        &self,
+        id: u64,
+        source: impl Into<Source<'a>>,
+        target: RemoteBuffer,
+    ) -> Result<(), Refused> {
+        self.post(Request::write(source, target).id(id))
+    }
+}
+
+impl QueuePair<Rc> {
+    /// Posts a signalled [`Request::read`].
+    #[inline(always)]
+    pub fn read(&self, id: u64, sink: impl ReadSink, source: RemoteBuffer) -> Result<(), Refused> {
+        self.post(Request::read(sink, source).id(id))
+    }
+}
+
+impl QueuePair<Ud> {
+    /// Posts a signalled [`Request::send_to`].
+    #[inline(always)]
+    pub fn send_to<'a>(
+        &self,
+        id: u64,
+        source: impl Into<Source<'a>>,
+        destination: &'a AddressHandle,
+    ) -> Result<(), Refused> {
+        self.post(Request::send_to(source, destination).id(id))
+    }
+}
+
+impl QpCore {
+    /// Posts the bind of a window, of type 2 if it has a `new_key`, and returns its key.
+    ///
+    /// # Safety
+    ///
+    /// `keep` holds the window and the region, which are of this queue pair's domain.
+    pub(crate) unsafe fn post_bind(
+        &self,
+        call: Call,
+        id: u64,
+        window: MwHandle,
+        new_key: Option<u32>,
+        bind_info: MwBindInfo,
+        keep: Keep,
+    ) -> Result<u32> {
+        let (context, mut ledger) = (self.pd.context(), self.send.ledger.lock());
+        ledger.room().map_err(|fault| fault.error(call))?;
+        let entry = Entry {
+            id,
+            memory: Memory::None,
+            keep: Some(keep),
+            opcode: WcOpcode::BIND_MW,
+            len: 0,
+            wanted: true,
+            sequence: 0,
+        };
+        let (wr_id, send_flags) = (ledger.enter(entry, true), SendFlags::SIGNALED);
+        let posted = match new_key {
+            Some(rkey) => {
+                let wr = SendWr {
+                    wr_id,
+                    opcode: WrOpcode::BIND_MW,
+                    send_flags,
+                    bind_mw: BindMw {
+                        mw: window.0,
+                        rkey,
+                        bind_info,
+                    },
+                    ..SendWr::default()
+                };
+                // SAFETY: the gate is open, and the ledger owns what the request names.
+                let posted = unsafe { context.post_send(self.handle, &wr) };
+                posted.map(|()| rkey).map_err(|cut| cut.error)
+            }
+            // SAFETY: as above.
+            None => unsafe { context.bind_mw(self.handle, window, wr_id, send_flags, &bind_info) },
+        };
+        posted.map_err(|error| self.refuse(ledger, wr_id, error).error)
+    }
+
+    #[cold]
+    fn refuse(&self, ledger: SpinGuard<'_, Ledger>, wr_id: u64, error: provider::Error) -> Refused {
+        let mut memory = Memory::None;
+        let error = self.take_back(ledger, [(wr_id, &mut memory)], error);
+        Refused { error, memory }
+    }
+
+    /// Recovers the memory of the requests that the device `refused`, which come newest first. A
+    /// driver may have queued them all the same, and then only destroying the queue pair is sure.
+    #[cold]
+    fn take_back<'a, 'm>(
+        &'a self,
+        mut ledger: SpinGuard<'a, Ledger>,
+        refused: impl IntoIterator<Item = (u64, &'m mut Memory)>,
+        error: provider::Error,
+    ) -> Error {
+        let mut call = self.pd.call(SendWr::CALL);
+        if error.errno != libc::ENOMEM && !self.pd.device().supports(Capability::ExactPosting) {
+            // No key is used again from here on.
+            ledger.gate = Gate::Closed;
+            drop(ledger);
+            if let Err(error) = self.stop() {
+                return error;
+            }
+            ledger = self.send.ledger.lock();
+            call.what = "post a request, and so stopped its queue pair,";
+        }
+        for (wr_id, memory) in refused {
+            if let Some(entry) = ledger.withdraw(wr_id) {
+                *memory = entry.memory;
+                if entry.opcode == WcOpcode::SEND && entry.keep.is_some() {
+                    ledger.path = entry.keep;
+                }
+            }
+        }
+        raw::post_error(call, error)
+    }
+}
