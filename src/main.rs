@@ -1,6 +1,7 @@
 //! The `farside` command: its arguments, and the choice of subcommand.
 
 mod completions;
+mod devices;
 mod flags;
 mod libraries;
 mod mpirun;
@@ -37,6 +38,7 @@ struct Farside {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Devices(devices::Arguments),
     Run(run::Arguments),
     Mpirun(mpirun::Arguments),
     Completions(completions::Arguments),
@@ -44,6 +46,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match parse(std::env::args_os().collect()).command {
+        Command::Devices(arguments) => devices::main(arguments),
         Command::Run(arguments) => run::main(arguments),
         Command::Mpirun(arguments) => mpirun::main(arguments),
         Command::Completions(arguments) => completions::main(arguments),

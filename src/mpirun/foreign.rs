@@ -1,6 +1,6 @@
 //! Stops a program from running on another MPI library while its user thinks that it is Farside's.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -11,12 +11,20 @@ use crate::libraries::Libraries;
 
 /// Fails if `program` is linked to an MPI library that would not be Farside's. This catches
 /// libraries that are missing, or that never speak PMI-1.
-pub fn check_program(program: &OsStr, environment: &[(&str, OsString)]) -> anyhow::Result<()> {
-    let Some(path) = locate(program) else {
+pub fn check_program(program: &OsStr) -> anyhow::Result<()> {
+    // `eval` starts hundreds of jobs of this very executable, and `ldd` would take much of its time.
+    let Some(path) =
+        locate(program).filter(|path| std::env::current_exe().ok().as_ref() != Some(path))
+    else {
         return Ok(());
     };
     let mut ldd = Command::new("ldd");
-    let Ok(listing) = ldd.arg(path).envs(environment.iter().cloned()).output() else {
+    ldd.envs(
+        Libraries::Mpi
+            .search_path()
+            .map(|path| ("LD_LIBRARY_PATH", path)),
+    );
+    let Ok(listing) = ldd.arg(path).output() else {
         return Ok(());
     };
     // Each line is `NAME => PATH (ADDRESS)` or `NAME => not found`.

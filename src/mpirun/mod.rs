@@ -69,7 +69,7 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     allow_descriptors_for(size)?;
     let environment = environment(&arguments, &settings)?;
     if !arguments.system_mpi {
-        foreign::check_program(&arguments.command[0], &environment)?;
+        foreign::check_program(&arguments.command[0])?;
     }
 
     let mut cores = pinning::cores_for(size).filter(|_| !arguments.no_pin);

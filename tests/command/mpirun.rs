@@ -1,0 +1,205 @@
+//! The launcher, with shell scripts as its ranks.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+
+use testkit::{Run, scratch, shell, until};
+
+use crate::{SECONDS, announced, assert_all_end, farside, state};
+
+/// Waits for ever, without a child.
+const STAY: &str = r#"echo "pid $$"; exec sleep 600"#;
+
+fn ranks(flags: &str, script: &str) -> Command {
+    let mut command = farside(&format!("mpirun {flags} bash -c"));
+    command.arg(script);
+    command
+}
+
+fn sorted_lines(command: &mut Command) -> Vec<String> {
+    let mut lines: Vec<_> = command
+        .succeeds_within(SECONDS)
+        .stdout
+        .lines()
+        .map(String::from)
+        .collect();
+    lines.sort();
+    lines
+}
+
+#[test]
+fn ranks_are_numbered_and_servers_come_on_top() {
+    let script = "echo $PMI_RANK/$PMI_SIZE";
+    assert_eq!(sorted_lines(&mut ranks("-np 2", script)), ["0/2", "1/2"]);
+    assert_eq!(
+        sorted_lines(&mut ranks("-n 1 --rma server --servers 2", script)),
+        ["0/3", "1/3", "2/3"]
+    );
+}
+
+#[test]
+fn the_programs_own_flags_are_left_alone() {
+    for words in ["-n 1 echo -np 3 --link x", "-np 1 echo -np 3 --link x"] {
+        assert_eq!(
+            sorted_lines(&mut farside(&format!("mpirun {words}"))),
+            ["-np 3 --link x"]
+        );
+    }
+}
+
+#[test]
+fn a_job_has_a_key_of_its_own() {
+    let keys = || sorted_lines(ranks("-n 2", "echo $FARSIDE_KEY").env_remove("FARSIDE_KEY"));
+    let (first, second) = (keys(), keys());
+    assert!(first[0].len() == 32 && first[0] == first[1] && first != second);
+}
+
+#[test]
+fn input_goes_to_rank_0_alone() {
+    let mut job = ranks("-n 2", r#"echo "$PMI_RANK:$(cat)""#).background();
+    job.send("hello");
+    job.succeeds_within(SECONDS).says("0:hello\n").says("1:\n");
+}
+
+#[test]
+fn lines_from_different_ranks_are_never_mixed() {
+    let script = "for i in {1..200}; do for j in {1..20}; do printf $PMI_RANK; done; echo; done";
+    let mut lines = sorted_lines(&mut ranks("-n 3", script));
+    assert_eq!(lines.len(), 600);
+    lines.dedup();
+    assert_eq!(lines, ["0", "1", "2"].map(|digit| digit.repeat(20)));
+}
+
+#[test]
+fn a_reader_that_leaves_ends_the_job() {
+    let script = r#"set +o pipefail; "$1" mpirun -n 2 yes | head -1"#;
+    let finished = shell(script)
+        .arg(farside("").get_program())
+        .succeeds_within(SECONDS);
+    assert_eq!(finished.stdout, "y\n");
+}
+
+#[test]
+fn a_failed_rank_is_named_and_even_stubborn_ranks_are_ended() {
+    let script = format!("trap '' TERM; if [ $PMI_RANK = 0 ]; then read; exit 7; fi; {STAY}");
+    let mut job = ranks("-n 3", &script).background();
+    let others = announced(&mut job, 2);
+    job.send("\n");
+    let finished = job.finishes_within(SECONDS);
+    assert_eq!(finished.stderr, "farside: rank 0 exited with status 7\n");
+    assert_eq!(finished.status.code(), Some(7));
+    assert_all_end(&others);
+}
+
+#[test]
+fn an_abort_gives_its_code() {
+    let script = format!("[ $PMI_RANK = 1 ] && echo cmd=abort exitcode=9 >&$PMI_FD; {STAY}");
+    let finished = ranks("-n 2", &script).finishes_within(SECONDS);
+    assert_eq!(
+        finished
+            .says("rank 1 aborted the job with code 9")
+            .status
+            .code(),
+        Some(9)
+    );
+}
+
+#[test]
+fn a_rank_that_never_joins_does_not_leave_the_others_waiting() {
+    let script = format!("[ $PMI_RANK = 1 ] && exit; echo cmd=barrier_in >&$PMI_FD; {STAY}");
+    let finished = ranks("-n 2", &script).finishes_within(SECONDS);
+    assert!(
+        !finished
+            .says("rank 1 exited while other ranks wait")
+            .status
+            .success()
+    );
+}
+
+#[test]
+fn signals_reach_every_rank() {
+    let mut job = ranks("-n 2", STAY).background();
+    let pids = announced(&mut job, 2);
+    for (signal, stopped) in [(libc::SIGTSTP, true), (libc::SIGCONT, false)] {
+        job.signal(signal);
+        let mut all = pids.clone();
+        all.push(job.id() as i32);
+        until(SECONDS, "the job to follow", || {
+            all.iter()
+                .all(|&pid| (state(pid) == Some('T')) == stopped)
+                .then_some(())
+        });
+    }
+    job.signal(libc::SIGINT);
+    assert_eq!(
+        job.finishes_within(SECONDS).status.signal(),
+        Some(libc::SIGINT)
+    );
+    assert_all_end(&pids);
+}
+
+#[test]
+fn killing_the_launcher_ends_the_ranks_and_their_children() {
+    let mut job = ranks("-n 2", &format!(r#"sleep 600 & echo "pid $!"; {STAY}"#)).background();
+    let pids = announced(&mut job, 4);
+    job.signal(libc::SIGKILL);
+    assert_all_end(&pids);
+}
+
+#[test]
+fn ranks_are_pinned_only_if_cores_suffice() {
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let masks = |flags: String| {
+        let mut masks = sorted_lines(&mut ranks(
+            &flags,
+            "grep Cpus_allowed_list /proc/self/status",
+        ));
+        masks.dedup();
+        masks.len()
+    };
+    assert_eq!(masks(format!("-n {cores}")), cores);
+    assert_eq!(masks(format!("-n {cores} --no-pin")), 1);
+    assert_eq!(masks(format!("-n {}", cores + 1)), 1);
+}
+
+#[test]
+fn a_missing_program_and_a_bad_count_are_refused() {
+    let missing = farside("mpirun -n 2 no-such-program").finishes_within(SECONDS);
+    assert_eq!(
+        missing.says("cannot run \"no-such-program\"").status.code(),
+        Some(127)
+    );
+    for count in ["0", "4097", "two"] {
+        assert!(
+            !farside("mpirun -n")
+                .args([count, "true"])
+                .finishes_within(SECONDS)
+                .status
+                .success()
+        );
+    }
+}
+
+#[test]
+fn another_mpi_library_is_used_only_on_request() {
+    let folder = scratch();
+    let build = r#"
+        echo 'int other(void) { return 0; }' | cc -xc - -shared -o libmpi.so.40
+        echo 'int other(void); int main(void) { return other(); }' |
+            cc -xc - -o app -L. -l:libmpi.so.40 -Wl,-rpath,"$PWD"
+    "#;
+    shell(build).current_dir(&folder).succeeds_within(SECONDS);
+    let refused = farside("mpirun ./app")
+        .current_dir(&folder)
+        .finishes_within(SECONDS);
+    assert!(
+        !refused
+            .says("not Farside's MPI")
+            .says("cargo xtask dist")
+            .status
+            .success()
+    );
+    farside("mpirun --system-mpi ./app")
+        .current_dir(&folder)
+        .succeeds_within(SECONDS);
+}
