@@ -1,0 +1,323 @@
+//! Everything under the device's lock, and the step that moves it forward.
+//!
+//! The program's threads take that step when they poll. When they stop, the program is *away*, and
+//! the background thread in [`service`] takes it for them.
+
+mod objects;
+pub mod service;
+
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use provider::abi::{QpType, Wc};
+use provider::{AsyncEvent, Result};
+use rustc_hash::FxHashMap;
+use settings::Settings;
+use slab::Slab;
+
+pub use self::objects::Extent;
+use self::service::Signals;
+use crate::cm::Manager;
+use crate::link::Fabric;
+use crate::memory::{Directory, Interest};
+use crate::os::{EventQueue, random};
+use crate::transport::{Notice, Transport};
+
+/// A program that is away has come back once it has polled this often. One that arms a queue,
+/// looks once more and sleeps has not.
+const POLLS_TO_RETURN: u32 = 8;
+/// Beside `shm` links, which cost nothing to poll, `tcp` links are read once in this many steps.
+const STREAMS_EVERY: u32 = 8;
+/// Empty polls before the clock is read, and then between readings.
+const PATIENT_POLLS: u32 = 32;
+const POLLS_PER_READING: u32 = 8;
+/// How long a poller waits before it wakes its peers, and before it shares its core.
+const HURRY_AFTER: Duration = Duration::from_micros(20);
+const YIELD_AFTER: Duration = Duration::from_micros(50);
+const SWEEP_EVERY: Duration = Duration::from_micros(100);
+
+pub struct Engine {
+    pub transport: Transport,
+    pub fabric: Fabric,
+    pub cm: Manager,
+    /// Completion channels, which hold the tokens of their queues.
+    pub channels: Slab<EventQueue<u64>>,
+    pub contexts: FxHashMap<usize, EventQueue<AsyncEvent>>,
+    signals: Arc<Signals>,
+    /// How many more polls bring the program back; zero while it is there.
+    absence: u32,
+    published: Interest,
+    /// The background thread does not tick, and must be woken if it is to.
+    is_dormant: bool,
+    /// There has been traffic since the background thread last looked.
+    is_stirred: bool,
+    steps: u32,
+    empty_polls: u32,
+    idle_since: Instant,
+    swept: Instant,
+}
+
+/// What a poll found.
+pub enum Polled {
+    Completions(usize),
+    /// Nothing for so long that the caller should let another thread have its core.
+    LongIdle,
+}
+
+impl Engine {
+    pub fn new(settings: &Settings, signals: Arc<Signals>) -> Result<Self> {
+        let fabric = Fabric::new(settings)?;
+        let directory = Directory::map(fabric.station.heap.file())?;
+        let mut engine = Self {
+            transport: Transport::new(fabric.station.own, directory, random()),
+            fabric,
+            cm: Manager::default(),
+            channels: Slab::new(),
+            contexts: FxHashMap::default(),
+            signals,
+            absence: 0,
+            published: Interest::empty(),
+            is_dormant: false,
+            is_stirred: false,
+            steps: 0,
+            empty_polls: 0,
+            idle_since: Instant::now(),
+            swept: Instant::now(),
+        };
+        engine.leave();
+        Ok(engine)
+    }
+
+    /// Receives and sends what can be, and says whether any packet moved.
+    #[inline]
+    fn step(&mut self, reads_streams: bool) -> bool {
+        let sent = self.fabric.packets_sent;
+        if self.transport.holds_requested_acks() || self.fabric.streams.has_unsent() {
+            self.transport.release_requested_acks();
+            self.settle();
+        }
+        let mut received = self.fabric.receive_rings(&mut self.transport);
+        if reads_streams && !self.fabric.streams.is_empty() {
+            received |= self.fabric.receive_streams(&mut self.transport);
+        }
+        if self.transport.is_blocked() {
+            self.transport.resume(&mut self.fabric);
+        }
+        self.settle();
+        received || sent != self.fabric.packets_sent
+    }
+
+    /// Sends what has become ready, and delivers events.
+    #[inline]
+    fn settle(&mut self) {
+        self.transport.run(&mut self.fabric);
+        if self.fabric.has_errands {
+            self.run_errands();
+        }
+        if self.fabric.streams.has_unsent() {
+            self.fabric.flush();
+            self.signals.holds_output.store(false, Relaxed);
+        }
+        self.deliver_notices();
+    }
+
+    #[cold]
+    fn run_errands(&mut self) {
+        self.fabric.has_errands = false;
+        let gone: Vec<_> = std::iter::from_fn(|| self.fabric.bury(&mut self.transport)).collect();
+        for (from, message) in std::mem::take(&mut self.fabric.mail) {
+            self.cm.receive(from, &message, &mut self.fabric);
+        }
+        gone.into_iter().for_each(|device| self.cm.lose(device));
+        self.transport.run(&mut self.fabric);
+        self.fabric.send_control(&mut self.transport);
+    }
+
+    #[inline]
+    pub fn deliver_notices(&mut self) {
+        if !self.transport.shared.cqs.notices.is_empty() {
+            self.queue_events();
+        }
+    }
+
+    #[cold]
+    fn queue_events(&mut self) {
+        self.publish_interest();
+        for notice in self.transport.shared.cqs.notices.drain(..) {
+            match notice {
+                Notice::Completion { channel, token } => self.channels[channel].push(token),
+                Notice::Async { context, event } => self
+                    .contexts
+                    .get_mut(&context)
+                    .map_or((), |events| events.push(event)),
+            }
+        }
+    }
+
+    /// Tells peers what should wake the background thread. If that is more than before, a step
+    /// must follow.
+    fn publish_interest(&mut self) {
+        let mut interest = self.transport.shared.cqs.interest();
+        interest.set(Interest::SERVICE, self.absence > 0);
+        if std::mem::replace(&mut self.published, interest) != interest {
+            self.transport.shared.directory.set_interest(interest);
+        }
+        self.fabric.watch_streams(self.absence > 0);
+    }
+
+    /// Notes that the program is away. A step must follow.
+    fn leave(&mut self) {
+        self.absence = POLLS_TO_RETURN;
+        self.signals.has_polled.store(false, Relaxed);
+        self.publish_interest();
+    }
+
+    /// Makes sure that the background thread finishes whatever the program has begun.
+    #[inline]
+    fn stir(&mut self) {
+        (self.is_stirred, self.empty_polls) = (true, 0);
+        if self.is_dormant {
+            self.is_dormant = false;
+            self.signals.bell.ring();
+        }
+    }
+
+    /// Ends a call that may have left packets to send or events to deliver.
+    pub fn finish_call(&mut self) {
+        self.settle();
+        self.stir();
+    }
+
+    /// As [`Self::finish_call`], but a burst's packets may wait for each other.
+    #[inline]
+    pub fn finish_post(&mut self) {
+        if self.fabric.has_errands {
+            self.run_errands();
+        }
+        if self.fabric.streams.has_unsent() {
+            let holds = self.fabric.flush_post();
+            self.signals.holds_output.store(holds, Relaxed);
+        }
+        self.deliver_notices();
+        self.stir();
+    }
+
+    /// Runs before a receive is posted to an empty queue, so that messages that came too early
+    /// are refused as they would be by a card. Reliable ones on `tcp` are let off, as looking for
+    /// them takes a system call.
+    #[cold]
+    pub fn refuse_early_messages(&mut self, service: QpType) {
+        let reads_streams = service != QpType::RC && !self.fabric.streams.is_empty();
+        for _ in 0..16 {
+            if !(self.fabric.receive_rings(&mut self.transport)
+                | (reads_streams && self.fabric.receive_streams(&mut self.transport)))
+            {
+                break;
+            }
+            self.finish_call();
+        }
+    }
+
+    #[inline]
+    pub fn poll(&mut self, cq: usize, out: &mut [MaybeUninit<Wc>]) -> Result<Polled> {
+        let filled = self.transport.poll(cq, out)?;
+        if filled > 0 {
+            return Ok(Polled::Completions(filled));
+        }
+        self.note_poll();
+        self.steps = self.steps.wrapping_add(1);
+        self.fabric.streams.end_burst();
+        if self.step(!self.fabric.has_rings() || self.steps.is_multiple_of(STREAMS_EVERY)) {
+            self.stir();
+        } else {
+            self.empty_polls = self.empty_polls.wrapping_add(1);
+            if self.empty_polls >= PATIENT_POLLS
+                && self.empty_polls.is_multiple_of(POLLS_PER_READING)
+                && self.idle()
+            {
+                return Ok(Polled::LongIdle);
+            }
+        }
+        self.transport.poll(cq, out).map(Polled::Completions)
+    }
+
+    #[inline]
+    fn note_poll(&mut self) {
+        if self.absence > 0 {
+            return self.come_back();
+        }
+        self.signals.has_polled.store(true, Relaxed);
+        if self.signals.chores_are_due.load(Relaxed) {
+            self.do_chores(Instant::now());
+        }
+    }
+
+    #[cold]
+    fn come_back(&mut self) {
+        self.absence -= 1;
+        if self.absence == 0 {
+            self.publish_interest();
+            self.stir();
+        }
+    }
+
+    /// Does what a waiting program should, and says whether it should yield.
+    #[cold]
+    fn idle(&mut self) -> bool {
+        let now = Instant::now();
+        if self.empty_polls == PATIENT_POLLS {
+            self.idle_since = now;
+        }
+        let waited = now - self.idle_since;
+        if now - self.swept >= SWEEP_EVERY {
+            self.sweep(now);
+        }
+        // The thread that has just been woken may need this core.
+        (waited >= HURRY_AFTER && self.fabric.hurry_peers()) || waited >= YIELD_AFTER
+    }
+
+    fn sweep(&mut self, now: Instant) -> Option<Instant> {
+        self.swept = now;
+        let due = self.transport.sweep_timers(&mut self.fabric);
+        self.settle();
+        due
+    }
+
+    /// What must be done now and then. Returns when it is next needed, if ever.
+    #[cold]
+    fn do_chores(&mut self, now: Instant) -> Option<Instant> {
+        self.signals.chores_are_due.store(false, Relaxed);
+        self.transport.release_all_acks();
+        self.fabric.check_streams(now);
+        let retry = self.fabric.retry(now);
+        self.sweep(now).into_iter().chain(retry).min()
+    }
+
+    pub fn arm(&mut self, cq: usize, solicited_only: bool) -> Result<()> {
+        // What has arrived already would be in a card's queue by now, and would make no event.
+        self.transport.shared.cqs.get(cq)?;
+        self.fabric.receive_rings(&mut self.transport);
+        self.transport.shared.cqs.arm(cq, solicited_only)?;
+        self.leave();
+        self.drain(false);
+        self.fabric.hurry_peers();
+        self.stir();
+        Ok(())
+    }
+
+    /// Steps until nothing moves, or has the background thread go on once others have had the lock.
+    fn drain(&mut self, reads_streams: bool) {
+        if (0..64).all(|_| self.step(reads_streams)) {
+            self.signals.bell.ring();
+        }
+    }
+
+    /// Sends everything that is held back, and says whether it has all left.
+    pub fn flush(&mut self) -> bool {
+        self.transport.release_all_acks();
+        self.step(true);
+        !self.fabric.streams.has_unsent() && !self.fabric.has_errands
+    }
+}

@@ -1,0 +1,184 @@
+//! The background thread, which serves peers while the program is away.
+//!
+//! While there is traffic it ticks. A tick that finds that the program has polled takes no lock,
+//! and leaves the chores to the next poll. Without traffic it sleeps until a peer or a timer wakes it.
+
+use std::os::fd::{BorrowedFd, RawFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use provider::Result;
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use super::Engine;
+use crate::os::{Bell, Lock, Token};
+
+/// With `tcp` links, whose output may be held back no longer than a millisecond.
+const FAST_TICK: Duration = Duration::from_micros(800);
+/// With only `shm` links, whose peers ring when they are kept waiting.
+const SLOW_TICK: Duration = Duration::from_millis(5);
+/// How long after the last traffic the thread still ticks.
+const AFTERGLOW: Duration = Duration::from_millis(20);
+/// How often it looks again at output that has no room.
+const BLOCKED_TICK: Duration = Duration::from_millis(20);
+
+/// What the threads tell each other without the lock. Each flag is a hint that orders nothing: one
+/// that is read late costs a tick.
+pub struct Signals {
+    pub bell: Bell,
+    pub has_polled: AtomicBool,
+    pub chores_are_due: AtomicBool,
+    pub holds_output: AtomicBool,
+}
+
+impl Signals {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            bell: Bell::new()?,
+            has_polled: false.into(),
+            chores_are_due: false.into(),
+            holds_output: false.into(),
+        })
+    }
+}
+
+/// The thread's body. It returns once `stop` is set and the bell has been rung.
+pub fn run(engine: &Lock<Engine>, stop: &AtomicBool) {
+    let (signals, poller) = {
+        let engine = engine.lock();
+        (engine.signals.clone(), engine.fabric.station.poller.0.raw())
+    };
+    let (mut last_traffic, mut sleep, mut tick) = (Instant::now(), None, SLOW_TICK);
+    loop {
+        let was_woken = wait(&signals.bell, poller, sleep);
+        if stop.load(Relaxed) {
+            return;
+        }
+        let has_polled = signals.has_polled.swap(false, Relaxed);
+        if has_polled && !was_woken && !signals.holds_output.load(Relaxed) {
+            signals.chores_are_due.store(true, Relaxed);
+            sleep = Some(tick);
+            continue;
+        }
+
+        let mut engine = engine.lock_first();
+        let is_starved = engine.serve(has_polled);
+        let now = Instant::now();
+        let due = engine
+            .do_chores(now)
+            .map(|due| due.saturating_duration_since(now));
+        if std::mem::take(&mut engine.is_stirred) {
+            last_traffic = now;
+        }
+        tick = if engine.fabric.streams.is_empty() {
+            SLOW_TICK
+        } else {
+            FAST_TICK
+        };
+        engine.is_dormant = engine.absence > 0 && now - last_traffic > AFTERGLOW;
+        let is_blocked = engine.transport.is_blocked()
+            || engine.fabric.has_errands
+            || engine.fabric.streams.has_unsent();
+        sleep = [
+            due,
+            (!engine.is_dormant).then_some(tick),
+            is_blocked.then_some(BLOCKED_TICK),
+        ]
+        .into_iter()
+        .flatten()
+        .min();
+        drop(engine);
+        if is_starved {
+            std::thread::sleep(BLOCKED_TICK);
+        }
+    }
+}
+
+/// Sleeps, and says whether something other than the timeout ended it.
+fn wait(bell: &Bell, poller: RawFd, timeout: Option<Duration>) -> bool {
+    // SAFETY: the poller is the engine's, which outlives the thread.
+    let poller = unsafe { BorrowedFd::borrow_raw(poller) };
+    let mut watched = [
+        PollFd::new(&bell.0, PollFlags::IN),
+        PollFd::new(&poller, PollFlags::IN),
+    ];
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    let outcome = rustix::event::poll(&mut watched, timeout.as_ref());
+    if !watched[0].revents().is_empty() {
+        bell.silence();
+    }
+    outcome != Ok(0)
+}
+
+impl Engine {
+    /// Handles everything that waits. Returns whether a caller was left for lack of descriptors.
+    fn serve(&mut self, has_polled: bool) -> bool {
+        let mut is_starved = false;
+        for token in self.fabric.station.poller.ready() {
+            match token {
+                Token::Endpoint(id) => is_starved |= self.cm.attend(id, &mut self.fabric).is_err(),
+                _ => self.fabric.attend(token, &mut self.transport),
+            }
+        }
+        if has_polled {
+            self.publish_interest()
+        } else {
+            self.leave()
+        }
+        // Only now, as a ring between this and the reading of the bells would be lost.
+        self.transport.shared.directory.answer_ring();
+        self.drain(true);
+        is_starved
+    }
+}
+
+/// Lets the calling thread run on any of the process's cores, and soon after it wakes. Whatever is
+/// refused only costs speed.
+pub fn prepare_thread() {
+    let mut everywhere = rustix::thread::CpuSet::new();
+    (0..rustix::thread::CpuSet::MAX_CPU).for_each(|cpu| everywhere.set(cpu));
+    let _ = rustix::thread::sched_setaffinity(None, &everywhere);
+    let _ = rustix::thread::set_current_timer_slack(std::num::NonZero::new(10_000));
+
+    /// The front of `struct sched_attr`.
+    #[repr(C)]
+    struct Scheduling {
+        size: u32,
+        policy: u32,
+        flags: u64,
+        nice: i32,
+        priority: u32,
+        slice_ns: u64,
+        unused: [u64; 2],
+    }
+    const KEEP_POLICY: u64 = 8;
+    let nice = rustix::process::getpriority_process(None).unwrap_or(0);
+    let scheduling = Scheduling {
+        size: size_of::<Scheduling>() as u32,
+        policy: 0,
+        flags: KEEP_POLICY,
+        nice,
+        priority: 0,
+        slice_ns: 100_000,
+        unused: [0; 2],
+    };
+    // SAFETY: the kernel reads `size` bytes of the struct, which outlives the call.
+    unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const scheduling, 0) };
+}
+
+/// Runs `spawn` with the program's signals blocked, so that a thread it starts never takes them.
+pub fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
+    // SAFETY: a signal set is plain bits, and both sets outlive the calls that use them.
+    unsafe {
+        let (mut blocked, mut earlier) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut blocked);
+        // The guard on registered memory needs these.
+        libc::sigdelset(&mut blocked, libc::SIGSEGV);
+        libc::sigdelset(&mut blocked, libc::SIGBUS);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &blocked, &mut earlier);
+        let outcome = spawn();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &earlier, std::ptr::null_mut());
+        outcome
+    }
+}

@@ -1,0 +1,282 @@
+//! Making links: dialling a peer on first use, taking its calls, and keeping one link when both
+//! dial at once.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use settings::Link;
+
+use super::{Carrier, Fabric, Failure, Hello, Peer, Station, Step, shm, tcp};
+use crate::address::Address;
+use crate::os::{Descriptor, Listener, Token, socket};
+use crate::transport::Route;
+
+const RETRY_AFTER: Duration = Duration::from_millis(50);
+/// Enough to outlast a peer's stale link to an earlier holder of this address.
+const MOST_TRIES: u32 = 400;
+/// TCP connections that may be waiting to prove the key. One more ends the oldest.
+const MOST_STRANGERS: usize = 128;
+
+pub enum Handshake {
+    Shm(shm::handshake::Handshake),
+    Tcp(tcp::handshake::Handshake),
+}
+
+pub struct Arrival {
+    handshake: Handshake,
+    since: Instant,
+    /// Where a TCP connection comes from.
+    origin: Option<SocketAddr>,
+}
+
+impl Handshake {
+    fn dial(station: &mut Station, peer: Address) -> Result<Self, Failure> {
+        if peer.host.is_local && station.link != Link::Tcp {
+            match shm::handshake::Handshake::dial(station.own, station.heap.file(), peer.slot) {
+                Err(Failure::Absent(_)) if station.link == Link::Auto => {}
+                dialled => return dialled.map(Self::Shm),
+            }
+        }
+        if station.link == Link::Shm {
+            return Err(Failure::Refused(
+                "it is on another host, and FARSIDE_LINK is shm".into(),
+            ));
+        }
+        tcp::handshake::Handshake::dial(station.own, peer).map(Self::Tcp)
+    }
+
+    fn socket(&self) -> &Descriptor {
+        match self {
+            Self::Shm(handshake) => &handshake.socket,
+            Self::Tcp(handshake) => &handshake.socket,
+        }
+    }
+
+    fn advance(&mut self, station: &mut Station) -> Result<Step, Failure> {
+        match self {
+            Self::Shm(handshake) => handshake.advance(station.own),
+            Self::Tcp(handshake) => handshake.advance(|| station.key()),
+        }
+    }
+}
+
+impl Fabric {
+    /// The route to a peer, which is dialled if it is new. `None` if nothing is there.
+    pub(super) fn route(&mut self, address: Address) -> Option<Route> {
+        if let Some(&route) = self.routes.get(&address) {
+            return Some(route);
+        }
+        let route = self.add_peer(address);
+        self.dial(route);
+        if self.lost.pop_if(|lost| *lost == route).is_some() {
+            self.routes.remove(&address);
+            self.peers.remove(route.0 as usize);
+            return None;
+        }
+        Some(route)
+    }
+
+    fn add_peer(&mut self, address: Address) -> Route {
+        let route = Route(self.peers.insert(Peer::new(address)) as u32);
+        self.routes.entry(address).or_insert(route);
+        route
+    }
+
+    fn dial(&mut self, route: Route) {
+        let peer = &mut self.peers[route.0 as usize];
+        peer.tries += 1;
+        let dialled = Handshake::dial(&mut self.station, peer.address).and_then(|handshake| {
+            self.station
+                .poller
+                .add(handshake.socket(), Token::Peer(route.0))?;
+            if let Handshake::Tcp(_) = handshake {
+                peer.max_payload = tcp::MAX_PAYLOAD;
+            }
+            peer.carrier = Carrier::Dialling(Box::new(handshake));
+            Ok(())
+        });
+        dialled.unwrap_or_else(|failure| self.dial_failed(route, failure));
+    }
+
+    fn dial_failed(&mut self, route: Route, failure: Failure) {
+        let peer = &mut self.peers[route.0 as usize];
+        peer.carrier = Carrier::Postponed;
+        match failure {
+            Failure::TryLater if peer.tries < MOST_TRIES => self.retry_later(),
+            failure => self.fail(route, failure),
+        }
+    }
+
+    fn retry_later(&mut self) {
+        self.retry_at
+            .get_or_insert_with(|| Instant::now() + RETRY_AFTER);
+    }
+
+    /// Does what was put off, if its time has come, and returns when the next such time is.
+    pub fn retry(&mut self, now: Instant) -> Option<Instant> {
+        if self.retry_at.take_if(|due| *due <= now).is_some() {
+            if self.station.watch_listeners().is_err() {
+                self.retry_later();
+            }
+            let postponed = self
+                .peers
+                .iter()
+                .filter(|(_, peer)| matches!(peer.carrier, Carrier::Postponed));
+            for route in postponed
+                .map(|(index, _)| Route(index as u32))
+                .filter(|route| !self.lost.contains(route))
+                .collect::<Vec<_>>()
+            {
+                self.dial(route);
+            }
+        }
+        self.retry_at
+    }
+
+    pub(super) fn continue_dial(&mut self, route: Route) {
+        let peer = &mut self.peers[route.0 as usize];
+        let Carrier::Dialling(mut handshake) =
+            std::mem::replace(&mut peer.carrier, Carrier::Postponed)
+        else {
+            return;
+        };
+        let outcome = match handshake.advance(&mut self.station) {
+            Ok(Step::Waiting) => return peer.carrier = Carrier::Dialling(handshake),
+            Ok(Step::Met(hello)) if hello.slot != peer.address.slot => Err(Failure::Refused(
+                format!("slot {} answered in its place", hello.slot),
+            )),
+            Ok(Step::Met(_)) => self.establish(route, *handshake),
+            Err(failure) => Err(failure),
+        };
+        outcome.unwrap_or_else(|failure| self.dial_failed(route, failure));
+    }
+
+    fn establish(&mut self, route: Route, handshake: Handshake) -> Result<(), Failure> {
+        let (station, peer) = (&mut self.station, &mut self.peers[route.0 as usize]);
+        station.poller.remove(handshake.socket());
+        (peer.carrier, peer.max_payload) = match handshake {
+            Handshake::Shm(handshake) => {
+                station
+                    .poller
+                    .add(&handshake.socket, Token::Peer(route.0))?;
+                let link = handshake.finish(station.own, station.heap.file())?;
+                self.rings.push(route);
+                (Carrier::Shm(link), shm::MAX_PAYLOAD)
+            }
+            Handshake::Tcp(handshake) => {
+                let link = handshake.finish(station.key()?)?;
+                self.streams.add(route, &link)?;
+                (Carrier::Tcp(link), tcp::MAX_PAYLOAD)
+            }
+        };
+        Ok(())
+    }
+
+    pub(super) fn accept(&mut self, kind: Listener) {
+        let Some(listener) = self.station.listener(kind) else {
+            return;
+        };
+        let socket = match socket::accept(listener) {
+            Ok(Some(socket)) => socket,
+            Ok(None) => return,
+            Err(errno) => {
+                if let (Failure::Refused(why), None) = (errno.into(), self.retry_at) {
+                    log::error!("a peer waits to connect: {why}");
+                }
+                self.station.poller.remove(listener);
+                return self.retry_later();
+            }
+        };
+        let origin = rustix::net::getpeername(&socket)
+            .ok()
+            .flatten()
+            .and_then(|origin| origin.try_into().ok());
+        let handshake = match kind {
+            Listener::Unix => shm::handshake::Handshake::accepted(socket).map(Handshake::Shm),
+            Listener::Tcp => {
+                tcp::handshake::Handshake::accepted(socket, self.station.own).map(Handshake::Tcp)
+            }
+        };
+        let strangers = || {
+            self.arrivals
+                .iter()
+                .filter(|(_, arrival)| matches!(arrival.handshake, Handshake::Tcp(_)))
+        };
+        if strangers().count() >= MOST_STRANGERS
+            && let Some((oldest, _)) = strangers().min_by_key(|(_, arrival)| arrival.since)
+        {
+            self.arrivals.remove(oldest);
+        }
+        let token = Token::Arrival(self.arrivals.vacant_key() as u32);
+        if let Some(handshake) =
+            handshake.filter(|handshake| self.station.poller.add(handshake.socket(), token).is_ok())
+        {
+            self.arrivals.insert(Arrival {
+                handshake,
+                since: Instant::now(),
+                origin,
+            });
+        }
+    }
+
+    pub(super) fn greet(&mut self, index: usize) {
+        let Some(arrival) = self.arrivals.get_mut(index) else {
+            return;
+        };
+        let step = arrival.handshake.advance(&mut self.station);
+        if let Ok(Step::Waiting) = step {
+            return;
+        }
+        let Arrival {
+            handshake, origin, ..
+        } = self.arrivals.remove(index);
+        match step {
+            Ok(Step::Met(hello)) => self.welcome(handshake, &hello, origin),
+            Err(Failure::Refused(why)) => log::error!(
+                "refused a connection from {}: {why}",
+                origin.map_or("this host".into(), |origin| origin.to_string())
+            ),
+            _ => {}
+        }
+    }
+
+    fn welcome(&mut self, handshake: Handshake, hello: &Hello, origin: Option<SocketAddr>) {
+        // A peer on another host that has only a loopback address is known by where it calls from.
+        let origin = origin.map(|origin| self.station.hosts.identify(origin.ip()));
+        let host = origin.filter(|origin| !origin.is_local && hello.ip().is_loopback());
+        let address = Address {
+            host: host.unwrap_or_else(|| self.station.hosts.identify(hello.ip())),
+            slot: hello.slot,
+        };
+        let own = self.station.own;
+        let route = match self
+            .routes
+            .get(&address)
+            .copied()
+            .filter(|_| address != own)
+        {
+            None => self.add_peer(address),
+            Some(route) => {
+                // Of two calls that cross, the one from the lower address is kept.
+                let gives_way = match self.peers[route.0 as usize].carrier {
+                    Carrier::Postponed => true,
+                    Carrier::Dialling(_) => {
+                        (address.slot, address.host.ip) < (own.slot, own.host.ip)
+                    }
+                    Carrier::Shm(_) | Carrier::Tcp(_) => false,
+                };
+                if !gives_way || self.lost.contains(&route) {
+                    return match handshake {
+                        Handshake::Shm(handshake) => handshake.decline(own),
+                        Handshake::Tcp(handshake) => {
+                            self.station.key().map_or((), |key| handshake.decline(key))
+                        }
+                    };
+                }
+                route
+            }
+        };
+        self.establish(route, handshake)
+            .unwrap_or_else(|failure| self.dial_failed(route, failure));
+    }
+}

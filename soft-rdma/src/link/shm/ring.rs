@@ -1,0 +1,349 @@
+//! One direction of a `shm` link: a ring of slots, and beside it a ring of bytes for large payloads.
+//!
+//! A slot's first word holds a stamp that changes with every lap, so the consumer learns of a
+//! small packet and reads it from one cache line. The producer reads the consumer's count only
+//! when it seems to be out of room.
+
+use std::cell::UnsafeCell;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use crate::memory::{Hazard, Span};
+use crate::transport::Refusal;
+use crate::wire::{BASE_LEN, Extension, Header, Malformed};
+
+const SLOTS: u32 = 256;
+const SLOT_LEN: usize = 128;
+const BULK_LEN: u32 = 2 << 20;
+/// Both sides copy at once when a long message comes in pieces of this size.
+pub const MAX_PAYLOAD: u32 = 32 << 10;
+/// Light traffic goes back to the front of the bulk ring from here, and never touches the rest.
+const LIGHT_USE: u32 = 128 << 10;
+
+#[repr(C, align(128))]
+struct Line<T>(T);
+
+#[repr(C, align(128))]
+struct Slot {
+    first: AtomicU64,
+    second: AtomicU64,
+    /// The header's extension if it has one, and then the payload or its place in the bulk ring.
+    rest: UnsafeCell<[u8; SLOT_LEN - BASE_LEN]>,
+}
+
+/// All zeros is an empty ring.
+#[repr(C, align(4096))]
+pub struct Ring {
+    consumed: Line<AtomicU32>,
+    /// Nonzero once the producer has found the ring full.
+    wants_room: Line<AtomicU32>,
+    /// The producer's, for what it does directly on the consumer's memory.
+    hazard: Line<Hazard>,
+    slots: [Slot; SLOTS as usize],
+    bulk: UnsafeCell<[u8; BULK_LEN as usize]>,
+}
+
+impl Ring {
+    #[inline]
+    fn slot(&self, count: u32) -> &Slot {
+        &self.slots[(count % SLOTS) as usize]
+    }
+
+    #[inline]
+    fn bulk(&self, position: u32, len: u32) -> Option<Span<'_>> {
+        let offset = position % BULK_LEN;
+        // SAFETY: the range lies in the bulk ring.
+        (len <= BULK_LEN - offset).then(|| unsafe {
+            Span::new(
+                self.bulk.get().cast::<u8>().add(offset as usize),
+                len as usize,
+            )
+        })
+    }
+}
+
+#[inline]
+fn stamp(count: u32) -> u8 {
+    (count / SLOTS) as u8 | 0x80
+}
+
+#[inline]
+fn fits_in_slot(header: &Header) -> bool {
+    header.framed_len() + header.len as usize <= SLOT_LEN
+}
+
+impl Slot {
+    #[inline]
+    fn extension(&self) -> *mut Extension {
+        self.rest.get().cast()
+    }
+
+    /// Where the payload, or its position in the bulk ring, goes. It is aligned to 16.
+    #[inline]
+    fn body(&self, header: &Header) -> *mut u8 {
+        self.rest
+            .get()
+            .cast::<u8>()
+            .wrapping_add(header.framed_len() - BASE_LEN)
+    }
+}
+
+pub struct Producer {
+    ring: NonNull<Ring>,
+    produced: u32,
+    /// As last seen.
+    consumed: u32,
+    /// Positions in the bulk ring, which wrap only with the integer.
+    head: u32,
+    tail: u32,
+    /// What `head` was before each slot's packet.
+    heads: Box<[u32; SLOTS as usize]>,
+}
+
+// SAFETY: the ring is shared memory, which any thread may use.
+unsafe impl Send for Producer {}
+
+impl Producer {
+    /// # Safety
+    /// The ring must start empty, outlive the producer, and have no other.
+    pub unsafe fn new(ring: NonNull<Ring>) -> Self {
+        Self {
+            ring,
+            produced: 0,
+            consumed: 0,
+            head: 0,
+            tail: 0,
+            heads: Box::new([0; SLOTS as usize]),
+        }
+    }
+
+    #[inline]
+    fn ring<'a>(&self) -> &'a Ring {
+        // SAFETY: the ring outlives the producer, and no reference leaves this file unbounded.
+        unsafe { self.ring.as_ref() }
+    }
+
+    #[inline]
+    pub fn hazard(&self) -> &Hazard {
+        &self.ring().hazard.0
+    }
+
+    #[inline]
+    pub fn produced(&self) -> u32 {
+        self.produced
+    }
+
+    /// Whether the consumer has finished with the first `count` packets.
+    pub fn has_consumed(&mut self, count: u32) -> bool {
+        self.refresh();
+        self.consumed.wrapping_sub(count) as i32 >= 0
+    }
+
+    fn refresh(&mut self) {
+        // Acquire: the consumer has finished reading what is about to be overwritten.
+        self.consumed = self.ring().consumed.0.load(Acquire);
+        self.tail = if self.consumed == self.produced {
+            self.head
+        } else {
+            self.heads[(self.consumed % SLOTS) as usize]
+        };
+    }
+
+    #[cold]
+    fn full(&self) -> Refusal {
+        // No fence: the consumer has many packets to go, and looks again after each batch.
+        let wants_room = &self.ring().wants_room.0;
+        if wants_room.load(Relaxed) == 0 {
+            wants_room.store(1, Relaxed);
+        }
+        Refusal::Full
+    }
+
+    #[inline]
+    pub fn push(&mut self, header: &Header, payload: &[Span<'_>]) -> Result<(), Refusal> {
+        if self.produced.wrapping_sub(self.consumed) >= SLOTS {
+            self.refresh();
+            if self.produced.wrapping_sub(self.consumed) >= SLOTS {
+                return Err(self.full());
+            }
+        }
+        let slot = self.ring().slot(self.produced);
+        self.heads[(self.produced % SLOTS) as usize] = self.head;
+        if fits_in_slot(header) {
+            // SAFETY: the payload fits, and the consumer has finished with the slot.
+            unsafe { Span::new(slot.body(header), header.len as usize) }
+                .gather(payload)
+                .map_err(|_| Refusal::Fault)?;
+        } else {
+            let position = self.push_bulk(header.len, payload)?;
+            // SAFETY: the body is aligned and in the slot, with which the consumer has finished.
+            unsafe { slot.body(header).cast::<u32>().write(position) };
+        }
+        if header.is_extended() {
+            // SAFETY: as above.
+            unsafe { slot.extension().write(header.extension) };
+        }
+        let [first, second] = header.base();
+        slot.second.store(second, Relaxed);
+        slot.first
+            .store(first | u64::from(stamp(self.produced)), Release);
+        self.produced = self.produced.wrapping_add(1);
+        Ok(())
+    }
+
+    fn push_bulk(&mut self, len: u32, payload: &[Span<'_>]) -> Result<u32, Refusal> {
+        let size = len.next_multiple_of(64);
+        let next_lap = (self.head | (BULK_LEN - 1)).wrapping_add(1);
+        let offset = self.head % BULK_LEN;
+        if len < MAX_PAYLOAD
+            && offset / LIGHT_USE != (offset + size) / LIGHT_USE
+            && self.has_consumed(self.produced)
+        {
+            (self.head, self.tail) = (next_lap, next_lap);
+            self.heads[(self.produced % SLOTS) as usize] = next_lap;
+        }
+        let position = if self.head % BULK_LEN + size > BULK_LEN {
+            next_lap
+        } else {
+            self.head
+        };
+        let end = position.wrapping_add(size);
+        if end.wrapping_sub(self.tail) > BULK_LEN {
+            self.refresh();
+            if end.wrapping_sub(self.tail) > BULK_LEN {
+                return Err(self.full());
+            }
+        }
+        self.ring()
+            .bulk(position, len)
+            .and_then(|room| room.gather(payload).ok())
+            .ok_or(Refusal::Fault)?;
+        self.head = end;
+        Ok(position)
+    }
+}
+
+pub struct Consumer {
+    ring: NonNull<Ring>,
+    consumed: u32,
+}
+
+// SAFETY: the ring is shared memory, which any thread may use.
+unsafe impl Send for Consumer {}
+
+impl Consumer {
+    /// # Safety
+    /// The ring must outlive the consumer, and never have had another.
+    pub unsafe fn new(ring: NonNull<Ring>) -> Self {
+        Self { ring, consumed: 0 }
+    }
+
+    #[inline]
+    fn ring(&self) -> &Ring {
+        // SAFETY: the ring outlives the consumer.
+        unsafe { self.ring.as_ref() }
+    }
+
+    pub fn hazard(&self) -> &Hazard {
+        &self.ring().hazard.0
+    }
+
+    #[inline]
+    pub fn is_ready(&self) -> bool {
+        self.ring().slot(self.consumed).first.load(Relaxed) as u8 == stamp(self.consumed)
+    }
+
+    /// Hands the next packet to `take`, and says whether there was one.
+    #[inline]
+    pub fn pop(&mut self, take: impl FnOnce(&Header, Span<'_>)) -> Result<bool, Malformed> {
+        let slot = self.ring().slot(self.consumed);
+        // Acquire pairs with the release in `Producer::push`.
+        let first = slot.first.load(Acquire);
+        if first as u8 != stamp(self.consumed) {
+            return Ok(false);
+        }
+        let mut header = Header::from_base([first, slot.second.load(Relaxed)]);
+        if header.is_extended() {
+            // SAFETY: the slot is the consumer's until it is counted, and any bytes are an extension.
+            header.extension = unsafe { slot.extension().read() };
+        }
+        let payload = if fits_in_slot(&header) {
+            // SAFETY: the payload lies in the slot.
+            unsafe { Span::new(slot.body(&header), header.len as usize) }
+        } else {
+            // SAFETY: the body is aligned and in the slot.
+            let position = unsafe { slot.body(&header).cast::<u32>().read() };
+            self.ring().bulk(position, header.len).ok_or(Malformed)?
+        };
+        take(&header, payload);
+        self.consumed = self.consumed.wrapping_add(1);
+        self.ring().consumed.0.store(self.consumed, Release);
+        Ok(true)
+    }
+
+    /// Whether the producer has found the ring full since this last said so.
+    #[inline]
+    pub fn take_wish_for_room(&self) -> bool {
+        let wants_room = &self.ring().wants_room.0;
+        wants_room.load(Relaxed) != 0 && wants_room.swap(0, Relaxed) != 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+    use crate::os::{Mapping, sealed_memfd};
+    use crate::wire::Opcode;
+
+    #[test]
+    fn packets_of_any_size_arrive_whole_and_in_order() {
+        let file = sealed_memfd("ring", size_of::<Ring>() as u64).unwrap();
+        let mapping = Mapping::new(&file, 0, size_of::<Ring>()).unwrap();
+        // SAFETY: the mapping is zeroed, and outlives both.
+        let (mut producer, mut consumer) = unsafe {
+            (
+                Producer::new(mapping.start().cast()),
+                Consumer::new(mapping.start().cast()),
+            )
+        };
+        let mut random = fastrand::Rng::with_seed(3);
+        let source: Vec<u8> = (0..2 * MAX_PAYLOAD).map(|_| random.u8(..)).collect();
+        let (mut queued, mut refusals) = (VecDeque::new(), 0);
+        for _ in 0..300 {
+            let most = [100, 200, 5000, MAX_PAYLOAD][random.usize(..4)];
+            for _ in 0..random.usize(..300) {
+                let opcode = if random.bool() {
+                    Opcode::FETCH_ADD
+                } else {
+                    Opcode::default()
+                };
+                let header = Header {
+                    opcode,
+                    len: random.u32(..=most),
+                    ..Header::default()
+                };
+                let bytes = &source[random.usize(..1000)..][..header.len as usize];
+                match producer.push(&header, &[bytes.into()]) {
+                    Ok(()) => queued.push_back((header, bytes)),
+                    Err(_) => refusals += 1,
+                }
+            }
+            for _ in 0..random.usize(..400) {
+                let mut arrived = None;
+                consumer
+                    .pop(|header, payload| arrived = Some((*header, payload.to_vec())))
+                    .unwrap();
+                assert_eq!(
+                    arrived,
+                    queued
+                        .pop_front()
+                        .map(|(header, bytes)| (header, bytes.to_vec()))
+                );
+            }
+        }
+        assert!(refusals > 0 && consumer.take_wish_for_room());
+    }
+}

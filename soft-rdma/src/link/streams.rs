@@ -1,0 +1,257 @@
+//! The `tcp` links together: when their output leaves, and which of them are read.
+
+use std::time::{Duration, Instant};
+
+use arrayvec::ArrayVec;
+use provider::Result;
+use rustix::event::epoll::EventFlags;
+use rustix::io::Errno;
+use settings::Io;
+
+use super::tcp::TcpLink;
+use super::tcp::io::{BATCH, Batcher, Direction};
+use super::{Carrier, Fabric, Failure, Peer};
+use crate::memory::Span;
+use crate::os::{Poller, Token};
+use crate::transport::{Refusal, Route, Source, Transport};
+use crate::wire::{Header, Opcode};
+
+/// Posts this close together are a burst, and all but its first two wait for company.
+const BURST_GAP: Duration = Duration::from_micros(3);
+/// Bytes that are worth a system call without more company.
+const ENOUGH: usize = 16 << 10;
+/// Up to this many links are simply read; of more, epoll picks the ones to read.
+const FEW: usize = 1;
+const HEALTH_CHECK_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Streams {
+    batcher: Batcher,
+    /// Has every link's socket.
+    poller: Poller,
+    routes: Vec<Route>,
+    /// The links with unsent bytes.
+    unsent: Vec<Route>,
+    has_enough: bool,
+    /// When the last post ended, and how many came in a burst up to it.
+    burst: Option<(Instant, u32)>,
+    /// Traffic wakes the background thread.
+    is_watched: bool,
+    checked: Instant,
+}
+
+impl Streams {
+    pub fn new(choice: Io, sleeper: &Poller) -> Result<Self> {
+        let poller = Poller::new()?;
+        sleeper.add(&poller.0, Token::Wake)?;
+        Ok(Self {
+            batcher: Batcher::new(choice)?,
+            poller,
+            routes: Vec::new(),
+            unsent: Vec::new(),
+            has_enough: false,
+            burst: None,
+            is_watched: true,
+            checked: Instant::now(),
+        })
+    }
+
+    pub fn describe(&self) -> &'static str {
+        self.batcher.describe()
+    }
+
+    pub fn add(&mut self, route: Route, link: &TcpLink) -> Result<()> {
+        self.poller.add(&link.socket, Token::Peer(route.0))?;
+        self.routes.push(route);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, route: Route) {
+        self.routes.retain(|&known| known != route);
+        self.unsent.retain(|&known| known != route);
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.routes.is_empty()
+    }
+
+    #[inline]
+    pub fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
+    pub fn send(
+        &mut self,
+        route: Route,
+        link: &mut TcpLink,
+        header: &Header,
+        payload: &[Span<'_>],
+    ) -> std::result::Result<(), Refusal> {
+        let was_empty = link.unsent() == 0;
+        let outcome = link.send(header, payload);
+        if was_empty && link.unsent() > 0 && !self.unsent.contains(&route) {
+            self.unsent.push(route);
+        }
+        self.has_enough |= link.unsent() >= ENOUGH;
+        outcome
+    }
+
+    /// The program has polled, so its next post is no part of a burst.
+    #[inline]
+    pub fn end_burst(&mut self) {
+        self.burst = None;
+    }
+}
+
+impl Fabric {
+    /// Sends what a post has left, unless more posts are likely to follow at once. Returns whether
+    /// it held anything back.
+    pub fn flush_post(&mut self) -> bool {
+        let now = Instant::now();
+        let length = self
+            .streams
+            .burst
+            .filter(|&(last, _)| now - last < BURST_GAP)
+            .map_or(1, |(_, length)| length.saturating_add(1));
+        let holds = length > 2 && !self.streams.has_enough;
+        if !holds {
+            self.flush();
+        }
+        self.streams.burst = Some((if holds { now } else { Instant::now() }, length));
+        holds
+    }
+
+    /// Offers the kernel every link's unsent bytes.
+    pub fn flush(&mut self) {
+        let streams = &mut self.streams;
+        streams.has_enough = false;
+        for routes in streams.unsent.chunks(BATCH) {
+            let mut transfers: ArrayVec<_, BATCH> = routes
+                .iter()
+                .map(|route| stream(&mut self.peers[route.0 as usize]).start_send())
+                .collect();
+            // SAFETY: the links are distinct, and are not touched until the transfers are done.
+            unsafe { streams.batcher.run(Direction::Send, &mut transfers) };
+            for (route, transfer) in routes.iter().zip(&transfers) {
+                let link = stream(&mut self.peers[route.0 as usize]);
+                let was_congested = link.is_congested;
+                link.finish_send(transfer.outcome);
+                if link.is_congested != was_congested {
+                    let room = if link.is_congested {
+                        EventFlags::OUT
+                    } else {
+                        EventFlags::empty()
+                    };
+                    streams.poller.change(
+                        &link.socket,
+                        Token::Peer(route.0),
+                        EventFlags::IN | room,
+                    );
+                }
+            }
+        }
+        streams
+            .unsent
+            .retain(|route| stream(&mut self.peers[route.0 as usize]).is_congested);
+    }
+
+    /// Reads the links that have input, and says whether anything came.
+    pub fn receive_streams(&mut self, transport: &mut Transport) -> bool {
+        let mut routes = ArrayVec::<Route, BATCH>::new();
+        if self.streams.routes.len() <= FEW {
+            routes.extend(self.streams.routes.iter().copied());
+        } else {
+            let ready = self.streams.poller.ready();
+            routes.extend(
+                self.streams
+                    .routes
+                    .iter()
+                    .copied()
+                    .filter(|route| ready.contains(&Token::Peer(route.0))),
+            );
+        }
+        let mut transfers: ArrayVec<_, BATCH> = routes
+            .iter()
+            .map(|route| stream(&mut self.peers[route.0 as usize]).start_receive())
+            .collect();
+        // SAFETY: the links are distinct, and are not touched until the transfers are done.
+        unsafe { self.streams.batcher.run(Direction::Receive, &mut transfers) };
+        let mut received = false;
+        for (&route, transfer) in routes.iter().zip(&transfers) {
+            match transfer.outcome {
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                Ok(0) => self.fail(route, Failure::Absent("it has closed its device".into())),
+                Err(errno) => self.fail(route, errno.into()),
+                Ok(len) => {
+                    self.deliver(route, len, transport);
+                    received = true;
+                }
+            }
+        }
+        received
+    }
+
+    fn deliver(&mut self, route: Route, len: usize, transport: &mut Transport) {
+        let Peer {
+            address,
+            carrier: Carrier::Tcp(link),
+            control,
+            ..
+        } = &mut self.peers[route.0 as usize]
+        else {
+            return;
+        };
+        let source = Source {
+            route,
+            address: *address,
+        };
+        let outcome = link.finish_receive(len, |header, payload| match header.opcode {
+            Opcode::CONTROL => {
+                self.has_errands |= control.receive(&source, header, payload, &mut self.mail)
+            }
+            _ => transport.receive(&source, header, payload),
+        });
+        if outcome.is_err() {
+            self.fail(route, Failure::Refused("it sent a malformed frame".into()));
+        }
+    }
+
+    /// Says whether traffic on the links should wake the background thread.
+    pub fn watch_streams(&mut self, wanted: bool) {
+        if !self.streams.is_empty()
+            && std::mem::replace(&mut self.streams.is_watched, wanted) != wanted
+        {
+            let events = if wanted {
+                EventFlags::IN
+            } else {
+                EventFlags::empty()
+            };
+            self.station
+                .poller
+                .change(&self.streams.poller.0, Token::Wake, events);
+        }
+    }
+
+    /// Gives up on hosts that have stopped answering.
+    pub fn check_streams(&mut self, now: Instant) {
+        if now - self.streams.checked >= HEALTH_CHECK_EVERY {
+            self.streams.checked = now;
+            for index in 0..self.streams.routes.len() {
+                let route = self.streams.routes[index];
+                if stream(&mut self.peers[route.0 as usize]).is_cut_off() {
+                    self.fail(
+                        route,
+                        Failure::Refused("its host has stopped answering".into()),
+                    );
+                }
+            }
+        }
+    }
+}
+
+fn stream(peer: &mut Peer) -> &mut TcpLink {
+    match &mut peer.carrier {
+        Carrier::Tcp(link) => link,
+        _ => unreachable!("only peers on tcp links are listed"),
+    }
+}

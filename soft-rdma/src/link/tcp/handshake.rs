@@ -1,0 +1,155 @@
+//! Setting up a `tcp` link. The listener sends its hello, and the dialler answers with its own and
+//! a proof of the key. The listener then gives its verdict and its own proof.
+//!
+//! A proof is an HMAC over both hellos, which hold random nonces. The key never travels, but the
+//! stream that follows is neither encrypted nor signed.
+
+use std::net::SocketAddr;
+
+use bytemuck::{Pod, Zeroable, bytes_of};
+use hmac_sha256::HMAC;
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags, SendFlags};
+
+use super::{FIRST_PORT, TcpLink};
+use crate::address::Address;
+use crate::link::hello::{Hello, Verdict};
+use crate::link::{Failure, Step};
+use crate::os::{Descriptor, socket};
+
+const HELLO_LEN: usize = size_of::<Hello>();
+const WRONG_KEY: &str = "the two processes have different keys; set the same FARSIDE_KEY for both";
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Proof {
+    verdict: Verdict,
+    code: [u8; 32],
+}
+
+pub struct Handshake {
+    pub socket: Descriptor,
+    dialled: bool,
+    own: Hello,
+    /// The peer's hello and then its proof.
+    input: [u8; HELLO_LEN + size_of::<Proof>()],
+    received: usize,
+}
+
+impl Handshake {
+    pub fn dial(own: Address, peer: Address) -> Result<Self, Failure> {
+        let socket = socket::dial_tcp(SocketAddr::new(peer.host.ip, FIRST_PORT + peer.slot))?;
+        Ok(Self::new(socket, own, true))
+    }
+
+    pub fn accepted(socket: Descriptor, own: Address) -> Option<Self> {
+        let handshake = Self::new(socket, own, false);
+        handshake
+            .send(bytes_of(&handshake.own))
+            .ok()
+            .map(|()| handshake)
+    }
+
+    fn new(socket: Descriptor, own: Address, dialled: bool) -> Self {
+        Self {
+            socket,
+            dialled,
+            own: Hello::new(own, Verdict::WELCOME),
+            input: [0; _],
+            received: 0,
+        }
+    }
+
+    /// A new socket has room for all of a handshake.
+    fn send(&self, bytes: &[u8]) -> Result<(), Failure> {
+        net::send(&self.socket, bytes, SendFlags::NOSIGNAL)
+            .map(drop)
+            .map_err(|_| Failure::TryLater)
+    }
+
+    fn code(&self, key: &[u8], by_dialler: bool) -> [u8; 32] {
+        let (own, peer) = (bytes_of(&self.own), &self.input[..HELLO_LEN]);
+        let (dialler, listener) = if self.dialled {
+            (own, peer)
+        } else {
+            (peer, own)
+        };
+        HMAC::mac([&[by_dialler.into()], dialler, listener].concat(), key)
+    }
+
+    fn proof(&self, key: &[u8], verdict: Verdict) -> Proof {
+        // Whoever lacks the key gets nothing to guess it from.
+        let code = if verdict == Verdict::WRONG_KEY {
+            [0; 32]
+        } else {
+            self.code(key, self.dialled)
+        };
+        Proof { verdict, code }
+    }
+
+    /// Reads what has come, and answers it.
+    pub fn advance<'k>(
+        &mut self,
+        key: impl FnOnce() -> provider::Result<&'k [u8]>,
+    ) -> Result<Step, Failure> {
+        let had_hello = self.received >= HELLO_LEN;
+        self.received += match net::recv(
+            &self.socket,
+            &mut self.input[self.received..],
+            RecvFlags::empty(),
+        ) {
+            Err(Errno::AGAIN | Errno::INTR) => 0,
+            // A listener that is crowded with strangers drops the connections that have waited longest.
+            Ok((0, _)) | Err(Errno::CONNRESET) if had_hello => return Err(Failure::TryLater),
+            Ok((0, _)) => return Err(Failure::Absent("it closed the connection".into())),
+            Ok((len, _)) => len,
+            Err(error) => return Err(error.into()),
+        };
+        if self.received < HELLO_LEN {
+            return Ok(Step::Waiting);
+        }
+        let key = key()?;
+        let hello = Hello::parse(&self.input[..HELLO_LEN]);
+        if self.dialled && !had_hello {
+            // Even a peer of another version gets the hello, so that it can name the cause too.
+            let proof = self.proof(
+                key,
+                if hello.is_ok() {
+                    Verdict::WELCOME
+                } else {
+                    Verdict::WRONG_KEY
+                },
+            );
+            self.send(&[bytes_of(&self.own), bytes_of(&proof)].concat())?;
+        }
+        let hello = hello.map_err(Failure::Refused)?;
+        if self.received < self.input.len() {
+            return Ok(Step::Waiting);
+        }
+        let proof: Proof = bytemuck::pod_read_unaligned(&self.input[HELLO_LEN..]);
+        // Comparing hashes takes a time that says nothing about the right code.
+        if hmac_sha256::Hash::hash(&proof.code)
+            != hmac_sha256::Hash::hash(&self.code(key, !self.dialled))
+        {
+            let _ = self.send(bytes_of(&self.proof(key, Verdict::WRONG_KEY)));
+            return Err(Failure::Refused(WRONG_KEY.into()));
+        }
+        if proof.verdict == Verdict::CROSSED {
+            Err(Failure::TryLater)
+        } else {
+            Ok(Step::Met(hello))
+        }
+    }
+
+    /// Turns away a dialler whose connection has crossed with this side's.
+    pub fn decline(self, key: &[u8]) {
+        let _ = self.send(bytes_of(&self.proof(key, Verdict::CROSSED)));
+    }
+
+    pub fn finish(self, key: &[u8]) -> Result<TcpLink, Failure> {
+        if !self.dialled {
+            self.send(bytes_of(&self.proof(key, Verdict::WELCOME)))?;
+        }
+        Ok(TcpLink::new(self.socket)?)
+    }
+}

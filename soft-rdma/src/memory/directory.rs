@@ -1,0 +1,197 @@
+//! What a device publishes to its same-host peers: enough to check a one-sided request without
+//! the owner's help, and when the owner wants waking.
+//!
+//! Only the owner writes it, but for `rung`. It lies at the front of the owner's heap file.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+
+use provider::Result;
+use provider::abi::Access;
+
+use super::Domain;
+use crate::limits::{MAX_KEYS, MAX_QPS};
+use crate::os::Mapping;
+use crate::wire::{Key, Psn, Qpn};
+
+bitflags::bitflags! {
+    /// Kinds of packet, by who may be waiting for them.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Interest: u32 {
+        /// Every packet: the receiver may sleep on a completion event.
+        const ANY = 1;
+        /// The packet may make a solicited or failed completion.
+        const SOLICITED = 1 << 1;
+        /// Someone waits for it whether or not the receiver ever calls the library again.
+        const SERVICE = 1 << 2;
+    }
+}
+
+#[repr(C, align(128))]
+struct Line<T>(T);
+
+#[repr(C, align(64))]
+struct QpEntry {
+    /// The domain, the connected peer and the remote rights; zero unless requests are served.
+    gate: AtomicU64,
+    /// The sequence number that the responder expects next.
+    expected: AtomicU32,
+}
+
+#[repr(C)]
+struct KeyEntry {
+    /// The domain, the key and the remote rights; zero unless the entry is in force.
+    gate: AtomicU64,
+    iova: AtomicU64,
+    len: AtomicU64,
+    /// Where the region starts in the heap file.
+    offset: AtomicU64,
+}
+
+#[repr(C)]
+struct Layout {
+    interest: Line<AtomicU32>,
+    rung: Line<AtomicBool>,
+    qps: [QpEntry; MAX_QPS],
+    keys: [KeyEntry; MAX_KEYS],
+}
+
+/// A queue pair's or key's domain, name and rights, in one word so that they change together.
+#[derive(Clone, Copy)]
+pub struct Gate(u64);
+
+impl Gate {
+    fn new(domain: Domain, name: u32, rights: Access) -> Self {
+        let rights = (rights & Access::REMOTE).bits();
+        Self(u64::from(name) << 32 | u64::from(domain.0) << 8 | u64::from(rights))
+    }
+
+    #[inline]
+    pub fn admits(self, name: u32, right: Access) -> bool {
+        (self.0 >> 32) as u32 == name && self.0 & u64::from(right.bits()) != 0
+    }
+
+    #[inline]
+    pub fn domain(self) -> Domain {
+        Domain(self.0 as u32 >> 8)
+    }
+}
+
+pub struct Directory(Mapping);
+
+impl Directory {
+    pub const LEN: usize = size_of::<Layout>();
+
+    pub fn map(heap_file: impl AsFd) -> Result<Self> {
+        Mapping::new(heap_file, 0, Self::LEN).map(Self)
+    }
+
+    #[inline]
+    fn layout(&self) -> &Layout {
+        // SAFETY: the mapping is page-aligned and as large as the layout, which holds only
+        // atomics; `rung` is only ever given 0 or 1.
+        unsafe { self.0.start().cast().as_ref() }
+    }
+
+    /// Says which packets should wake the owner. The owner must look at its rings afterwards: the
+    /// fence pairs with the one in [`Self::should_ring`], so one side sees the other's store.
+    pub fn set_interest(&self, interest: Interest) {
+        self.layout().interest.0.store(interest.bits(), Relaxed);
+        fence(SeqCst);
+    }
+
+    /// Whether a sender that has just published packets of these `kinds` must ring the bell.
+    #[inline]
+    pub fn should_ring(&self, kinds: Interest) -> bool {
+        fence(SeqCst);
+        self.layout().interest.0.load(Relaxed) & kinds.bits() != 0 && self.claim_ring()
+    }
+
+    /// Whether the caller is the first to ring since the owner last answered.
+    pub fn claim_ring(&self) -> bool {
+        let rung = &self.layout().rung.0;
+        !rung.load(SeqCst) && !rung.swap(true, SeqCst)
+    }
+
+    /// Lets peers ring again. The owner must look at its rings afterwards.
+    pub fn answer_ring(&self) {
+        self.layout().rung.0.store(false, Relaxed);
+        fence(SeqCst);
+    }
+
+    pub fn open_qp(&self, qp: Qpn, domain: Domain, peer: Qpn, rights: Access) {
+        let gate = Gate::new(domain, peer.get(), rights);
+        self.layout().qps[qp.index()].gate.store(gate.0, SeqCst);
+    }
+
+    /// SeqCst, so that a later look at the peers' hazards sees whoever missed this store.
+    pub fn close_qp(&self, qp: Qpn) {
+        self.layout().qps[qp.index()].gate.store(0, SeqCst);
+    }
+
+    #[inline]
+    pub fn qp_gate(&self, qp: Qpn) -> Gate {
+        Gate(self.layout().qps[qp.index()].gate.load(SeqCst))
+    }
+
+    /// Release: whoever reads it also sees what the packets before it wrote.
+    #[inline]
+    pub fn set_expected(&self, qp: Qpn, psn: Psn) {
+        self.layout().qps[qp.index()]
+            .expected
+            .store(psn.get(), Release);
+    }
+
+    #[inline]
+    pub fn expected(&self, qp: Qpn) -> Psn {
+        Psn::new(self.layout().qps[qp.index()].expected.load(Acquire))
+    }
+
+    pub fn open_key(
+        &self,
+        key: Key,
+        domain: Domain,
+        rights: Access,
+        iova: u64,
+        len: u64,
+        offset: u64,
+    ) {
+        let entry = &self.layout().keys[key.index()];
+        entry.iova.store(iova, Relaxed);
+        entry.len.store(len, Relaxed);
+        entry.offset.store(offset, Relaxed);
+        // Publishes the three stores above.
+        entry
+            .gate
+            .store(Gate::new(domain, key.0, rights).0, Release);
+    }
+
+    /// Says whether it was open. SeqCst, as for [`Self::close_qp`].
+    pub fn close_key(&self, key: Key) -> bool {
+        let gate = &self.layout().keys[key.index()].gate;
+        gate.load(Relaxed) != 0 && gate.swap(0, SeqCst) != 0
+    }
+
+    /// Makes a closed key count as open for [`Self::close_key`], while it admits nothing.
+    pub fn quarantine_key(&self, key: Key) {
+        self.layout().keys[key.index()]
+            .gate
+            .store(Gate::new(Domain(0), key.0, Access::empty()).0, SeqCst);
+    }
+
+    #[inline]
+    pub fn key_gate(&self, key: Key) -> Gate {
+        Gate(self.layout().keys[key.index()].gate.load(SeqCst))
+    }
+
+    /// Where `len` bytes at `address` lie in the heap file, if the key covers them all. The answer
+    /// holds only under a hazard that was raised before the key's gate was read.
+    #[inline]
+    pub fn locate(&self, key: Key, address: u64, len: u64) -> Option<u64> {
+        let entry = &self.layout().keys[key.index()];
+        let start = address.checked_sub(entry.iova.load(Relaxed))?;
+        let fits = start.checked_add(len)? <= entry.len.load(Relaxed);
+        fits.then(|| entry.offset.load(Relaxed).wrapping_add(start))
+    }
+}

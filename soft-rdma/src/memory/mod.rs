@@ -1,0 +1,17 @@
+//! Registered memory: keys and their checks, the memory that same-host peers reach directly, and
+//! the copies and atomics themselves.
+
+mod directory;
+pub mod guard;
+mod heap;
+mod keys;
+mod peer;
+mod span;
+mod window;
+
+pub use directory::{Directory, Interest};
+pub use heap::Heap;
+pub use keys::{Domain, KeyError, Keys};
+pub use peer::{Admission, DirectRequest, Hazard, PeerMemory};
+pub use span::{Fault, Span, Spans};
+pub use window::Binding;

@@ -1,0 +1,186 @@
+//! Copies and atomics on memory that other threads and processes may be using at the same time.
+
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU64, Ordering, fence};
+
+use super::guard;
+use crate::limits::MAX_SGES;
+
+/// Registered memory was unmapped or protected after its registration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault;
+
+/// The pieces of one packet's payload.
+pub type Spans<'a> = arrayvec::ArrayVec<Span<'a>, MAX_SGES>;
+
+/// Bytes that the device may touch for `'a`. No Rust reference to them is ever made.
+#[derive(Clone, Copy, Debug)]
+pub struct Span<'a> {
+    start: *mut u8,
+    len: usize,
+    memory: PhantomData<&'a ()>,
+}
+
+impl<'a> From<&'a [u8]> for Span<'a> {
+    /// A span to copy from.
+    #[inline]
+    fn from(bytes: &'a [u8]) -> Self {
+        Self {
+            start: bytes.as_ptr().cast_mut(),
+            len: bytes.len(),
+            memory: PhantomData,
+        }
+    }
+}
+
+impl<'a> Span<'a> {
+    /// # Safety
+    /// For `'a`, the bytes must be mapped for reading, and for writing if the span is written to;
+    /// or else the guard must be installed.
+    #[inline]
+    pub unsafe fn new(start: *mut u8, len: usize) -> Self {
+        Self {
+            start,
+            len,
+            memory: PhantomData,
+        }
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn start(self) -> *mut u8 {
+        self.start
+    }
+
+    /// Splits off the first `len` bytes.
+    #[inline]
+    pub fn take(&mut self, len: usize) -> Self {
+        assert!(len <= self.len);
+        let front = Self { len, ..*self };
+        self.start = self.start.wrapping_add(len);
+        self.len -= len;
+        front
+    }
+
+    /// Copies `source`, which has the same length, into this span.
+    #[inline]
+    fn copy_from(self, source: Span<'_>) -> Result<(), Fault> {
+        debug_assert_eq!(self.len, source.len);
+        // SAFETY: both spans are valid for their length, or guarded.
+        unsafe { guard::copy(self.start, source.start, self.len) }
+    }
+
+    /// Copies `pieces`, one after the other, to the front of this span.
+    #[inline]
+    pub fn gather(mut self, pieces: &[Span<'_>]) -> Result<(), Fault> {
+        pieces
+            .iter()
+            .try_for_each(|&piece| self.take(piece.len).copy_from(piece))
+    }
+
+    /// Fills `pieces`, one after the other, from the front of this span.
+    #[inline]
+    pub fn scatter(mut self, pieces: &[Span<'_>]) -> Result<(), Fault> {
+        pieces
+            .iter()
+            .try_for_each(|piece| piece.copy_from(self.take(piece.len)))
+    }
+
+    /// Copies this span to the end of `bytes`.
+    #[inline]
+    pub fn append_to(self, bytes: &mut Vec<u8>) -> Result<(), Fault> {
+        bytes.reserve(self.len);
+        // SAFETY: the room has been reserved, and counts as filled only once it is.
+        unsafe {
+            Span::new(bytes.as_mut_ptr().add(bytes.len()), self.len).copy_from(self)?;
+            bytes.set_len(bytes.len() + self.len);
+        }
+        Ok(())
+    }
+
+    /// A copy of the device's own bytes, which cannot fault.
+    pub fn to_vec(self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        let _ = self.append_to(&mut bytes);
+        bytes
+    }
+
+    /// As [`Self::gather`] for a WRITE: a program that polls the last 8 bytes sees them change
+    /// once, and after all the others.
+    #[inline]
+    pub fn place(mut self, pieces: &[Span<'_>]) -> Result<(), Fault> {
+        let mut tail = [0u8; 8];
+        let tail_len = self.len.min(tail.len());
+        // SAFETY: `tail` outlives the span, and is not otherwise used while the span is.
+        let mut staged = unsafe { Span::new(tail.as_mut_ptr(), tail_len) };
+        let mut body = self.take(self.len - tail_len);
+        for mut piece in pieces.iter().copied() {
+            let direct = piece.len.min(body.len);
+            if direct > 0 {
+                body.take(direct).copy_from(piece.take(direct))?;
+            }
+            staged.take(piece.len).copy_from(piece)?;
+        }
+        fence(Ordering::Release);
+        match self.word() {
+            Some(word) if !guard::is_installed() => {
+                word.store(u64::from_ne_bytes(tail), Ordering::Relaxed);
+                Ok(())
+            }
+            _ => self.copy_from(Span::from(&tail[..tail_len])),
+        }
+    }
+
+    /// Compare-and-swap on an aligned 8-byte span; returns what it held.
+    pub fn compare_swap(self, expected: u64, new: u64) -> Result<u64, Fault> {
+        let word = self.word().ok_or(Fault)?;
+        // SAFETY: the word is aligned, and valid or guarded.
+        unsafe { guard::compare_swap(word.as_ptr(), expected, new) }
+    }
+
+    /// Fetch-and-add on an aligned 8-byte span; returns what it held.
+    pub fn fetch_add(self, addend: u64) -> Result<u64, Fault> {
+        let word = self.word().ok_or(Fault)?;
+        // SAFETY: the word is aligned, and valid or guarded.
+        unsafe { guard::fetch_add(word.as_ptr(), addend) }
+    }
+
+    /// Whether the span is one aligned 8-byte word.
+    #[inline]
+    pub fn is_word(self) -> bool {
+        self.len == 8 && self.start.addr().is_multiple_of(8)
+    }
+
+    #[inline]
+    fn word(self) -> Option<&'a AtomicU64> {
+        // SAFETY: the span is an aligned word that lives for `'a`.
+        self.is_word()
+            .then(|| unsafe { AtomicU64::from_ptr(self.start.cast()) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn placing_joins_pieces_wherever_they_are_cut() {
+        let source: Vec<u8> = (1..=24).collect();
+        for len in 0..=source.len() {
+            for cut in 0..=len {
+                let mut target = [0u64; 4];
+                // SAFETY: `target` is larger than `len`, and unused while the span is.
+                let span = unsafe { Span::new(target.as_mut_ptr().cast(), len) };
+                span.place(&[source[..cut].into(), source[cut..len].into()])
+                    .unwrap();
+                let bytes: &[u8] = bytemuck::cast_slice(&target);
+                assert_eq!(bytes[..len], source[..len]);
+                assert!(bytes[len..].iter().all(|&byte| byte == 0));
+            }
+        }
+    }
+}

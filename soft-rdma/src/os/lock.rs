@@ -1,0 +1,138 @@
+//! The device's one lock.
+//!
+//! A mutex releases with an atomic swap, to learn whether anyone sleeps. This lock releases with a
+//! plain store, and its waiters look again by themselves. A thread that polls takes it back at
+//! once, so the background thread can ask to go first.
+
+use std::cell::UnsafeCell;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
+pub struct Lock<T> {
+    held: AtomicBool,
+    /// Only a hint, which orders nothing.
+    give_way: AtomicBool,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: `held` lets one thread at a time reach the value.
+unsafe impl<T: Send> Sync for Lock<T> {}
+
+pub struct Guard<'a, T>(&'a Lock<T>);
+
+impl<T> Lock<T> {
+    pub fn new(value: T) -> Self {
+        Self {
+            held: false.into(),
+            give_way: false.into(),
+            value: value.into(),
+        }
+    }
+
+    #[inline]
+    pub fn lock(&self) -> Guard<'_, T> {
+        if !self.take_in_turn() {
+            wait_until(|| !self.held.load(Relaxed) && self.take_in_turn());
+        }
+        Guard(self)
+    }
+
+    /// Locks ahead of the callers of [`Self::lock`].
+    pub fn lock_first(&self) -> Guard<'_, T> {
+        self.give_way.store(true, Relaxed);
+        wait_until(|| self.take());
+        self.give_way.store(false, Relaxed);
+        Guard(self)
+    }
+
+    /// Gives up after `patience`, for callers whose own thread may hold the lock.
+    pub fn lock_within(&self, patience: Duration) -> Option<Guard<'_, T>> {
+        let (start, mut taken) = (std::time::Instant::now(), false);
+        wait_until(|| {
+            taken = self.take();
+            taken || start.elapsed() > patience
+        });
+        taken.then(|| Guard(self))
+    }
+
+    #[inline]
+    fn take_in_turn(&self) -> bool {
+        !self.give_way.load(Relaxed) && self.take()
+    }
+
+    #[inline]
+    fn take(&self) -> bool {
+        // Acquire pairs with the release in `Guard::drop`.
+        !self.held.swap(true, Acquire)
+    }
+}
+
+/// Spins, then yields in case the holder needs this core, then naps.
+#[cold]
+fn wait_until(mut done: impl FnMut() -> bool) {
+    let mut tries = 0u32;
+    while !done() {
+        tries = tries.saturating_add(1);
+        match tries {
+            ..64 => std::hint::spin_loop(),
+            64..72 => std::thread::yield_now(),
+            // Not through libc, where a sleep is a point at which C programs cancel threads.
+            _ => {
+                _ = rustix::thread::nanosleep(&rustix::thread::Timespec {
+                    tv_sec: 0,
+                    tv_nsec: 20_000,
+                })
+            }
+        }
+    }
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: the guard holds the lock.
+        unsafe { &*self.0.value.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the guard holds the lock, and is borrowed exclusively.
+        unsafe { &mut *self.0.value.get() }
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.held.store(false, Release);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_ways_in_exclude_each_other() {
+        let count = Lock::new(0);
+        std::thread::scope(|scope| {
+            scope.spawn(|| (0..20_000).for_each(|_| *count.lock() += 1));
+            (0..2_000).for_each(|_| *count.lock_first() += 1);
+        });
+        assert_eq!(*count.lock(), 22_000);
+    }
+
+    #[test]
+    fn giving_up_leaves_the_lock_with_its_holder() {
+        let lock = Lock::new(());
+        let _held = lock.lock();
+        assert!(lock.lock_within(Duration::from_millis(1)).is_none());
+        assert!(lock.lock_within(Duration::from_millis(1)).is_none());
+    }
+}

@@ -1,0 +1,38 @@
+//! The operating system's services, in the shapes that the device needs.
+
+mod events;
+pub mod fork;
+mod lock;
+mod mapping;
+mod poller;
+pub mod socket;
+
+pub use events::{Bell, EventQueue};
+pub use fork::Descriptor;
+pub use lock::{Guard, Lock};
+pub use mapping::{Mapping, sealed_memfd};
+pub use poller::{Listener, Poller, Token};
+
+/// Random bytes from the kernel.
+pub fn random<T: bytemuck::Pod>() -> T {
+    let mut value = T::zeroed();
+    getrandom::fill(bytemuck::bytes_of_mut(&mut value)).expect("Linux has getrandom");
+    value
+}
+
+/// Names what was being done when the operating system refused.
+pub trait Doing<T> {
+    fn doing(self, what: &str) -> provider::Result<T>;
+}
+
+impl<T, E: Into<std::io::Error>> Doing<T> for Result<T, E> {
+    fn doing(self, what: &str) -> provider::Result<T> {
+        self.map_err(|cause| {
+            let mut error = provider::Error::os(format_args!("cannot {what}"), cause.into());
+            if error.errno == libc::EMFILE {
+                error.reason += "; raise the limit with `ulimit -n`";
+            }
+            error
+        })
+    }
+}

@@ -1,0 +1,65 @@
+//! What the transport needs from whatever carries its packets.
+
+use std::net::IpAddr;
+use std::time::Instant;
+
+use crate::address::Address;
+use crate::memory::{Admission, DirectRequest, Span};
+use crate::wire::Header;
+
+/// Names the way to one other device instance, until that is reported lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route(pub u32);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Path {
+    pub route: Route,
+    /// The most payload in one packet: a multiple of every MTU, or zero for the path MTU.
+    pub max_payload: u32,
+    /// For a route that can lose packets, how many may be unacknowledged. `None` on one that
+    /// delivers everything in order for as long as it lives.
+    pub window: Option<u32>,
+}
+
+/// Where a packet came from.
+#[derive(Clone, Copy, Debug)]
+pub struct Source {
+    pub route: Route,
+    pub address: Address,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// There is no room, or no connection yet. Try again later.
+    Full,
+    /// The payload could not be read.
+    Fault,
+}
+
+pub trait Network {
+    fn now(&self) -> Instant;
+
+    /// The path to `address`, which starts to connect if it must. `None` if nothing is there.
+    fn path(&mut self, address: Address) -> Option<Path>;
+
+    /// Takes a copy of one packet.
+    fn send(&mut self, route: Route, header: &Header, payload: &[Span<'_>]) -> Result<(), Refusal>;
+
+    /// Sends a datagram to a group's members on this host.
+    fn multicast(
+        &mut self,
+        group: IpAddr,
+        header: &Header,
+        payload: &[Span<'_>],
+    ) -> Result<(), Refusal>;
+
+    /// The peer's memory, if this process can reach it and the request passes every check.
+    fn admit(&mut self, route: Route, request: &DirectRequest) -> Option<Admission<'_>>;
+
+    /// Asks the peer to say when it has handled and acknowledged everything sent so far, and
+    /// returns the question's number.
+    fn probe(&mut self, route: Route) -> u64;
+
+    /// The number of the last probe that the peer answered.
+    fn answered(&self, route: Route) -> u64;
+}

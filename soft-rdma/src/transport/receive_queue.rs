@@ -1,0 +1,186 @@
+//! Posted receives, a queue pair's own or shared.
+
+use std::collections::VecDeque;
+
+use provider::abi::{EventType, RecvWr, Sge, SrqAttr, SrqAttrMask};
+use provider::{Error, EventSource, PostError, Result};
+
+use super::{Notice, Owner, check_limit, scatter_gather_list};
+use crate::limits::{MAX_QUEUE_DEPTH, MAX_SGES};
+use crate::memory::Domain;
+
+pub struct ReceiveQueue {
+    /// Each receive's `wr_id`, and how many of `sges` are its.
+    requests: VecDeque<(u64, usize)>,
+    sges: VecDeque<Sge>,
+    depth: u32,
+    max_sges: u32,
+    domain: Domain,
+}
+
+/// The receive that a message is arriving in.
+#[derive(Default)]
+pub struct Receive {
+    /// `None` if no receive has been taken.
+    pub wr_id: Option<u64>,
+    pub sges: Vec<Sge>,
+    pub capacity: u64,
+    pub domain: Domain,
+}
+
+impl ReceiveQueue {
+    pub fn new(domain: Domain, depth: u32, max_sges: u32) -> Result<Self> {
+        check_limit("receives in a queue", depth, MAX_QUEUE_DEPTH)?;
+        check_limit("scatter entries in a receive", max_sges, MAX_SGES as u32)?;
+        let (requests, sges) = (
+            VecDeque::with_capacity(depth as usize),
+            VecDeque::with_capacity(depth as usize),
+        );
+        Ok(Self {
+            requests,
+            sges,
+            depth,
+            max_sges,
+            domain,
+        })
+    }
+
+    /// # Safety
+    /// `first` must be null or start a well-formed list.
+    #[inline]
+    pub unsafe fn post(
+        &mut self,
+        first: *const RecvWr,
+    ) -> std::result::Result<(), PostError<RecvWr>> {
+        let mut next = first;
+        // SAFETY: the caller's promise.
+        while let Some(request) = unsafe { next.as_ref() } {
+            let refuse = |error| PostError {
+                first_refused: next,
+                error,
+            };
+            // SAFETY: the caller's promise.
+            let list =
+                unsafe { scatter_gather_list(request.sg_list, request.num_sge, self.max_sges) }
+                    .map_err(refuse)?;
+            if self.requests.len() >= self.depth as usize {
+                return Err(refuse(self.full()));
+            }
+            self.requests.push_back((request.wr_id, list.len()));
+            list.iter().for_each(|&sge| self.sges.push_back(sge));
+            next = request.next;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.requests.is_empty()
+    }
+
+    #[cold]
+    fn full(&self) -> Error {
+        Error::new(
+            libc::ENOMEM,
+            format!(
+                "the receive queue is full: it holds {} requests",
+                self.depth
+            ),
+        )
+    }
+
+    /// Moves the oldest receive into `receive`, if there is one.
+    #[inline]
+    pub fn take(&mut self, receive: &mut Receive) -> bool {
+        let Some((wr_id, count)) = self.requests.pop_front() else {
+            return false;
+        };
+        (receive.wr_id, receive.capacity, receive.domain) = (Some(wr_id), 0, self.domain);
+        receive.sges.clear();
+        for sge in std::iter::from_fn(|| self.sges.pop_front()).take(count) {
+            receive.capacity += u64::from(sge.length);
+            receive.sges.push(sge);
+        }
+        true
+    }
+
+    /// Empties the queue, and gives each receive's `wr_id`.
+    pub fn drain(&mut self) -> impl Iterator<Item = u64> {
+        self.sges.clear();
+        self.requests.drain(..).map(|(wr_id, _)| wr_id)
+    }
+}
+
+pub struct SharedQueue {
+    pub queue: ReceiveQueue,
+    /// An event is raised when fewer receives than this are left; zero if not armed.
+    limit: u32,
+    pub owner: Owner,
+    /// How many queue pairs take from it.
+    pub users: u32,
+}
+
+impl SharedQueue {
+    pub fn new(domain: Domain, attr: &SrqAttr, owner: Owner) -> Result<Self> {
+        if attr.max_wr == 0 {
+            return Err(Error::invalid(
+                "a shared receive queue must hold at least one receive",
+            ));
+        }
+        Ok(Self {
+            queue: ReceiveQueue::new(domain, attr.max_wr, attr.max_sge)?,
+            limit: 0,
+            owner,
+            users: 0,
+        })
+    }
+
+    pub fn domain(&self) -> Domain {
+        self.queue.domain
+    }
+
+    pub fn attr(&self) -> SrqAttr {
+        SrqAttr {
+            max_wr: self.queue.depth,
+            max_sge: self.queue.max_sges,
+            srq_limit: self.limit,
+        }
+    }
+
+    pub fn modify(&mut self, attr: &SrqAttr, mask: SrqAttrMask) -> Result<()> {
+        let depth = if mask.contains(SrqAttrMask::MAX_WR) {
+            attr.max_wr
+        } else {
+            self.queue.depth
+        };
+        let limit = if mask.contains(SrqAttrMask::LIMIT) {
+            attr.srq_limit
+        } else {
+            self.limit
+        };
+        check_limit("receives in a queue", depth, MAX_QUEUE_DEPTH)?;
+        let posted = self.queue.requests.len();
+        if limit > depth || posted.max(1) > depth as usize {
+            let reason = format!(
+                "a shared queue of {depth} cannot have {posted} receives posted and a limit of {limit}"
+            );
+            return Err(Error::invalid(reason));
+        }
+        (self.queue.depth, self.limit) = (depth, limit);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn take(&mut self, receive: &mut Receive, notices: &mut Vec<Notice>) -> bool {
+        let taken = self.queue.take(receive);
+        if taken && self.queue.requests.len() < self.limit as usize {
+            self.limit = 0;
+            notices.push(Notice::about(
+                self.owner,
+                EventSource::Srq,
+                EventType::SRQ_LIMIT_REACHED,
+            ));
+        }
+        taken
+    }
+}
