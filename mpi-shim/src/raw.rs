@@ -4,3 +4,9 @@
 pub use crate::datatype::{Basic, Buffer, Combiner, Contents, Datatype, Layout, TypeClass};
 pub use crate::op::{Builtin, Kernel, Op, UserOp};
 pub use crate::topology::{Cartesian, DistGraph, Graph, Topology, balance_dims};
+pub use crate::collective::{Blocks, Collective, Role};
+pub use crate::comm::Comm;
+pub use crate::group::{Group, Likeness};
+pub use crate::point_to_point::{Message, Mode};
+pub use crate::process::Process;
+pub use crate::request::{Callbacks, Completer, Found, Operation, Request, Requests};

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::{Class, Error, Result, engine};
+
 /// A process's number in a communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[repr(transparent)]
@@ -45,6 +47,25 @@ pub struct Tag(pub i32);
 impl Tag {
     /// In a receive or probe, matches every tag.
     pub const ANY: Self = Self(-1);
+
+    #[inline]
+    pub(crate) fn for_send(self) -> Result<engine::Tag> {
+        u32::try_from(self.0).map(engine::Tag).map_err(|_| self.invalid())
+    }
+
+    #[inline]
+    pub(crate) fn for_receive(self) -> Result<engine::Tag> {
+        const { assert!(Self::ANY.0 as u32 == engine::Tag::ANY.0) };
+        match self >= Self::ANY {
+            true => Ok(engine::Tag(self.0 as u32)),
+            false => Err(self.invalid()),
+        }
+    }
+
+    #[cold]
+    fn invalid(self) -> Error {
+        Error::new(Class::Tag, format!("the tag {self} is negative"))
+    }
 }
 
 impl fmt::Display for Tag {

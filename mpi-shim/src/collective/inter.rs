@@ -1,0 +1,68 @@
+//! Collectives between the two groups of an intercommunicator. Each group's leader is its rank 0.
+
+use super::schedule::Schedule;
+use super::span::{Parts, Span};
+use crate::{Rank, Result};
+
+impl Schedule<'_> {
+    /// The peer that is `rank` of the remote group.
+    pub(super) fn remote(&self, rank: Rank) -> usize {
+        self.size + rank.index()
+    }
+
+    pub(super) fn swap_with_remote_leader(&mut self, data: Span, room: Span) -> Result<()> {
+        let leader = self.remote(Rank(0));
+        if self.rank == 0 { self.exchange(leader, data, leader, room) } else { Ok(()) }
+    }
+
+    pub(super) fn inter_barrier(&mut self) -> Result<()> {
+        self.sends_empty = true;
+        self.arrive()?;
+        self.swap_with_remote_leader(Span::EMPTY, Span::EMPTY)?;
+        self.broadcast(Span::EMPTY, 0)
+    }
+
+    /// The receiving group's side of a broadcast.
+    pub(super) fn broadcast_from_remote(&mut self, data: Span, root: Rank) -> Result<()> {
+        if self.rank == 0 {
+            self.receive(self.remote(root), data)?;
+        }
+        self.broadcast(data, 0)
+    }
+
+    /// Sends `block(i)` to remote rank `i`, and receives `room(i)` from it. Either may be empty.
+    pub(super) fn exchange_with_remote(&mut self, block: impl Fn(usize) -> Span, room: impl Fn(usize) -> Span) -> Result<()> {
+        for rank in 0..self.comm().peer_count() {
+            self.start_send(self.remote(rank.into()), block(rank));
+            self.start_receive(self.remote(rank.into()), room(rank));
+        }
+        self.wait()
+    }
+
+    /// The local group's result at its leader, and an empty span elsewhere.
+    fn reduce_to_leader(&mut self, input: Span) -> Result<Span> {
+        let result = self.scratch(if self.rank == 0 { input.len() } else { 0 })?;
+        self.reduce_to(input, (self.rank == 0).then_some(result), 0)?;
+        Ok(result)
+    }
+
+    /// The contributing group's side of a reduction.
+    pub(super) fn reduce_to_remote(&mut self, input: Span, root: Rank) -> Result<()> {
+        let result = self.reduce_to_leader(input)?;
+        self.send(self.remote(root), result)
+    }
+
+    pub(super) fn inter_all_reduce(&mut self, input: Span, output: Span) -> Result<()> {
+        let result = self.reduce_to_leader(input)?;
+        self.swap_with_remote_leader(result, output)?;
+        self.broadcast(output, 0)
+    }
+
+    /// `cut` divides the remote group's result among the local one.
+    pub(super) fn inter_reduce_scatter(&mut self, input: Span, cut: impl Fn(Span) -> Parts, output: Span) -> Result<()> {
+        let result = self.reduce_to_leader(input)?;
+        let heard = self.scratch(result.len())?;
+        self.swap_with_remote_leader(result, heard)?;
+        self.scatter((self.rank == 0).then(|| cut(heard)).as_ref(), output, 0)
+    }
+}

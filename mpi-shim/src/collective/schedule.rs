@@ -1,0 +1,352 @@
+//! What the algorithms are written against. A blocking collective's schedule does each step as it
+//! is given, with no allocation for small data; a non-blocking one's records the steps for a task.
+//!
+//! Peers are numbered as in [`Comm::routes`]: the local group, and then any remote one.
+
+use std::any::Any;
+use std::mem::{MaybeUninit, replace, take};
+
+use super::Blocks;
+use super::reducer::Reducer;
+use super::runner::{Recording, Runner, Scattered, Step};
+use super::span::{Parts, Span};
+use crate::comm::Channel;
+use crate::engine::{self, Envelope, SendMode};
+use crate::raw::{Buffer, Comm, Request};
+use crate::staging::Staging;
+use crate::{Class, Error, Result};
+
+/// What a collective does with a buffer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Read,
+    /// Overwrites all of it.
+    Write,
+    /// Reads it, or overwrites only some of it.
+    Update,
+}
+
+/// Scratch memory on the stack of a blocking collective.
+#[repr(align(64))]
+struct Stack([u8; 8192]);
+
+pub(super) struct Schedule<'a> {
+    comm: &'a Comm,
+    /// This rank.
+    pub rank: usize,
+    /// The size of the local group.
+    pub size: usize,
+    /// Whether empty messages are sent, as a barrier needs. Otherwise both sides leave them out.
+    pub sends_empty: bool,
+    pub runner: Runner,
+    channel: Channel,
+    tag: engine::Tag,
+    is_blocking: bool,
+    /// The steps of a non-blocking collective.
+    steps: Vec<Step>,
+    /// What follows the algorithm: unpacking its results.
+    finale: Vec<Step>,
+    /// Scratch memory that is still free.
+    stack: Span,
+    scratch: Vec<Staging>,
+}
+
+impl<'a> Schedule<'a> {
+    #[inline]
+    fn new(comm: &'a Comm, channel: Channel, tag: engine::Tag, stack: Option<Span>) -> Self {
+        Self {
+            comm,
+            rank: comm.rank().index(),
+            size: comm.size(),
+            sends_empty: false,
+            runner: Runner::new(),
+            channel,
+            tag,
+            is_blocking: stack.is_some(),
+            steps: Vec::new(),
+            finale: Vec::new(),
+            stack: stack.unwrap_or(Span::EMPTY),
+            scratch: Vec::new(),
+        }
+    }
+
+    /// Runs `algorithm` to its end.
+    #[inline]
+    pub fn run(
+        comm: &'a Comm,
+        channel: Channel,
+        tag: engine::Tag,
+        algorithm: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let mut stack = MaybeUninit::<Stack>::uninit();
+        // SAFETY: the array outlives the schedule.
+        let stack = unsafe { Span::new((&raw mut (*stack.as_mut_ptr()).0).cast(), size_of::<Stack>()) };
+        let mut schedule = Self::new(comm, channel, tag, Some(stack));
+        algorithm(&mut schedule)?;
+        schedule.wait()?;
+        schedule.finale.iter().for_each(|step| schedule.runner.work(step));
+        schedule.runner.error.take().map_or(Ok(()), Err)
+    }
+
+    /// Starts `algorithm`, and keeps `owner` until it ends.
+    pub fn start(
+        comm: &'a Comm,
+        owner: Option<Box<dyn Any + Send>>,
+        algorithm: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<Request> {
+        let mut schedule = Self::new(comm, Channel::Collective, comm.next_collective_tag(), None);
+        algorithm(&mut schedule)?;
+        schedule.wait()?;
+        let mut steps = take(&mut schedule.steps);
+        steps.append(&mut schedule.finale);
+        steps.reverse();
+        let recording = Recording {
+            runner: replace(&mut schedule.runner, Runner::new()),
+            steps,
+            _scratch: take(&mut schedule.scratch),
+            _owner: owner,
+            failure: Default::default(),
+        };
+        Ok(recording.spawn(comm.engine()))
+    }
+
+    #[inline]
+    pub fn comm(&self) -> &'a Comm {
+        self.comm
+    }
+
+    /// Whether ranks take turns on cores. Each wait may then cost a context switch, so the fewest
+    /// rounds win, whatever the number of messages.
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.comm.process().is_crowded
+    }
+
+    #[inline]
+    pub fn reducer(&self) -> &Reducer {
+        &self.runner.reducer
+    }
+
+    /// The rank `distance` after this one in a ring; `distance` is at most the ring's size.
+    #[inline]
+    pub fn after(&self, distance: usize) -> usize {
+        let rank = self.rank + distance;
+        if rank < self.size { rank } else { rank - self.size }
+    }
+
+    /// The rank `distance` before this one.
+    #[inline]
+    pub fn before(&self, distance: usize) -> usize {
+        self.after(self.size - distance)
+    }
+
+    #[inline]
+    fn to(&self, peer: usize) -> Envelope {
+        self.comm.routes()[peer].get().envelope(self.channel, self.tag)
+    }
+
+    #[inline]
+    fn from(&self, peer: usize) -> Envelope {
+        let process = self.comm.routes()[peer].get().process;
+        self.comm.arrivals(process).envelope(self.channel, self.tag)
+    }
+
+    #[inline]
+    fn leaves_out(&self, message: Span) -> bool {
+        message.len() == 0 && !self.sends_empty
+    }
+
+    #[inline(never)]
+    fn record(&mut self, step: Step) {
+        self.steps.push(step);
+    }
+
+    #[inline]
+    pub fn start_send(&mut self, peer: usize, data: Span) {
+        match self.to(peer) {
+            _ if self.leaves_out(data) => {}
+            to if self.is_blocking => self.runner.start_send(&mut self.comm.engine().lock(), to, data),
+            to => self.record(Step::Send(to, data)),
+        }
+    }
+
+    #[inline]
+    pub fn start_receive(&mut self, peer: usize, room: Span) {
+        match self.from(peer) {
+            _ if self.leaves_out(room) => {}
+            from if self.is_blocking => self.runner.start_receive(&mut self.comm.engine().lock(), from, room),
+            from => self.record(Step::Receive(from, room)),
+        }
+    }
+
+    /// Waits for every receive that has been started.
+    pub fn wait_for_receives(&mut self) -> Result<()> {
+        match self.is_blocking {
+            true => self.comm.engine().wait_until(|core| self.runner.has_received(core).then_some(()))?,
+            false => self.record(Step::WaitForReceives),
+        }
+        Ok(())
+    }
+
+    /// Waits for every send and receive that has been started.
+    #[inline]
+    pub fn wait(&mut self) -> Result<()> {
+        if self.is_blocking && self.runner.is_idle() { Ok(()) } else { self.wait_in_earnest() }
+    }
+
+    fn wait_in_earnest(&mut self) -> Result<()> {
+        match self.is_blocking {
+            true => self.comm.engine().wait_until(|core| self.runner.has_finished(core).then_some(()))?,
+            false => self.record(Step::WaitForAll),
+        }
+        Ok(())
+    }
+
+    /// Sends and waits. Nothing else may be in flight.
+    #[inline]
+    pub fn send(&mut self, peer: usize, data: Span) -> Result<()> {
+        if !self.is_blocking || self.leaves_out(data) {
+            self.start_send(peer, data);
+            return self.wait();
+        }
+        // SAFETY: the span outlives the call.
+        Ok(unsafe { self.comm.engine().send(self.to(peer), data.start(), data.len(), SendMode::Standard) }?)
+    }
+
+    /// Receives and waits. No other receive may be in flight.
+    #[inline]
+    pub fn receive(&mut self, peer: usize, room: Span) -> Result<()> {
+        if self.leaves_out(room) {
+            return Ok(());
+        }
+        if !self.is_blocking {
+            self.start_receive(peer, room);
+            return self.wait_for_receives();
+        }
+        // SAFETY: the span outlives the call.
+        let end = unsafe { self.comm.engine().recv(self.from(peer), room.start(), room.len()) }?;
+        self.runner.arrived(end.len, end.truncated, room);
+        Ok(())
+    }
+
+    /// Sends and receives at the same time, and waits.
+    #[inline]
+    pub fn exchange(&mut self, to: usize, data: Span, from: usize, room: Span) -> Result<()> {
+        self.start_send(to, data);
+        self.receive(from, room)?;
+        self.wait()
+    }
+
+    /// Copies as a message to this rank would.
+    #[inline]
+    pub fn copy(&mut self, from: Span, to: Span) {
+        match self.is_blocking {
+            _ if from == to => {}
+            true => self.runner.copy(from, to),
+            false => self.record(Step::Copy { from, to }),
+        }
+    }
+
+    /// Computes `inout = input op inout`.
+    #[inline]
+    pub fn reduce(&mut self, input: Span, inout: Span) {
+        match self.is_blocking {
+            true => self.runner.reduce(input, inout),
+            false => self.record(Step::Reduce { input, inout }),
+        }
+    }
+
+    /// `len` bytes that are the collective's own. They must be written before they are read.
+    #[inline]
+    pub fn scratch(&mut self, len: usize) -> Result<Span> {
+        if len > self.stack.len() {
+            return self.allocate(len);
+        }
+        let span = self.stack.slice(0, len);
+        self.stack = self.stack.skip(len.next_multiple_of(Staging::ALIGN));
+        Ok(span)
+    }
+
+    fn allocate(&mut self, len: usize) -> Result<Span> {
+        let bytes = Staging::new(len)?;
+        // SAFETY: the bytes are kept until the collective ends.
+        let span = unsafe { Span::new(bytes.as_ptr(), len) };
+        self.scratch.push(bytes);
+        Ok(span)
+    }
+
+    /// The packed form of `buffer`, which is the buffer itself if it has no gaps.
+    ///
+    /// # Safety
+    /// The buffer allows `access` until the collective ends.
+    #[inline]
+    pub unsafe fn open(&mut self, buffer: Buffer<'_>, access: Access) -> Result<Span> {
+        // SAFETY: the contract is the same.
+        unsafe {
+            match buffer.contiguous() {
+                Some(start) => Ok(Span::new(start, buffer.bytes())),
+                None => self.stage(buffer, access),
+            }
+        }
+    }
+
+    unsafe fn stage(&mut self, buffer: Buffer<'_>, access: Access) -> Result<Span> {
+        let packed = self.scratch(buffer.bytes())?;
+        // SAFETY: the caller vouches for the buffer, and the span is as long as its data.
+        let scattered = || unsafe { Scattered::new(buffer, packed) };
+        match (access, self.is_blocking) {
+            (Access::Write, _) => {}
+            (_, true) => self.runner.work(&Step::Pack(scattered())),
+            (_, false) => self.record(Step::Pack(scattered())),
+        }
+        if access != Access::Read {
+            self.finale.push(Step::Unpack(scattered()));
+        }
+        Ok(packed)
+    }
+
+    /// The packed form of a block for each of `count` peers.
+    ///
+    /// # Safety
+    /// As for [`Schedule::open`], for every block.
+    #[inline]
+    pub unsafe fn open_blocks(&mut self, blocks: Blocks<'_>, count: usize, access: Access) -> Result<Parts> {
+        match blocks {
+            Blocks::Uniform(first) => {
+                let all = repeated(first, first.count.saturating_mul(count))?;
+                // SAFETY: the contract is the same.
+                Ok(Parts::Even { all: unsafe { self.open(all, access) }?, each: first.bytes() })
+            }
+            Blocks::Listed(list) if list.len() != count => {
+                Err(Error::new(Class::Arg, format!("{} blocks were given for {count} ranks", list.len())))
+            }
+            Blocks::Listed(list) => {
+                // A block may turn out shorter than its room.
+                let access = if access == Access::Write { Access::Update } else { access };
+                // SAFETY: the contract is the same.
+                let spans = list.iter().map(|&block| unsafe { self.open(block, access) });
+                spans.collect::<Result<_>>().map(Parts::Listed)
+            }
+        }
+    }
+}
+
+/// `buffer` with another count.
+#[inline]
+pub(super) fn repeated(buffer: Buffer<'_>, count: usize) -> Result<Buffer<'_>> {
+    match count.saturating_mul(buffer.datatype.size()) <= isize::MAX as usize {
+        true => Ok(Buffer { count, ..buffer }),
+        false => Err(Error::new(Class::Count, "the blocks together exceed the address space")),
+    }
+}
+
+impl Drop for Schedule<'_> {
+    /// A collective that ends early, by a panic in a reduction or for want of memory, may leave
+    /// the engine holding its spans. Only stopping the engine takes them back.
+    #[inline]
+    fn drop(&mut self) {
+        if !self.runner.is_idle() {
+            self.comm.process().stop("a collective ended with messages in flight");
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Making communicators out of others.
+
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+
+use super::context::Lease;
+use super::{Channel, Comm, Route};
+use crate::group::no_such_rank;
+use crate::raw::{Blocks, Buffer, Collective, Group, Request};
+use crate::{Class, Error, Rank, Result, Tag, engine};
+
+/// What a member tells the others when a communicator is split or merged.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Ballot {
+    route: Route,
+    /// Negative if the member joins nothing.
+    color: i32,
+    key: i32,
+}
+
+impl Comm {
+    /// A number for a new communicator, and this rank's route in it.
+    fn new_route(&self) -> (Lease, Route) {
+        let lease = self.process.contexts.lease();
+        let route = Route { process: self.process.world_rank(), context: lease.context };
+        (lease, route)
+    }
+
+    /// `MPI_Comm_dup`.
+    pub fn duplicate(&self) -> Result<Self> {
+        let (lease, route) = self.new_route();
+        Ok(self.copy_with(lease, &self.all_gather_values(route)?))
+    }
+
+    /// `MPI_Comm_idup`. Nothing may be sent on the copy until the request is complete.
+    pub fn start_duplicate(&self) -> Result<(Self, Request)> {
+        let (lease, route) = self.new_route();
+        let unknown = |member: &super::RouteCell| Route { context: route.context, ..member.get() };
+        let routes: Vec<_> = self.routes.iter().map(unknown).collect();
+        let copy = self.copy_with(lease, &routes);
+        let table = copy.routes.as_ptr().cast_mut().cast();
+        // SAFETY: the table has a cell for every member, with this rank's route in its own, and
+        // the collective keeps it alive. Cells may be written through a shared reference.
+        let request = unsafe { self.start_sharing(table, size_of::<Route>(), Arc::clone(&copy.routes)) }?;
+        Ok((copy, request))
+    }
+
+    fn copy_with(&self, lease: Lease, routes: &[Route]) -> Self {
+        let (local, remote) = routes.split_at(self.size);
+        let copy = Self::assemble(&self.process, lease, local, remote);
+        Self { topology: self.topology.clone(), ..copy }
+    }
+
+    /// `MPI_Comm_split`; a rank with no `color` joins nothing.
+    pub fn split(&self, color: Option<i32>, key: i32) -> Result<Option<Self>> {
+        if let Some(color @ ..0) = color {
+            return Err(Error::new(Class::Arg, format!("the color {color} is negative")));
+        }
+        let ((lease, route), color) = (self.new_route(), color.unwrap_or(-1));
+        let ballots = self.all_gather_values(Ballot { route, color, key })?;
+        let (local, remote) = ballots.split_at(self.size);
+        let [local, remote] = [local, remote].map(|ballots| {
+            let mut chosen: Vec<_> = ballots.iter().filter(|it| it.color == color).collect();
+            chosen.sort_by_key(|it| it.key);
+            chosen.iter().map(|it| it.route).collect::<Vec<_>>()
+        });
+        let is_member = color >= 0 && remote.is_empty() != self.is_inter();
+        Ok(is_member.then(|| Self::assemble(&self.process, lease, &local, &remote)))
+    }
+
+    /// `MPI_Comm_split_type`: a communicator for each host.
+    pub fn split_shared(&self, joins: bool, key: i32) -> Result<Option<Self>> {
+        let host = self.engine().host_of(self.process.world_rank());
+        self.split(joins.then_some(host as i32), key)
+    }
+
+    /// `MPI_Comm_create`. Ranks of an intracommunicator may give different, disjoint groups.
+    pub fn create(&self, group: &Group) -> Result<Option<Self>> {
+        self.require_subgroup(group)?;
+        let Some(rank) = group.rank_of(self.process.world_rank()) else {
+            return self.split(None, 0);
+        };
+        let color = if self.is_inter() { 0 } else { group.members()[0].0 as i32 };
+        self.split(Some(color), rank.0)
+    }
+
+    /// `MPI_Comm_create_group`, which only the members of `group` need call.
+    pub fn create_group(&self, group: &Group, tag: Tag) -> Result<Option<Self>> {
+        self.require_intra()?;
+        self.require_subgroup(group)?;
+        let tag = tag.for_send()?;
+        if group.rank_of(self.process.world_rank()).is_none() {
+            return Ok(None);
+        }
+        let ranks = group.members().iter().filter_map(|&member| self.group().rank_of(member));
+        let routes: Vec<_> = ranks.filter_map(|rank| self.route(rank)).collect();
+        let members = Self::assemble(&self.process, Lease::predefined(self.context), &routes, &[]);
+        let (lease, route) = self.new_route();
+        let routes = members.all_gather_values_on(Channel::Subgroup, tag, route)?;
+        Ok(Some(Self::assemble(&self.process, lease, &routes, &[])))
+    }
+
+    fn require_subgroup(&self, group: &Group) -> Result<()> {
+        let Some(stranger) = group.outside(self.group()).next() else { return Ok(()) };
+        let message = format!("world rank {stranger} is in the group but not in the communicator");
+        Err(Error::new(Class::Group, message))
+    }
+
+    /// `MPI_Intercomm_create`. Only the leader's `bridge` and `remote_leader` are used.
+    pub fn create_inter(
+        &self,
+        leader: Rank,
+        bridge: Option<&Self>,
+        remote_leader: Rank,
+        tag: Tag,
+    ) -> Result<Self> {
+        self.require_intra()?;
+        if leader.index() >= self.size {
+            return Err(no_such_rank(Class::Rank, leader, self.size));
+        }
+        let (lease, route) = self.new_route();
+        let local = self.all_gather_values(route)?;
+        let mut heard = Ok(Vec::new());
+        if self.rank == leader {
+            let missing = || Error::new(Class::Comm, "the leader has no peer communicator");
+            let swap = |bridge: &Self| bridge.swap_routes(remote_leader, tag, &local);
+            heard = bridge.ok_or_else(missing).and_then(swap);
+        }
+        // A leader that failed announces an empty group, so that nobody waits for ever.
+        let mut count = [heard.as_ref().map_or(0, Vec::len)];
+        self.broadcast_values(&mut count, leader)?;
+        let mut remote = heard?;
+        remote.resize(count[0], route);
+        self.broadcast_values(&mut remote, leader)?;
+        if remote.is_empty() {
+            return Err(Error::new(Class::Other, "the leader did not reach the remote leader"));
+        }
+        if remote.iter().any(|it| self.group().rank_of(it.process).is_some()) {
+            return Err(Error::new(Class::Comm, "the local and remote groups overlap"));
+        }
+        Ok(Self::assemble(&self.process, lease, &local, &remote))
+    }
+
+    /// Sends `routes` to `peer`, and returns those that it sends.
+    fn swap_routes(&self, peer: Rank, tag: Tag, routes: &[Route]) -> Result<Vec<Route>> {
+        let route = self.route(peer).ok_or_else(|| self.no_such_peer(Class::Rank, peer))?;
+        let (engine, tag) = (self.engine(), tag.for_send()?);
+        let to = route.envelope(Channel::Leaders, tag);
+        let from = self.arrivals(route.process).envelope(Channel::Leaders, tag);
+        let mut heard = vec![route; self.process.world.size()];
+        let (said, room): (&[u8], &mut [u8]) = (cast_slice(routes), cast_slice_mut(&mut heard));
+        // SAFETY: both slices outlive the waits, and a wait that fails has let go of them.
+        let status = unsafe {
+            let sent = engine.lock().isend(to, said.as_ptr(), said.len(), engine::SendMode::Standard);
+            let status = engine.recv(from, room.as_mut_ptr(), room.len())?;
+            engine.wait(sent)?;
+            status
+        };
+        heard.truncate(status.len / size_of::<Route>());
+        Ok(heard)
+    }
+
+    fn broadcast_values<T: Pod>(&self, values: &mut [T], root: Rank) -> Result<()> {
+        let buffer = Some(Buffer::of_bytes(values.as_mut_ptr().cast(), size_of_val(values)));
+        // SAFETY: the slice is writable, and any bytes are a `T`.
+        unsafe { self.run(Collective::Broadcast { buffer, root }) }
+    }
+
+    /// `MPI_Intercomm_merge`. If both groups say the same, the one with the lower leader is first.
+    pub fn merge(&self, high: bool) -> Result<Self> {
+        if !self.is_inter() {
+            return Err(Error::new(Class::Comm, "only an intercommunicator can be merged"));
+        }
+        let (lease, route) = self.new_route();
+        let mut ballots = self.all_gather_values(Ballot { route, color: 0, key: high.into() })?;
+        let place = |leader: Ballot| (leader.key, leader.route.process);
+        if place(ballots[self.size]) < place(ballots[0]) {
+            ballots.rotate_left(self.size);
+        }
+        let routes: Vec<_> = ballots.iter().map(|it| it.route).collect();
+        Ok(Self::assemble(&self.process, lease, &routes, &[]))
+    }
+
+    /// Sends `lists[i]` to rank `i`, and returns the list that each rank sent here.
+    pub(crate) fn exchange_values<T: Pod>(&self, lists: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
+        let lengths: Vec<usize> = lists.iter().map(Vec::len).collect();
+        let mut coming = vec![0_usize; self.peer_count()];
+        assert_eq!(lengths.len(), coming.len());
+        let each = |start: *mut usize| Blocks::Uniform(Buffer::of_bytes(start.cast(), size_of::<usize>()));
+        let (send, receive) = (Some(each(lengths.as_ptr().cast_mut())), each(coming.as_mut_ptr()));
+        // SAFETY: both have a word for each peer.
+        unsafe { self.run(Collective::AllToAll { send, receive }) }?;
+
+        let mut heard: Vec<_> = coming.iter().map(|&len| vec![T::zeroed(); len]).collect();
+        let block = |start: *mut T, len: usize| Buffer::of_bytes(start.cast(), len * size_of::<T>());
+        let send: Vec<_> = lists.iter().map(|it| block(it.as_ptr().cast_mut(), it.len())).collect();
+        let receive: Vec<_> = heard.iter_mut().map(|it| block(it.as_mut_ptr(), it.len())).collect();
+        let (send, receive) = (Some(Blocks::Listed(&send)), Blocks::Listed(&receive));
+        // SAFETY: each block is a whole vector, and any bytes are a `T`.
+        unsafe { self.run(Collective::AllToAll { send, receive }) }?;
+        Ok(heard)
+    }
+}

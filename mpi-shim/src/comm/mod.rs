@@ -1,0 +1,194 @@
+//! Communicators: who their members are, and how each is reached.
+
+mod context;
+mod create;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use context::Lease;
+pub(crate) use context::{Channel, Contexts, Route, RouteCell};
+
+use crate::engine::{self, Engine, WorldRank};
+use crate::group::{Group, Likeness, no_such_rank};
+use crate::raw::{Process, Topology};
+use crate::{Class, Error, Rank, Result};
+
+/// An intra- or intercommunicator. A clone is the same communicator.
+#[derive(Clone)]
+pub struct Comm {
+    process: Arc<Process>,
+    /// The local group's routes, and then the remote group's.
+    routes: Arc<[RouteCell]>,
+    /// Where the routes of the peers, whom ranks in calls name, begin.
+    first_peer: usize,
+    size: usize,
+    rank: Rank,
+    /// This rank's number for the communicator.
+    context: u32,
+    shared: Arc<Shared>,
+    topology: Option<Arc<Topology>>,
+}
+
+struct Shared {
+    group: Group,
+    /// The remote group of an intercommunicator, else `group` again.
+    peers: Group,
+    /// How many non-blocking collectives have been started.
+    started: AtomicU32,
+    _lease: Lease,
+}
+
+impl Comm {
+    /// `MPI_COMM_WORLD`. Make it once, and clone it.
+    pub fn world(process: &Arc<Process>) -> Self {
+        Self::predefined(process, process.world.members(), context::WORLD)
+    }
+
+    /// `MPI_COMM_SELF`. Make it once, and clone it.
+    pub fn alone(process: &Arc<Process>) -> Self {
+        Self::predefined(process, &[process.world_rank()], context::ALONE)
+    }
+
+    fn predefined(process: &Arc<Process>, members: &[WorldRank], context: u32) -> Self {
+        let route = |&process| Route { process, context };
+        let routes: Vec<_> = members.iter().map(route).collect();
+        Self::assemble(process, Lease::predefined(context), &routes, &[])
+    }
+
+    /// The communicator of `local`, among which this process is, and `remote`, which is empty
+    /// unless it is an intercommunicator.
+    fn assemble(process: &Arc<Process>, lease: Lease, local: &[Route], remote: &[Route]) -> Self {
+        let group_of = |routes: &[Route]| Group::of(routes.iter().map(|it| it.process).collect());
+        let group = group_of(local);
+        let (first_peer, peers) = match remote {
+            [] => (0, group.clone()),
+            _ => (local.len(), group_of(remote)),
+        };
+        Self {
+            process: Arc::clone(process),
+            routes: local.iter().chain(remote).copied().map(RouteCell::new).collect(),
+            first_peer,
+            size: local.len(),
+            rank: group.rank_of(process.world_rank()).expect("this process is a member"),
+            context: lease.context,
+            shared: Arc::new(Shared { group, peers, started: AtomicU32::new(0), _lease: lease }),
+            topology: None,
+        }
+    }
+
+    /// The process that this handle belongs to.
+    #[inline]
+    pub fn process(&self) -> &Arc<Process> {
+        &self.process
+    }
+
+    #[inline]
+    pub(crate) fn engine(&self) -> &Engine {
+        self.process.engine()
+    }
+
+    /// This process's rank in the local group.
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    /// The size of the local group.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The local group.
+    pub fn group(&self) -> &Group {
+        &self.shared.group
+    }
+
+    /// The remote group of an intercommunicator.
+    pub fn remote_group(&self) -> Option<&Group> {
+        self.is_inter().then(|| self.peers())
+    }
+
+    /// The group that ranks in calls belong to.
+    #[inline]
+    pub(crate) fn peers(&self) -> &Group {
+        &self.shared.peers
+    }
+
+    /// Whether it joins two groups.
+    #[inline]
+    pub fn is_inter(&self) -> bool {
+        self.first_peer != 0
+    }
+
+    /// Fails on an intercommunicator.
+    pub(crate) fn require_intra(&self) -> Result<()> {
+        match self.is_inter() {
+            true => Err(Error::new(Class::Comm, "this call does not take an intercommunicator")),
+            false => Ok(()),
+        }
+    }
+
+    /// The size of the remote group of an intercommunicator, else of the local one.
+    #[inline]
+    pub fn peer_count(&self) -> usize {
+        self.routes.len() - self.first_peer
+    }
+
+    /// The process that calls name by `rank`.
+    #[inline]
+    pub fn world_rank(&self, rank: Rank) -> Result<WorldRank> {
+        let route = self.route(rank).ok_or_else(|| self.no_such_peer(Class::Rank, rank))?;
+        Ok(route.process)
+    }
+
+    #[inline]
+    pub(crate) fn route(&self, peer: Rank) -> Option<Route> {
+        // A negative rank becomes an index beyond any group.
+        let index = self.first_peer + peer.0 as u32 as usize;
+        self.routes.get(index).map(RouteCell::get)
+    }
+
+    #[cold]
+    pub(crate) fn no_such_peer(&self, class: Class, rank: Rank) -> Error {
+        no_such_rank(class, rank, self.peer_count())
+    }
+
+    /// The local group's routes, and then the remote group's.
+    #[inline]
+    pub(crate) fn routes(&self) -> &[RouteCell] {
+        &self.routes
+    }
+
+    /// What a message from `process` is matched by here.
+    #[inline]
+    pub(crate) fn arrivals(&self, process: WorldRank) -> Route {
+        Route { process, context: self.context }
+    }
+
+    /// The tag of the next non-blocking collective. Blocking ones, which cannot overlap each
+    /// other, all use 0.
+    pub(crate) fn next_collective_tag(&self) -> engine::Tag {
+        engine::Tag(self.shared.started.fetch_add(1, Relaxed) % (1 << 30) + 1)
+    }
+
+    /// `MPI_Comm_compare`.
+    pub fn compare(&self, other: &Self) -> Likeness {
+        if self.context == other.context {
+            return Likeness::Identical;
+        }
+        let (local, peers) = (self.group().compare(other.group()), self.peers().compare(other.peers()));
+        local.max(peers).max(Likeness::Congruent)
+    }
+
+    /// Its topology, if it has one.
+    pub fn topology(&self) -> Option<&Topology> {
+        self.topology.as_deref()
+    }
+
+    pub(crate) fn with_topology(self, topology: Topology) -> Self {
+        Self { topology: Some(Arc::new(topology)), ..self }
+    }
+}

@@ -1,0 +1,185 @@
+//! Sends and receives. Contiguous data goes straight to the engine; the rest is `staged`.
+//!
+//! # Safety
+//! Every unsafe function here has one contract: its buffers are valid for what is done to them,
+//! and nothing else writes them, or reads one that receives, until the operation is complete.
+#![allow(clippy::missing_safety_doc, reason = "the module states the one contract")]
+
+mod buffered;
+mod persistent;
+mod probe;
+mod staged;
+
+pub(crate) use buffered::Attached;
+pub(crate) use persistent::Persistent;
+pub use probe::Message;
+
+use crate::comm::Channel;
+use crate::engine::{self, Envelope, SendMode, WorldRank};
+use crate::raw::{Buffer, Comm, Request};
+use crate::staging::Staging;
+use crate::{Class, Rank, Result, Status, Tag};
+
+/// When a send may complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// As soon as its buffer may be used again.
+    Standard,
+    /// Once a receive has matched it.
+    Synchronous,
+    /// At once, if the attached buffer has room for it.
+    Buffered,
+    /// As `Standard`; the caller promises that the receive is posted.
+    Ready,
+}
+
+impl Mode {
+    /// `None` if the engine cannot be given the caller's buffer.
+    #[inline]
+    fn direct(self) -> Option<SendMode> {
+        match self {
+            Self::Standard | Self::Ready => Some(SendMode::Standard),
+            Self::Synchronous => Some(SendMode::Synchronous),
+            Self::Buffered => None,
+        }
+    }
+}
+
+impl Comm {
+    /// Checks a send's rank and tag. `None` stands for [`Rank::NULL`].
+    #[inline(always)]
+    fn destination(&self, to: Rank, tag: Tag) -> Result<Option<Envelope>> {
+        let tag = tag.for_send()?;
+        match self.route(to) {
+            Some(route) => Ok(Some(route.envelope(Channel::PointToPoint, tag))),
+            None if to == Rank::NULL => Ok(None),
+            None => Err(self.no_such_peer(Class::Rank, to)),
+        }
+    }
+
+    /// Checks a receive's rank and tag. `None` stands for [`Rank::NULL`].
+    #[inline(always)]
+    fn source(&self, from: Rank, tag: Tag) -> Result<Option<Envelope>> {
+        let tag = tag.for_receive()?;
+        let process = match self.route(from) {
+            Some(route) => route.process,
+            None if from == Rank::ANY => WorldRank::ANY,
+            None if from == Rank::NULL => return Ok(None),
+            None => return Err(self.no_such_peer(Class::Rank, from)),
+        };
+        Ok(Some(self.arrivals(process).envelope(Channel::PointToPoint, tag)))
+    }
+
+    /// The status of a receive or probe that asked for `from`.
+    #[inline(always)]
+    fn status_of(&self, end: engine::Status, from: Rank) -> Status {
+        let source = match from {
+            Rank::ANY => self.peers().rank_of(end.source).unwrap_or(from),
+            _ => from,
+        };
+        Status::of_receive(end, source)
+    }
+
+    /// `MPI_Send` and its other modes.
+    #[inline(always)]
+    pub unsafe fn send(&self, buffer: Buffer<'_>, to: Rank, tag: Tag, mode: Mode) -> Result<()> {
+        let Some(envelope) = self.destination(to, tag)? else { return Ok(()) };
+        // SAFETY: the contract is the same.
+        unsafe {
+            match (buffer.contiguous(), mode.direct()) {
+                (Some(data), Some(mode)) => Ok(self.engine().send(envelope, data, buffer.bytes(), mode)?),
+                _ => self.send_staged(buffer, envelope, mode),
+            }
+        }
+    }
+
+    /// `MPI_Isend` and its other modes.
+    #[inline(always)]
+    pub unsafe fn start_send(&self, buffer: Buffer<'_>, to: Rank, tag: Tag, mode: Mode) -> Result<Request> {
+        let Some(envelope) = self.destination(to, tag)? else {
+            return Ok(Request::finished_send());
+        };
+        // SAFETY: the contract is the same.
+        unsafe {
+            let (Some(data), Some(mode)) = (buffer.contiguous(), mode.direct()) else {
+                return self.start_staged_send(buffer, envelope, mode);
+            };
+            Ok(Request::sending(self.engine().lock().isend(envelope, data, buffer.bytes(), mode)))
+        }
+    }
+
+    /// `MPI_Recv`. The status is set even if the message was truncated.
+    #[inline(always)]
+    pub unsafe fn receive(&self, buffer: Buffer<'_>, from: Rank, tag: Tag, status: &mut Status) -> Result<()> {
+        let (Some(envelope), Some(start)) = (self.source(from, tag)?, buffer.contiguous()) else {
+            // SAFETY: the contract is the same.
+            return unsafe { self.receive_by_request(buffer, from, tag, status) };
+        };
+        // SAFETY: the contract is the same.
+        let end = unsafe { self.engine().recv(envelope, start, buffer.bytes()) }?;
+        self.status_of(end, from).deliver(end.truncated, status)
+    }
+
+    #[inline(never)]
+    unsafe fn receive_by_request(&self, buffer: Buffer<'_>, from: Rank, tag: Tag, status: &mut Status) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.start_receive(buffer, from, tag) }?.wait(self.process(), status)
+    }
+
+    /// `MPI_Irecv`.
+    #[inline(always)]
+    pub unsafe fn start_receive(&self, buffer: Buffer<'_>, from: Rank, tag: Tag) -> Result<Request> {
+        let Some(envelope) = self.source(from, tag)? else {
+            return Ok(Request::complete(Status::NOBODY));
+        };
+        // SAFETY: the contract is the same.
+        let post = |start, len| unsafe { self.engine().lock().irecv(envelope, start, len) };
+        match buffer.contiguous() {
+            Some(start) if from != Rank::ANY || self.peers().is_identity() => {
+                Ok(Request::receiving(post(start, buffer.bytes()), from))
+            }
+            _ => staged::receive(buffer, staged::Source::Among(self.peers().clone()), post),
+        }
+    }
+
+    /// `MPI_Sendrecv`.
+    #[inline]
+    #[expect(clippy::too_many_arguments, reason = "they are the standard's")]
+    pub unsafe fn send_receive(
+        &self,
+        send: Buffer<'_>,
+        to: Rank,
+        send_tag: Tag,
+        receive: Buffer<'_>,
+        from: Rank,
+        receive_tag: Tag,
+        status: &mut Status,
+    ) -> Result<()> {
+        // A call that is refused must send nothing.
+        self.source(from, receive_tag)?;
+        // SAFETY: the contract is the same, and the send is waited for whatever the receive gives.
+        unsafe {
+            let mut sent = self.start_send(send, to, send_tag, Mode::Standard)?;
+            let received = self.receive(receive, from, receive_tag, status);
+            received.and(sent.wait(self.process(), &mut { Status::EMPTY }))
+        }
+    }
+
+    /// `MPI_Sendrecv_replace`.
+    pub unsafe fn send_receive_replace(
+        &self,
+        buffer: Buffer<'_>,
+        to: Rank,
+        send_tag: Tag,
+        from: Rank,
+        receive_tag: Tag,
+        status: &mut Status,
+    ) -> Result<()> {
+        // SAFETY: the contract is the same, and the copy outlives the call.
+        unsafe {
+            let copy = Staging::packed(buffer)?;
+            let send = Buffer::of_bytes(copy.as_ptr(), buffer.bytes());
+            self.send_receive(send, to, send_tag, buffer, from, receive_tag, status)
+        }
+    }
+}

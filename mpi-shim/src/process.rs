@@ -1,0 +1,95 @@
+//! One rank's share of a job: its engine, and what all its communicators have in common.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use settings::Settings;
+
+use crate::comm::Contexts;
+use crate::engine::{Engine, WorldRank};
+use crate::group::Group;
+use crate::point_to_point::Attached;
+use crate::{Result, pmi};
+
+/// This rank, from `MPI_Init` on.
+pub struct Process {
+    engine: Engine,
+    /// Every rank but the hidden servers.
+    pub(crate) world: Group,
+    /// Whether some host has more ranks than cores. All ranks agree on it.
+    pub(crate) is_crowded: bool,
+    pub(crate) contexts: Contexts,
+    pub(crate) attached: Attached,
+}
+
+impl Process {
+    /// Joins the launcher's job, or makes a job of one rank if there is no launcher. In a hidden
+    /// server it does not return: the process serves until the job ends, and exits.
+    pub fn start(settings: &Settings) -> Result<Arc<Self>> {
+        let process = Self::join(Engine::start(settings, pmi::from_env()?)?, settings);
+        if process.is_server() {
+            process.finish()?;
+            std::process::exit(0);
+        }
+        Ok(process)
+    }
+
+    /// The rank that `engine` runs.
+    pub(crate) fn join(engine: Engine, _settings: &Settings) -> Arc<Self> {
+        let visible = engine.size() - engine.mapping().servers;
+        Arc::new(Self {
+            world: Group::of((0..visible as u32).map(WorldRank).collect()),
+            is_crowded: false,
+            contexts: Contexts::default(),
+            attached: Attached::default(),
+            engine,
+        })
+    }
+
+    /// Whether this rank is hidden from the application, and only serves window memory.
+    pub(crate) fn is_server(&self) -> bool {
+        self.engine.rank().index() >= self.world.size()
+    }
+
+    /// `MPI_Finalize`.
+    pub fn finish(&self) -> Result<()> {
+        Ok(self.engine.finalize()?)
+    }
+
+    /// `MPI_Abort`: ends every rank of the job.
+    pub fn abort(&self, code: i32) -> ! {
+        self.engine.abort(code);
+        // SAFETY: both calls may be made at any time. Exit handlers are left out, since they may
+        // call MPI and wait for ranks that are gone.
+        unsafe {
+            libc::fflush(std::ptr::null_mut());
+            libc::_exit(code)
+        }
+    }
+
+    /// Makes the engine let go of every buffer, at the price of failing each call from now on.
+    #[cold]
+    pub(crate) fn stop(&self, reason: &str) {
+        self.engine.lock().fail(crate::engine::Error::Handler(reason.into()));
+    }
+
+    /// What moves this rank's bytes.
+    #[inline]
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// This rank's number in the job.
+    pub fn world_rank(&self) -> WorldRank {
+        self.engine.rank()
+    }
+
+    /// `MPI_APPNUM`.
+    pub fn application(&self) -> Option<u32> {
+        self.engine.application()
+    }
+}
+
+/// Locks a mutex whose contents no panic leaves half-changed.
+pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
