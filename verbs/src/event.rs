@@ -58,7 +58,7 @@ impl Device {
     /// Waits for an asynchronous event. Cancelling it loses none.
     #[cfg(feature = "tokio")]
     pub async fn wait_event_async(&self) -> Result<AsyncEvent> {
-        wait::until_async(self.call(TAKE), self.event_fd(), None, || self.poll_event()).await
+        wait::until_async(self.call(TAKE), self.event_fd(), || self.poll_event()).await
     }
 
     /// A descriptor that is readable while asynchronous events wait.

@@ -251,7 +251,7 @@ impl Ledger {
         if self.gate != Gate::Destroyed {
             return Vec::new();
         }
-        self.silent = VecDeque::new();
+        (self.silent, self.path) = (VecDeque::new(), None);
         let entries = mem::take(&mut self.entries).into_iter();
         let mut entries: Vec<_> = entries.map(|(_, entry)| entry).collect();
         entries.sort_by_key(|entry| entry.sequence);

@@ -52,6 +52,8 @@ pub mod raw;
 mod request;
 mod srq;
 mod sync;
+#[cfg(test)]
+mod tests;
 mod wait;
 
 pub use address::{AddressHandle, PathOptions, QpAddress, QpNumber};

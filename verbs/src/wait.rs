@@ -4,6 +4,9 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
+#[cfg(feature = "tokio")]
+use {std::os::fd::OwnedFd, tokio::io::Interest, tokio::io::unix::AsyncFd};
+
 use crate::error::Call;
 use crate::{ErrorKind, Result};
 
@@ -48,36 +51,60 @@ fn sleep(fd: BorrowedFd<'_>, limit: Duration) -> io::Result<()> {
     }
 }
 
-/// As [`until`], with no time limit. A value goes from `attempt` to the caller with no `await`
-/// between, so dropping the future loses nothing.
+/// A descriptor's registration with a Tokio runtime, which can be kept from one wait to the next.
+#[cfg(feature = "tokio")]
+#[derive(Default)]
+pub(crate) struct Watch(Option<(tokio::runtime::Id, AsyncFd<OwnedFd>)>);
+
+#[cfg(feature = "tokio")]
+impl Watch {
+    /// As [`until`], with no time limit and always the same `fd`. A value goes from `attempt` to
+    /// the caller with no `await` between, so dropping the future loses nothing.
+    pub async fn until<T>(
+        &mut self,
+        call: Call,
+        fd: BorrowedFd<'_>,
+        nap: Option<Duration>,
+        mut attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        // A queue that is never empty must not starve the runtime's other tasks.
+        tokio::task::coop::consume_budget().await;
+        loop {
+            if let Some(value) = attempt()? {
+                return Ok(value);
+            }
+            let watched = self.register(fd).map_err(|error| call.os(error))?;
+            let woken = match nap {
+                Some(nap) => tokio::time::timeout(nap, watched.readable()).await.ok(),
+                None => Some(watched.readable().await),
+            };
+            if let Some(ready) = woken {
+                ready.map_err(|error| call.os(error))?.clear_ready();
+            }
+        }
+    }
+
+    fn register(&mut self, fd: BorrowedFd<'_>) -> io::Result<&AsyncFd<OwnedFd>> {
+        let runtime = tokio::runtime::Handle::current().id();
+        let watched = match self.0.take() {
+            Some((known, watched)) if known == runtime => watched,
+            _ => {
+                // A runtime watches each descriptor once, and several tasks may wait on this one.
+                let own = fd.try_clone_to_owned()?;
+                // SAFETY: the registration owns the descriptor, which stays open and unchanged.
+                unsafe { AsyncFd::register_with_interest(own, Interest::READABLE) }?
+            }
+        };
+        Ok(&self.0.insert((runtime, watched)).1)
+    }
+}
+
+/// [`Watch::until`], for a wait that is too rare to keep its registration.
 #[cfg(feature = "tokio")]
 pub(crate) async fn until_async<T>(
     call: Call,
     fd: BorrowedFd<'_>,
-    nap: Option<Duration>,
-    mut attempt: impl FnMut() -> Result<Option<T>>,
+    attempt: impl FnMut() -> Result<Option<T>>,
 ) -> Result<T> {
-    use tokio::io::{Interest, unix::AsyncFd};
-
-    // A queue that is never empty must not starve the runtime's other tasks.
-    tokio::task::coop::consume_budget().await;
-    if let Some(value) = attempt()? {
-        return Ok(value);
-    }
-    // A runtime watches each descriptor once, and several tasks may wait on this one.
-    let own = fd.try_clone_to_owned();
-    let watched = own.and_then(|fd| AsyncFd::with_interest(fd, Interest::READABLE));
-    let watched = watched.map_err(|error| call.os(error))?;
-    loop {
-        let woken = match nap {
-            Some(nap) => tokio::time::timeout(nap, watched.readable()).await.ok(),
-            None => Some(watched.readable().await),
-        };
-        if let Some(ready) = woken {
-            ready.map_err(|error| call.os(error))?.clear_ready();
-        }
-        if let Some(value) = attempt()? {
-            return Ok(value);
-        }
-    }
+    Watch::default().until(call, fd, None, attempt).await
 }

@@ -193,7 +193,7 @@ impl Channel {
     /// Waits for an event. Cancelling it loses none.
     #[cfg(feature = "tokio")]
     pub async fn wait_async(&self) -> Result<Event> {
-        wait::until_async(self.call(TAKE), self.as_fd(), None, || self.poll()).await
+        wait::until_async(self.call(TAKE), self.as_fd(), || self.poll()).await
     }
 
     /// Whether `ip` is an address of the device.

@@ -2,8 +2,6 @@
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::{Channel, ConnectRequest, Endpoint, Event, Options};
@@ -49,7 +47,7 @@ impl Listener {
     /// Waits for a request. Cancelling it loses none.
     #[cfg(feature = "tokio")]
     pub async fn next_async(&self) -> Result<Incoming> {
-        wait::until_async(self.call(), self.as_fd(), None, || self.poll()).await
+        wait::until_async(self.call(), self.as_fd(), || self.poll()).await
     }
 
     fn call(&self) -> Call {
@@ -104,7 +102,7 @@ impl Incoming {
 pub struct Connection {
     endpoint: Endpoint,
     private_data: Vec<u8>,
-    ended: AtomicBool,
+    ended: bool,
 }
 
 impl Connection {
@@ -150,25 +148,32 @@ impl Connection {
     }
 
     /// Whether either side has ended the connection.
-    pub fn is_disconnected(&self) -> Result<bool> {
+    pub fn is_disconnected(&mut self) -> Result<bool> {
         while let Some(event) = self.endpoint.channel.poll()? {
-            self.ended
-                .fetch_or(!matches!(event, Event::Established { .. }), Relaxed);
+            self.ended |= !matches!(event, Event::Established { .. });
         }
-        Ok(self.ended.load(Relaxed))
+        Ok(self.ended)
     }
 
     /// Sleeps until either side has ended the connection, for at most `timeout`.
-    pub fn wait_disconnect(&self, timeout: Duration) -> Result<()> {
+    pub fn wait_disconnect(&mut self, timeout: Duration) -> Result<()> {
+        let channel = self.endpoint.channel.clone();
         let attempt = || Ok(self.is_disconnected()?.then_some(()));
-        wait::until(self.call(), self.as_fd(), timeout, None, attempt)
+        wait::until(
+            channel.call(AWAIT_END),
+            channel.as_fd(),
+            timeout,
+            None,
+            attempt,
+        )
     }
 
     /// Waits until either side has ended the connection.
     #[cfg(feature = "tokio")]
-    pub async fn wait_disconnect_async(&self) -> Result<()> {
+    pub async fn wait_disconnect_async(&mut self) -> Result<()> {
+        let channel = self.endpoint.channel.clone();
         let attempt = || Ok(self.is_disconnected()?.then_some(()));
-        wait::until_async(self.call(), self.as_fd(), None, attempt).await
+        wait::until_async(channel.call(AWAIT_END), channel.as_fd(), attempt).await
     }
 
     fn establish(endpoint: Endpoint, options: &Options) -> Result<Self> {
@@ -186,21 +191,17 @@ impl Connection {
     #[cfg(feature = "tokio")]
     async fn establish_async(endpoint: Endpoint) -> Result<Self> {
         let (channel, attempt) = (&endpoint.channel, || outcome(&endpoint));
-        let data = wait::until_async(channel.call(CONNECT), channel.as_fd(), None, attempt).await?;
+        let data = wait::until_async(channel.call(CONNECT), channel.as_fd(), attempt).await?;
         Ok(Self::new(endpoint, data))
     }
 
     fn new(endpoint: Endpoint, private_data: Vec<u8>) -> Self {
-        let ended = AtomicBool::new(false);
+        let ended = false;
         Self {
             endpoint,
             private_data,
             ended,
         }
-    }
-
-    fn call(&self) -> Call {
-        self.endpoint.channel.call("wait for a disconnection")
     }
 }
 
@@ -211,6 +212,7 @@ impl AsFd for Connection {
 }
 
 const CONNECT: &str = "connect";
+const AWAIT_END: &str = "wait for a disconnection";
 
 /// The peer's private data, once an endpoint that has its channel to itself is connected.
 fn outcome(endpoint: &Endpoint) -> Result<Option<Vec<u8>>> {

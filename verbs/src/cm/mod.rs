@@ -15,7 +15,7 @@
 //! let accepting = std::thread::spawn(move || {
 //!     let incoming = listener.next(Duration::from_secs(60))?;
 //!     assert!(incoming.private_data().starts_with(b"hello"));
-//!     let connection = incoming.accept(&server.qp, &Options::new())?;
+//!     let mut connection = incoming.accept(&server.qp, &Options::new())?;
 //!     connection.wait_disconnect(Duration::from_secs(60))
 //! });
 //! let client = Peer::new(&device, QpOptions::new)?;

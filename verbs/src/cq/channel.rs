@@ -60,7 +60,7 @@ impl CompletionChannel {
     /// Waits for an event. Cancelling it loses none.
     #[cfg(feature = "tokio")]
     pub async fn wait_async(&self) -> Result<CqId> {
-        wait::until_async(self.device().call(TAKE), self.as_fd(), None, || self.poll()).await
+        wait::until_async(self.device().call(TAKE), self.as_fd(), || self.poll()).await
     }
 
     #[inline]

@@ -52,6 +52,8 @@ pub struct CompletionQueue {
     /// The requests of stopped queue pairs.
     flushed: VecDeque<Completion>,
     watchdog: Option<Watchdog>,
+    #[cfg(feature = "tokio")]
+    watch: wait::Watch,
 }
 
 /// What a completion queue shares with its queue pairs.
@@ -102,6 +104,8 @@ impl CompletionQueue {
             routes: FxHashMap::default(),
             flushed: VecDeque::new(),
             watchdog: device.may_not_flush().then(Watchdog::new),
+            #[cfg(feature = "tokio")]
+            watch: wait::Watch::default(),
             core: Arc::new(CqCore {
                 device,
                 channel,
@@ -186,7 +190,12 @@ impl CompletionQueue {
     #[cfg(feature = "tokio")]
     pub async fn wait_async(&mut self) -> Result<Completion> {
         let ((call, nap), channel) = (self.before_waiting()?, self.core.channel.clone());
-        wait::until_async(call, channel.as_fd(), nap, || self.poll_or_arm()).await
+        let mut watch = mem::take(&mut self.watch);
+        let completion = watch
+            .until(call, channel.as_fd(), nap, || self.poll_or_arm())
+            .await;
+        self.watch = watch;
+        completion
     }
 
     /// Asks for one event at the next completion. Poll again afterwards: one that came before

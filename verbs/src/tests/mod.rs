@@ -1,0 +1,4 @@
+//! Tests against a scripted driver, which has the faults that the software device lacks.
+
+mod mock;
+mod quirks;
