@@ -3,6 +3,7 @@
 //! Ranks are never reordered.
 
 mod cartesian;
+mod create;
 
 pub use cartesian::{Cartesian, balance_dims};
 

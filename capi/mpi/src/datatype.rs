@@ -1,0 +1,299 @@
+//! Predefined datatypes, constructors and queries.
+
+use std::sync::Mutex;
+
+use raw::{Basic, Buffer, Datatype, TypeClass};
+
+use crate::argument::length;
+use crate::environment::Starting;
+use crate::prelude::*;
+use crate::{lock, notes};
+
+pub type Type = Ref<Datatype>;
+pub type TypeHandle = Handle<Datatype>;
+
+object!(Datatype, MPI_DATATYPE_NULL, MPI_ERR_TYPE, "datatype");
+
+impl Type {
+    /// `count` items of this type at `address`.
+    #[inline(always)]
+    pub fn buffer(self, address: Pointer, count: c_int) -> Result<Buffer<'static>> {
+        if address.addr() == IN_PLACE && count > 0 {
+            return Err(Error::new(
+                MPI_ERR_BUFFER,
+                "MPI_IN_PLACE is not allowed for this buffer",
+            ));
+        }
+        Ok(Buffer::new(address, count, self.object())?)
+    }
+}
+
+fn handle_of(basic: Basic) -> TypeHandle {
+    let constant = CONSTANTS
+        .iter()
+        .find(|constant| constant.name == basic.name());
+    Handle::new(
+        constant
+            .expect("mpi.h defines every predefined datatype")
+            .value,
+    )
+}
+
+pub fn predefine(starting: &Starting) {
+    for basic in Basic::ALL.iter().copied() {
+        let handle = handle_of(basic).0;
+        Handle::predefine(handle, basic.datatype().clone(), starting);
+        notes::set_name(handle, basic.name().as_bytes());
+    }
+}
+
+/// The types made by `MPI_Type_create_f90_*`. The standard counts them as predefined: the same
+/// arguments give the same handle, and it is never freed.
+static FORTRAN_KINDS: Mutex<Vec<TypeHandle>> = Mutex::new(Vec::new());
+
+fn is_fortran_kind(datatype: &Datatype) -> bool {
+    let combiner = datatype.contents().combiner as c_int;
+    matches!(
+        combiner,
+        MPI_COMBINER_F90_REAL | MPI_COMBINER_F90_COMPLEX | MPI_COMBINER_F90_INTEGER
+    )
+}
+
+/// The handle of a predefined `datatype`, or a new handle to a derived one.
+fn publish(datatype: Datatype) -> Result<TypeHandle> {
+    if let Some(basic) = datatype.named() {
+        return Ok(handle_of(basic));
+    }
+    if !is_fortran_kind(&datatype) {
+        return Handle::create(datatype);
+    }
+    let recipe = |kind: &Datatype| {
+        (
+            kind.contents().combiner as c_int,
+            kind.contents().integers.to_vec(),
+        )
+    };
+    let mut kinds = lock(&FORTRAN_KINDS);
+    for &handle in kinds.iter() {
+        if recipe(&*handle.get()?) == recipe(&datatype) {
+            return Ok(handle);
+        }
+    }
+    let handle = Handle::create(datatype)?;
+    kinds.push(handle);
+    Ok(handle)
+}
+
+/// The number of blocks of a constructor.
+struct Blocks(usize);
+
+impl Argument for Blocks {
+    type Raw = c_int;
+
+    unsafe fn convert(raw: c_int, name: &'static str) -> Result<Self> {
+        length(raw, MPI_ERR_COUNT, name).map(Self)
+    }
+}
+
+/// Entry points whose body is the new datatype.
+macro_rules! constructors {
+    ($(fn $($name:ident)|+ ($($argument:ident: $type:ty),* $(,)?) $body:block)*) => {
+        entry! {$(
+            fn $($name)|+($($argument: $type,)* newtype: New<Datatype>) {
+                let datatype: mpi_shim::Result<Datatype> = $body;
+                newtype.set(publish(datatype?)?)
+            }
+        )*}
+    };
+}
+
+constructors! {
+    fn MPI_Type_contiguous(count: c_int, old: Type) { Datatype::contiguous(count, &old) }
+
+    fn MPI_Type_vector(count: c_int, length: c_int, stride: c_int, old: Type) {
+        Datatype::vector(count, length, stride, &old)
+    }
+
+    fn MPI_Type_create_hvector | MPI_Type_hvector(
+        count: c_int, length: c_int, stride: isize, old: Type,
+    ) {
+        Datatype::hvector(count, length, stride, &old)
+    }
+
+    fn MPI_Type_indexed(count: Blocks, lengths: Array<c_int>, offsets: Array<c_int>, old: Type) {
+        Datatype::indexed(lengths.read(count.0)?, offsets.read(count.0)?, &old)
+    }
+
+    fn MPI_Type_create_hindexed | MPI_Type_hindexed(
+        count: Blocks, lengths: Array<c_int>, offsets: Array<isize>, old: Type,
+    ) {
+        Datatype::hindexed(lengths.read(count.0)?, offsets.read(count.0)?, &old)
+    }
+
+    fn MPI_Type_create_indexed_block(count: Blocks, length: c_int, offsets: Array<c_int>, old: Type) {
+        Datatype::indexed_block(length, offsets.read(count.0)?, &old)
+    }
+
+    fn MPI_Type_create_hindexed_block(count: Blocks, length: c_int, offsets: Array<isize>, old: Type) {
+        Datatype::hindexed_block(length, offsets.read(count.0)?, &old)
+    }
+
+    fn MPI_Type_create_struct | MPI_Type_struct(
+        count: Blocks, lengths: Array<c_int>, offsets: Array<isize>, types: Array<TypeHandle>,
+    ) {
+        let types = types.read(count.0)?.iter().map(|handle| Ok(handle.get()?.object().clone()));
+        let types = types.collect::<Result<Vec<_>>>()?;
+        Datatype::structure(lengths.read(count.0)?, offsets.read(count.0)?, &types)
+    }
+
+    fn MPI_Type_create_subarray(
+        ndims: c_int, sizes: Array<c_int>, subsizes: Array<c_int>, starts: Array<c_int>,
+        order: c_int, old: Type,
+    ) {
+        Datatype::subarray(sizes.read(ndims)?, subsizes.read(ndims)?, starts.read(ndims)?, order, &old)
+    }
+
+    fn MPI_Type_create_darray(
+        size: c_int, rank: c_int, ndims: c_int, gsizes: Array<c_int>, distribs: Array<c_int>,
+        dargs: Array<c_int>, psizes: Array<c_int>, order: c_int, old: Type,
+    ) {
+        let (gsizes, distribs) = (gsizes.read(ndims)?, distribs.read(ndims)?);
+        let (dargs, psizes) = (dargs.read(ndims)?, psizes.read(ndims)?);
+        Datatype::darray(size, rank, gsizes, distribs, dargs, psizes, order, &old)
+    }
+
+    fn MPI_Type_create_resized(old: Type, lower_bound: isize, extent: isize) {
+        Datatype::resized(&old, lower_bound, extent)
+    }
+
+    fn MPI_Type_create_f90_integer(range: c_int) { Datatype::f90_integer(range) }
+
+    fn MPI_Type_create_f90_real(precision: c_int, range: c_int) {
+        Datatype::f90_real(precision, range)
+    }
+
+    fn MPI_Type_create_f90_complex(precision: c_int, range: c_int) {
+        Datatype::f90_complex(precision, range)
+    }
+
+    fn MPI_Type_match_size(class: c_int, size: c_int) {
+        let class = match class {
+            MPI_TYPECLASS_INTEGER => TypeClass::Integer,
+            MPI_TYPECLASS_REAL => TypeClass::Real,
+            MPI_TYPECLASS_COMPLEX => TypeClass::Complex,
+            _ => return Err(Error::new(MPI_ERR_ARG, format!("{class} is not a type class"))),
+        };
+        let size = length(size, MPI_ERR_ARG, "size")?;
+        Basic::match_size(class, size).map(|basic| basic.datatype().clone())
+    }
+}
+
+// `MPI_Aint` and `MPI_Count` are both `long`, so the `_x` forms share their bodies.
+const _: () = assert!(
+    size_of::<isize>() == size_of::<i64>(),
+    "libmpi needs a 64-bit target"
+);
+
+entry! {
+    fn MPI_Type_dup(old: Type, newtype: New<Datatype>) {
+        newtype.create(old.duplicate()?)?;
+        attribute::copy_all(old, newtype)?
+    }
+
+    fn MPI_Type_commit(datatype: Out<TypeHandle>) { datatype.get().get()?.commit() }
+
+    fn MPI_Type_free(datatype: Freed<Datatype>) {
+        if is_fortran_kind(datatype.object()) {
+            return Err(Error::new(MPI_ERR_TYPE, "the datatype of a Fortran kind cannot be freed"));
+        }
+        datatype.free()?;
+    }
+
+    fn MPI_Type_size(datatype: Type, size: Out<c_int>) { size.set_size(datatype.size()) }
+
+    fn MPI_Type_size_x(datatype: Type, size: Out<usize>) { size.set(datatype.size()) }
+
+    fn MPI_Type_get_extent | MPI_Type_get_extent_x(datatype: Type, lb: Out<isize>, extent: Out<isize>) {
+        lb.set(datatype.lower_bound());
+        extent.set(datatype.extent())
+    }
+
+    fn MPI_Type_get_true_extent | MPI_Type_get_true_extent_x(
+        datatype: Type, lb: Out<isize>, extent: Out<isize>,
+    ) {
+        lb.set(datatype.true_lower_bound());
+        extent.set(datatype.true_extent())
+    }
+
+    fn MPI_Type_extent(datatype: Type, extent: Out<isize>) { extent.set(datatype.extent()) }
+
+    fn MPI_Type_lb(datatype: Type, lb: Out<isize>) { lb.set(datatype.lower_bound()) }
+
+    fn MPI_Type_ub(datatype: Type, ub: Out<isize>) {
+        ub.set(datatype.lower_bound() + datatype.extent())
+    }
+
+    fn MPI_Type_get_envelope(
+        datatype: Type, integers: Out<c_int>, addresses: Out<c_int>, datatypes: Out<c_int>,
+        combiner: Out<c_int>,
+    ) {
+        let contents = datatype.contents();
+        integers.set_size(contents.integers.len());
+        addresses.set_size(contents.addresses.len());
+        datatypes.set_size(contents.datatypes.len());
+        combiner.set(contents.combiner as c_int)
+    }
+
+    fn MPI_Type_get_contents(
+        datatype: Type, max_integers: c_int, max_addresses: c_int, max_datatypes: c_int,
+        integers: Array<c_int>, addresses: Array<isize>, datatypes: Array<TypeHandle>,
+    ) {
+        if datatype.named().is_some() {
+            return Err(Error::new(MPI_ERR_TYPE, "a predefined datatype has no contents"));
+        }
+        let contents = datatype.contents();
+        let needed = [contents.integers.len(), contents.addresses.len(), contents.datatypes.len()];
+        let room = [max_integers, max_addresses, max_datatypes];
+        if room.iter().zip(needed).any(|(&room, needed)| i64::from(room) < needed as i64) {
+            let message = format!("the arrays hold {room:?} entries, and need {needed:?}");
+            return Err(Error::new(MPI_ERR_ARG, message));
+        }
+        integers.fill(max_integers, &contents.integers)?;
+        addresses.fill(max_addresses, &contents.addresses)?;
+        for (handle, part) in datatypes.edit(needed[2])?.iter_mut().zip(&contents.datatypes) {
+            *handle = publish(part.clone())?;
+        }
+    }
+
+    fn MPI_Get_address | MPI_Address(location: Pointer, address: Out<usize>) {
+        address.set(location.expose_provenance())
+    }
+}
+
+export! {
+    fn MPI_Aint_add(base: isize, offset: isize) -> isize { base.wrapping_add(offset) }
+
+    fn MPI_Aint_diff(first: isize, second: isize) -> isize { first.wrapping_sub(second) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_predefined_datatype_has_its_own_handle_with_its_size_in_it() {
+        let mut seen = std::collections::HashSet::new();
+        for basic in Basic::ALL.iter().copied() {
+            let handle = handle_of(basic).0;
+            assert!(seen.insert(handle), "{}", basic.name());
+            if handle > 0 {
+                assert_eq!(
+                    (handle >> 8 & 0xff) as usize,
+                    basic.size(),
+                    "{}",
+                    basic.name()
+                );
+            }
+        }
+    }
+}

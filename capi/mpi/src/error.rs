@@ -1,0 +1,195 @@
+//! Errors, the codes that stand for them in C, and the classes and codes that programs add.
+//!
+//! A code that Farside returns is a class in the low byte and a serial number above it, by which
+//! `MPI_Error_string` finds the message.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
+use crate::lock;
+use crate::prelude::*;
+
+const CLASS_BITS: u32 = 8;
+const CLASS_MASK: c_int = (1 << CLASS_BITS) - 1;
+/// Older codes keep their class but lose their message.
+const MESSAGES_KEPT: usize = 1024;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a call failed. One pointer wide, so that success costs nothing to return.
+#[derive(Debug)]
+pub struct Error(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
+    code: c_int,
+    message: String,
+    /// The communicator or window whose error handler is to run.
+    culprit: Option<c_int>,
+}
+
+impl Error {
+    /// `code` is a class, or whatever a callback of the program's returned.
+    #[cold]
+    pub fn new(code: c_int, message: impl Into<String>) -> Self {
+        Self(Box::new(Details {
+            code,
+            message: message.into(),
+            culprit: None,
+        }))
+    }
+
+    /// Blames `culprit`, unless the error blames something already.
+    #[inline]
+    pub fn or_on(mut self, culprit: Option<c_int>) -> Self {
+        self.0.culprit = self.0.culprit.or(culprit);
+        self
+    }
+
+    /// Converts an error of `mpi-shim`, and blames `culprit`.
+    #[inline(always)]
+    pub fn on(culprit: c_int) -> impl FnOnce(mpi_shim::Error) -> Self {
+        move |error| Self::from(error).or_on(Some(culprit))
+    }
+
+    pub fn code(&self) -> c_int {
+        self.0.code
+    }
+
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    pub fn culprit(&self) -> Option<c_int> {
+        self.0.culprit
+    }
+
+    /// The code that `call` returns for this error.
+    pub fn publish(&self, call: &str) -> c_int {
+        let Some(class) = standard_class(self.code()) else {
+            return self.code();
+        };
+        let mut recent = lock(&RECENT);
+        let serial = recent.back().map_or(0, |(code, _)| code >> CLASS_BITS);
+        let code =
+            (serial % ((MPI_ERR_LASTCODE >> CLASS_BITS) - 1) + 1) << CLASS_BITS | class.value;
+        if recent.len() == MESSAGES_KEPT {
+            recent.pop_front();
+        }
+        recent.push_back((code, format!("{call}: {} ({})", self.message(), class.name)));
+        code
+    }
+}
+
+impl From<mpi_shim::Error> for Error {
+    #[cold]
+    fn from(error: mpi_shim::Error) -> Self {
+        Self::new(error.class() as c_int, error.to_string())
+    }
+}
+
+/// Turns what a callback of the program's returned into a result.
+pub fn from_callback(code: c_int, callback: &str) -> Result<()> {
+    match code {
+        MPI_SUCCESS => Ok(()),
+        _ => Err(Error::new(
+            code,
+            format!("the {callback} callback returned {code}"),
+        )),
+    }
+}
+
+/// The latest codes with their messages, oldest first.
+static RECENT: Mutex<VecDeque<(c_int, String)>> = Mutex::new(VecDeque::new());
+
+/// The class and string of each added code, counting from just above `MPI_ERR_LASTCODE`.
+static ADDED: Mutex<Vec<(c_int, Vec<u8>)>> = Mutex::new(Vec::new());
+
+fn standard_class(class: c_int) -> Option<&'static Constant> {
+    let is_class = |name: &str| name.starts_with("MPI_ERR_") || name == "MPI_SUCCESS";
+    let mut classes = CONSTANTS.iter().filter(|constant| is_class(constant.name));
+    classes.find(|constant| constant.value == class && class != MPI_ERR_LASTCODE)
+}
+
+fn added_index(code: c_int) -> Option<usize> {
+    usize::try_from(code.checked_sub(MPI_ERR_LASTCODE + 1)?).ok()
+}
+
+/// The class of `code`. Low numbers that only later standards name are classes too.
+pub fn class_of(code: c_int) -> c_int {
+    match added_index(code) {
+        Some(index) => lock(&ADDED)
+            .get(index)
+            .map_or(MPI_ERR_UNKNOWN, |(class, _)| *class),
+        None if code < 0 => MPI_ERR_UNKNOWN,
+        None if code == MPI_ERR_LASTCODE => code,
+        None => code & CLASS_MASK,
+    }
+}
+
+pub fn string_of(code: c_int) -> Vec<u8> {
+    if let Some((_, string)) = added_index(code).and_then(|index| lock(&ADDED).get(index).cloned())
+    {
+        return string;
+    }
+    let recent = lock(&RECENT)
+        .iter()
+        .find(|(known, _)| *known == code)
+        .cloned();
+    let string = match (recent, standard_class(class_of(code))) {
+        (Some((_, message)), _) => message,
+        (None, Some(class)) => format!("{} ({})", class.meaning, class.name),
+        (None, None) => format!("error {code}"),
+    };
+    string.into_bytes()
+}
+
+/// Adds a code of `class`, or one that is its own class.
+fn add(class: Option<c_int>) -> c_int {
+    let mut added = lock(&ADDED);
+    let code = MPI_ERR_LASTCODE + 1 + added.len() as c_int;
+    added.push((class.unwrap_or(code), Vec::new()));
+    attribute::set_last_used_code(code);
+    code
+}
+
+entry! {
+    fn MPI_Error_class(code: c_int, class: Out<c_int>) { class.set(class_of(code)) }
+
+    fn MPI_Error_string(code: c_int, string: TextOut, length: Out<c_int>) {
+        length.set(string.set(string_of(code), MPI_MAX_ERROR_STRING))
+    }
+
+    fn MPI_Add_error_class(class: Out<c_int>) { class.set(add(None)) }
+
+    fn MPI_Add_error_code(class: c_int, code: Out<c_int>) {
+        if class_of(class) != class {
+            return Err(Error::new(MPI_ERR_ARG, format!("{class} is not an error class")));
+        }
+        code.set(add(Some(class)))
+    }
+
+    fn MPI_Add_error_string(code: c_int, string: Text) {
+        let mut added = lock(&ADDED);
+        let Some((_, stored)) = added_index(code).and_then(|index| added.get_mut(index)) else {
+            return Err(Error::new(MPI_ERR_ARG, format!("the program never added the code {code}")));
+        };
+        *stored = string.to_bytes().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_code_keeps_its_class_after_its_message_is_forgotten() {
+        let code = Error::new(MPI_ERR_RANK, "no rank 9").publish("MPI_Send");
+        assert_eq!(string_of(code), b"MPI_Send: no rank 9 (MPI_ERR_RANK)");
+        for _ in 0..MESSAGES_KEPT {
+            Error::new(MPI_ERR_TAG, "").publish("MPI_Recv");
+        }
+        assert_eq!(class_of(code), MPI_ERR_RANK);
+        assert_eq!(string_of(code), b"invalid rank (MPI_ERR_RANK)");
+    }
+}

@@ -1,0 +1,43 @@
+//! Conversions of handles to and from Fortran, and the variables that `libmpichfort` imports.
+
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicPtr;
+
+use crate::prelude::*;
+
+/// Both languages use the same integers.
+macro_rules! unchanged {
+    ($($name:ident)*) => { export! { $(fn $name(handle: c_int) -> c_int { handle })* } };
+}
+
+unchanged! {
+    MPI_Comm_c2f MPI_Comm_f2c MPI_Errhandler_c2f MPI_Errhandler_f2c MPI_Group_c2f MPI_Group_f2c
+    MPI_Info_c2f MPI_Info_f2c MPI_Message_c2f MPI_Message_f2c MPI_Op_c2f MPI_Op_f2c
+    MPI_Request_c2f MPI_Request_f2c MPI_Type_c2f MPI_Type_f2c MPI_Win_c2f MPI_Win_f2c
+}
+
+// No file can be opened, so the only file handle is the null one.
+export! {
+    fn MPI_File_c2f(_file: Pointer) -> c_int { 0 }
+
+    fn MPI_File_f2c(_file: c_int) -> Pointer { null_mut() }
+}
+
+// `libmpichfort` stores the addresses of its own markers in these two.
+#[unsafe(no_mangle)]
+static MPI_F_STATUS_IGNORE: AtomicPtr<c_int> = AtomicPtr::new(null_mut());
+#[unsafe(no_mangle)]
+static MPI_F_STATUSES_IGNORE: AtomicPtr<c_int> = AtomicPtr::new(null_mut());
+
+// The `mpi_f08` module's markers are common blocks. `libmpichfort` defines them too, and the
+// loader makes every reference mean the same one.
+#[unsafe(no_mangle)]
+static mut MPIR_F08_MPI_STATUS_IGNORE_OBJ: [c_int; 5] = [0; 5];
+#[unsafe(no_mangle)]
+static mut MPIR_F08_MPI_STATUSES_IGNORE_OBJ: [c_int; 5] = [0; 5];
+#[unsafe(no_mangle)]
+static MPI_F08_STATUS_IGNORE: AtomicPtr<[c_int; 5]> =
+    AtomicPtr::new(&raw mut MPIR_F08_MPI_STATUS_IGNORE_OBJ);
+#[unsafe(no_mangle)]
+static MPI_F08_STATUSES_IGNORE: AtomicPtr<[c_int; 5]> =
+    AtomicPtr::new(&raw mut MPIR_F08_MPI_STATUSES_IGNORE_OBJ);

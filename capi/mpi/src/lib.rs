@@ -1,0 +1,61 @@
+//! `libmpi` with MPICH's ABI: the C face of `mpi-shim`.
+//!
+//! `entry`, `argument` and `handle` turn a C call into a Rust one. `notes`, `attribute`, `info`,
+//! `error` and `errhandler` keep the state that only C programs have. Every other module is the
+//! entry points of one chapter of the standard.
+
+#[macro_use]
+mod entry;
+#[macro_use]
+mod handle;
+
+mod abi;
+mod argument;
+mod attribute;
+mod collective;
+mod comm;
+mod completion;
+mod datatype;
+mod environment;
+mod errhandler;
+mod error;
+mod fortran;
+mod generalized;
+mod group;
+mod info;
+mod notes;
+mod op;
+mod pack;
+mod point_to_point;
+mod request;
+mod status;
+mod table;
+mod topology;
+mod unsupported;
+
+/// What every module of entry points uses.
+mod prelude {
+    pub(crate) use std::ffi::c_int;
+
+    pub(crate) use mpi_shim::{Rank, Tag, raw};
+
+    pub(crate) use crate::abi::*;
+    pub(crate) use crate::argument::{Argument, Array, Function, Out, Pointer, Text, TextOut};
+    pub(crate) use crate::attribute;
+    pub(crate) use crate::comm::Comm;
+    pub(crate) use crate::datatype::Type;
+    pub(crate) use crate::environment::process;
+    pub(crate) use crate::error::{Error, Result};
+    pub(crate) use crate::group::Group;
+    pub(crate) use crate::handle::{Freed, Handle, New, Object, Ref};
+    pub(crate) use crate::info::{Hints, Info};
+    pub(crate) use crate::op::Op;
+    pub(crate) use crate::request::Pending;
+}
+
+/// Locks `mutex`. A caught panic must not make every later call fail, so poison is ignored.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,63 @@
+//! What a program attaches to a communicator, datatype or window: a name, an error handler and
+//! attributes. They are kept beside the handle tables, off the paths that move data.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use crate::attribute::Attribute;
+use crate::lock;
+use crate::prelude::*;
+
+#[derive(Default)]
+pub struct Notes {
+    pub name: Vec<u8>,
+    pub error_handler: Option<c_int>,
+    /// In the order in which they were set.
+    pub attributes: Vec<Attribute>,
+}
+
+/// By handle. No callback of the program's runs while it is locked.
+static NOTES: Mutex<BTreeMap<c_int, Notes>> = Mutex::new(BTreeMap::new());
+
+pub fn read<R>(handle: c_int, read: impl FnOnce(&Notes) -> Option<R>) -> Option<R> {
+    lock(&NOTES).get(&handle).and_then(read)
+}
+
+pub fn edit<R>(handle: c_int, edit: impl FnOnce(&mut Notes) -> R) -> R {
+    edit(lock(&NOTES).entry(handle).or_default())
+}
+
+pub fn discard(handle: c_int) {
+    lock(&NOTES).remove(&handle);
+}
+
+pub fn set_name(handle: c_int, name: &[u8]) {
+    edit(handle, |notes| notes.name = name.into());
+}
+
+fn get_name(handle: c_int, name: TextOut) -> c_int {
+    let stored = read(handle, |notes| Some(notes.name.clone()));
+    name.set(stored.unwrap_or_default(), MPI_MAX_OBJECT_NAME)
+}
+
+entry! {
+    fn MPI_Comm_set_name(comm: Comm, name: Text) { set_name(comm.handle(), name.to_bytes()) }
+
+    fn MPI_Comm_get_name(comm: Comm, name: TextOut, length: Out<c_int>) {
+        length.set(get_name(comm.handle(), name))
+    }
+
+    fn MPI_Type_set_name(datatype: Type, name: Text) {
+        set_name(datatype.handle(), name.to_bytes())
+    }
+
+    fn MPI_Type_get_name(datatype: Type, name: TextOut, length: Out<c_int>) {
+        length.set(get_name(datatype.handle(), name))
+    }
+//WIN
+//WIN    fn MPI_Win_set_name(win: Win, name: Text) { set_name(win.handle(), name.to_bytes()) }
+//WIN
+//WIN    fn MPI_Win_get_name(win: Win, name: TextOut, length: Out<c_int>) {
+//WIN        length.set(get_name(win.handle(), name))
+//WIN    }
+}

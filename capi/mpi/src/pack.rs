@@ -1,0 +1,93 @@
+//! Packing and unpacking, in this machine's representation or in `external32`.
+
+use crate::argument::{length, null_argument};
+use crate::prelude::*;
+
+/// The only representation that the standard defines for `MPI_Pack_external`.
+struct External32;
+
+impl Argument for External32 {
+    type Raw = <Text as Argument>::Raw;
+
+    unsafe fn convert(raw: Self::Raw, name: &'static str) -> Result<Self> {
+        // SAFETY: the contract is the same.
+        let given = unsafe { Text::convert(raw, name) }?;
+        let message = || {
+            format!(
+                "the representation is {:?}; only \"external32\" exists",
+                &*given
+            )
+        };
+        (*given == *c"external32")
+            .then_some(Self)
+            .ok_or_else(|| Error::new(MPI_ERR_UNSUPPORTED_DATAREP, message()))
+    }
+}
+
+/// Runs `step` with the size of the packed buffer and the position in it, and stores the position.
+fn advance<N: Copy + TryInto<usize> + TryFrom<usize>>(
+    packed: Pointer,
+    size: N,
+    position: &Out<N>,
+    step: impl FnOnce(usize, &mut usize) -> mpi_shim::Result<()>,
+) -> Result<()> {
+    let outside = || Error::new(MPI_ERR_ARG, "the size or the position is out of range");
+    let size = size.try_into().map_err(|_| outside())?;
+    let mut at = position.get().try_into().map_err(|_| outside())?;
+    if packed.is_null() && size > 0 {
+        return Err(null_argument("the packed buffer"));
+    }
+    step(size, &mut at)?;
+    position.set(N::try_from(at).map_err(|_| outside())?);
+    Ok(())
+}
+
+fn packed_size<N: TryFrom<usize>>(count: c_int, each: usize) -> Result<N> {
+    let bytes = length(count, MPI_ERR_COUNT, "count")?.checked_mul(each);
+    let too_large = || Error::new(MPI_ERR_COUNT, "the packed size does not fit in the result");
+    bytes
+        .and_then(|bytes| N::try_from(bytes).ok())
+        .ok_or_else(too_large)
+}
+
+entry! {
+    unsafe fn MPI_Pack(
+        input: Pointer, count: c_int, datatype: Type,
+        output: Pointer, size: c_int, position: Out<c_int>, _comm: Comm,
+    ) {
+        let buffer = datatype.buffer(input, count)?;
+        advance(output, size, &position, |size, at| buffer.pack(output, size, at))?
+    }
+
+    unsafe fn MPI_Unpack(
+        input: Pointer, size: c_int, position: Out<c_int>,
+        output: Pointer, count: c_int, datatype: Type, _comm: Comm,
+    ) {
+        let buffer = datatype.buffer(output, count)?;
+        advance(input, size, &position, |size, at| buffer.unpack(input, size, at))?
+    }
+
+    fn MPI_Pack_size(count: c_int, datatype: Type, _comm: Comm, size: Out<c_int>) {
+        size.set(packed_size::<c_int>(count, datatype.size())?)
+    }
+
+    unsafe fn MPI_Pack_external(
+        _datarep: External32, input: Pointer, count: c_int, datatype: Type,
+        output: Pointer, size: isize, position: Out<isize>,
+    ) {
+        let buffer = datatype.buffer(input, count)?;
+        advance(output, size, &position, |size, at| buffer.pack_external(output, size, at))?
+    }
+
+    unsafe fn MPI_Unpack_external(
+        _datarep: External32, input: Pointer, size: isize, position: Out<isize>,
+        output: Pointer, count: c_int, datatype: Type,
+    ) {
+        let buffer = datatype.buffer(output, count)?;
+        advance(input, size, &position, |size, at| buffer.unpack_external(input, size, at))?
+    }
+
+    fn MPI_Pack_external_size(_datarep: External32, count: c_int, datatype: Type, size: Out<isize>) {
+        size.set(packed_size::<isize>(count, datatype.external_size())?)
+    }
+}

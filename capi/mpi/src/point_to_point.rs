@@ -1,0 +1,163 @@
+//! Sends, receives and probes.
+
+use raw::{Message, Mode};
+
+use crate::argument::length;
+use crate::prelude::*;
+use crate::status::StatusOut;
+
+/// The blocking, non-blocking and persistent send of each mode.
+macro_rules! sends {
+    ($($mode:ident: $send:ident $start:ident $init:ident;)*) => {$(entry! {
+        unsafe fn $send(buf: Pointer, count: c_int, datatype: Type, to: Rank, tag: Tag, comm: Comm) {
+            comm.send(datatype.buffer(buf, count)?, to, tag, Mode::$mode)?
+        }
+
+        unsafe fn $start(
+            buf: Pointer, count: c_int, datatype: Type, to: Rank, tag: Tag, comm: Comm,
+            request: New<Pending>,
+        ) {
+            let started = comm.start_send(datatype.buffer(buf, count)?, to, tag, Mode::$mode)?;
+            request.start(started, comm.handle())?
+        }
+
+        unsafe fn $init(
+            buf: Pointer, count: c_int, datatype: Type, to: Rank, tag: Tag, comm: Comm,
+            request: New<Pending>,
+        ) {
+            let prepared = comm.send_init(datatype.buffer(buf, count)?, to, tag, Mode::$mode)?;
+            request.start(prepared, comm.handle())?
+        }
+    })*};
+}
+
+sends! {
+    Standard: MPI_Send MPI_Isend MPI_Send_init;
+    Synchronous: MPI_Ssend MPI_Issend MPI_Ssend_init;
+    Buffered: MPI_Bsend MPI_Ibsend MPI_Bsend_init;
+    Ready: MPI_Rsend MPI_Irsend MPI_Rsend_init;
+}
+
+/// A message that a matched probe took, and the communicator that it came on.
+struct Claimed {
+    message: Message,
+    comm: c_int,
+}
+
+object!(Claimed, MPI_MESSAGE_NULL, MPI_ERR_REQUEST, "message");
+
+impl New<Claimed> {
+    fn claim(&self, message: Message, comm: Comm, status: &StatusOut) -> Result<()> {
+        status.set(message.status());
+        self.set(match message.is_null() {
+            true => Handle::new(MPI_MESSAGE_NO_PROC),
+            false => Handle::create(Claimed {
+                message,
+                comm: comm.handle(),
+            })?,
+        });
+        Ok(())
+    }
+
+    fn take(self) -> Result<Claimed> {
+        if self.get().0 != MPI_MESSAGE_NO_PROC {
+            return Freed::new(self)?.free();
+        }
+        self.set(Handle::NULL);
+        Ok(Claimed {
+            message: Message::null(),
+            comm: MPI_COMM_WORLD,
+        })
+    }
+}
+
+entry! {
+    unsafe fn MPI_Recv(
+        buf: Pointer, count: c_int, datatype: Type, from: Rank, tag: Tag, comm: Comm,
+        status: StatusOut,
+    ) {
+        let buffer = datatype.buffer(buf, count)?;
+        status.record(|status| comm.receive(buffer, from, tag, status))?
+    }
+
+    unsafe fn MPI_Irecv(
+        buf: Pointer, count: c_int, datatype: Type, from: Rank, tag: Tag, comm: Comm,
+        request: New<Pending>,
+    ) {
+        request.start(comm.start_receive(datatype.buffer(buf, count)?, from, tag)?, comm.handle())?
+    }
+
+    unsafe fn MPI_Recv_init(
+        buf: Pointer, count: c_int, datatype: Type, from: Rank, tag: Tag, comm: Comm,
+        request: New<Pending>,
+    ) {
+        request.start(comm.receive_init(datatype.buffer(buf, count)?, from, tag)?, comm.handle())?
+    }
+
+    unsafe fn MPI_Sendrecv(
+        sendbuf: Pointer, sendcount: c_int, sendtype: Type, to: Rank, sendtag: Tag,
+        recvbuf: Pointer, recvcount: c_int, recvtype: Type, from: Rank, recvtag: Tag,
+        comm: Comm, status: StatusOut,
+    ) {
+        let (send, receive) = (sendtype.buffer(sendbuf, sendcount)?, recvtype.buffer(recvbuf, recvcount)?);
+        status.record(|status| comm.send_receive(send, to, sendtag, receive, from, recvtag, status))?
+    }
+
+    unsafe fn MPI_Sendrecv_replace(
+        buf: Pointer, count: c_int, datatype: Type, to: Rank, sendtag: Tag, from: Rank, recvtag: Tag,
+        comm: Comm, status: StatusOut,
+    ) {
+        let buffer = datatype.buffer(buf, count)?;
+        status.record(|status| comm.send_receive_replace(buffer, to, sendtag, from, recvtag, status))?
+    }
+
+    fn MPI_Probe(from: Rank, tag: Tag, comm: Comm, status: StatusOut) {
+        status.set(comm.probe(from, tag)?)
+    }
+
+    fn MPI_Iprobe(from: Rank, tag: Tag, comm: Comm, flag: Out<c_int>, status: StatusOut) {
+        flag.set(comm.try_probe(from, tag)?.map(|found| status.set(found)).is_some())
+    }
+
+    fn MPI_Mprobe(from: Rank, tag: Tag, comm: Comm, message: New<Claimed>, status: StatusOut) {
+        message.claim(comm.claim(from, tag)?, comm, &status)?
+    }
+
+    fn MPI_Improbe(
+        from: Rank, tag: Tag, comm: Comm, flag: Out<c_int>, message: New<Claimed>, status: StatusOut,
+    ) {
+        let found = comm.try_claim(from, tag)?;
+        flag.set(found.is_some());
+        match found {
+            Some(found) => message.claim(found, comm, &status)?,
+            None => message.set(Handle::NULL),
+        }
+    }
+
+    unsafe fn MPI_Mrecv(
+        buf: Pointer, count: c_int, datatype: Type, message: Out<Handle<Claimed>>, status: StatusOut,
+    ) {
+        let (process, buffer) = (process()?, datatype.buffer(buf, count)?);
+        let Claimed { message, comm } = message.take()?;
+        status.record(|status| message.receive(process, buffer, status)).map_err(Error::on(comm))?
+    }
+
+    unsafe fn MPI_Imrecv(
+        buf: Pointer, count: c_int, datatype: Type, message: Out<Handle<Claimed>>,
+        request: New<Pending>,
+    ) {
+        let (process, buffer) = (process()?, datatype.buffer(buf, count)?);
+        let Claimed { message, comm } = message.take()?;
+        request.start(message.start_receive(process, buffer).map_err(Error::on(comm))?, comm)?
+    }
+
+    unsafe fn MPI_Buffer_attach(buffer: Pointer, size: c_int) {
+        process()?.attach_buffer(buffer, length(size, MPI_ERR_ARG, "size")?)?
+    }
+
+    fn MPI_Buffer_detach(buffer: Out<Pointer>, size: Out<c_int>) {
+        let (address, bytes) = process()?.detach_buffer()?;
+        buffer.set(address);
+        size.set_size(bytes)
+    }
+}

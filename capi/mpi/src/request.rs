@@ -1,0 +1,209 @@
+//! Request handles, and the calls on one request.
+
+use std::cell::UnsafeCell;
+use std::sync::Arc;
+
+use mpi_shim::Status;
+
+use crate::argument::length;
+use crate::generalized::Generalized;
+use crate::prelude::*;
+use crate::status::StatusOut;
+
+/// What a request handle stands for.
+pub struct Pending {
+    request: UnsafeCell<raw::Request>,
+    /// The communicator or window whose handler gets the request's error.
+    culprit: c_int,
+    pub generalized: Option<Arc<Generalized>>,
+}
+
+// SAFETY: the standard lets only one thread at a time complete, start or free a request.
+unsafe impl Sync for Pending {}
+
+object!(Pending, MPI_REQUEST_NULL, MPI_ERR_REQUEST, "request");
+
+pub type Request = Handle<Pending>;
+
+/// The handle of every send that was complete when it started. It takes no slot in the table.
+pub const SENT: c_int = MPI_REQUEST_NULL | 0x4000_0001;
+
+impl Request {
+    /// The request, unless it is null or [`SENT`], which both complete at once with no status.
+    #[inline(always)]
+    pub fn pending(self) -> Result<Option<Ref<Pending>>> {
+        if self.0 == SENT {
+            Ok(None)
+        } else {
+            self.get_or_null()
+        }
+    }
+}
+
+impl Pending {
+    #[inline(always)]
+    pub fn new(request: raw::Request, culprit: c_int) -> Self {
+        Self {
+            request: request.into(),
+            culprit,
+            generalized: None,
+        }
+    }
+
+    /// # Safety
+    /// The result is the only reference to the request while it is used.
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the table holds requests in cells")]
+    pub unsafe fn request(&self) -> &mut raw::Request {
+        // SAFETY: the caller's promise.
+        unsafe { &mut *self.request.get() }
+    }
+
+    /// Runs one call of `mpi-shim` on the request.
+    #[inline(always)]
+    fn with<R>(&self, call: impl FnOnce(&mut raw::Request) -> R) -> R {
+        // SAFETY: the reference ends with the call, and no other thread uses this request.
+        call(unsafe { self.request() })
+    }
+
+    #[cold]
+    fn explain(&self, error: mpi_shim::Error) -> Error {
+        let from_callback = self
+            .generalized
+            .as_ref()
+            .and_then(|shared| shared.take_failure());
+        from_callback
+            .unwrap_or_else(|| error.into())
+            .or_on(Some(self.culprit))
+    }
+}
+
+impl New<Pending> {
+    /// Gives `request` a handle. `culprit` is its communicator or window.
+    #[inline(always)]
+    pub fn start(&self, request: raw::Request, culprit: c_int) -> Result<()> {
+        if request.is_finished_send() {
+            // It owns nothing, and this spares a call to the drop glue.
+            std::mem::forget(request);
+            self.set(Handle::new(SENT));
+        } else {
+            self.set(Handle::create(Pending::new(request, culprit))?);
+        }
+        Ok(())
+    }
+}
+
+/// Ends a request that completed with `outcome`, and returns what its handle is now.
+#[inline(always)]
+pub fn retire(handle: Request, outcome: mpi_shim::Result<()>) -> (Request, Result<()>) {
+    let Some(pending) = Pending::table().get(handle.0) else {
+        return (Handle::NULL, Ok(()));
+    };
+    let outcome = outcome.map_err(|error| pending.explain(error));
+    if pending.with(|request| request.is_persistent()) {
+        return (handle, outcome);
+    }
+    // SAFETY: `pending` is not used again, and callers keep no reference of their own.
+    drop(unsafe { handle.remove() });
+    (Handle::NULL, outcome)
+}
+
+/// Completes one request through `attempt`, and returns whether it did complete.
+#[inline(always)]
+fn complete(
+    variable: &Out<Request>,
+    status: &StatusOut,
+    attempt: impl FnOnce(&mut raw::Request, &raw::Process, &mut Status) -> Option<mpi_shim::Result<()>>,
+) -> Result<bool> {
+    let Some(pending) = variable.get().pending()? else {
+        variable.set(Handle::NULL);
+        status.set_empty();
+        return Ok(true);
+    };
+    let (process, mut found) = (process()?, Status::EMPTY);
+    let Some(outcome) = pending.with(|request| attempt(request, process, &mut found)) else {
+        return Ok(false);
+    };
+    status.set(found);
+    let (handle, outcome) = retire(variable.get(), outcome);
+    variable.set(handle);
+    outcome.map(|()| true)
+}
+
+fn start(handle: Request) -> Result<()> {
+    let (pending, process) = (handle.get()?, process()?);
+    // SAFETY: the standard makes the program keep a persistent request's buffer valid.
+    pending
+        .with(|request| unsafe { request.start(process) })
+        .map_err(|error| pending.explain(error))
+}
+
+/// Frees a request, whose operation goes on.
+pub fn free(handle: Request) -> Result<()> {
+    let process = process()?;
+    // SAFETY: callers keep no reference to the request.
+    let Pending {
+        request,
+        culprit,
+        generalized,
+    } = unsafe { handle.remove() }?;
+    let outcome = request
+        .into_inner()
+        .free(process)
+        .map_err(Error::on(culprit));
+    generalized
+        .and_then(|shared| shared.take_failure())
+        .map_or(outcome, Err)
+}
+
+entry! {
+    fn MPI_Wait(request: Out<Request>, status: StatusOut) {
+        complete(&request, &status, |request, process, status| Some(request.wait(process, status)))?;
+    }
+
+    fn MPI_Test(request: Out<Request>, flag: Out<c_int>, status: StatusOut) {
+        let completed = complete(&request, &status, raw::Request::test);
+        flag.set(!matches!(completed, Ok(false)));
+        completed?;
+    }
+
+    fn MPI_Request_get_status(request: Request, flag: Out<c_int>, status: StatusOut) {
+        let Some(pending) = request.pending()? else {
+            flag.set(true);
+            status.set_empty();
+            return Ok(());
+        };
+        let (process, mut found) = (process()?, Status::EMPTY);
+        let outcome = pending.with(|request| request.peek(process, &mut found));
+        flag.set(outcome.is_some());
+        if let Some(outcome) = outcome {
+            status.set(found);
+            outcome.map_err(|error| pending.explain(error))?;
+        }
+    }
+
+    fn MPI_Cancel(request: Out<Request>) {
+        if request.get().0 == SENT {
+            return Ok(());
+        }
+        let (pending, process) = (request.get().get()?, process()?);
+        pending.with(|request| request.cancel(process)).map_err(|error| pending.explain(error))?
+    }
+
+    fn MPI_Request_free(request: Out<Request>) {
+        let handle = request.get();
+        // The program still needs a generalized request's handle to complete it.
+        let stays = handle.0 == SENT
+            || handle.get()?.generalized.as_ref().is_some_and(|shared| shared.abandon());
+        request.set(Handle::NULL);
+        if !stays {
+            free(handle)?;
+        }
+    }
+
+    fn MPI_Start(request: Out<Request>) { start(request.get())? }
+
+    fn MPI_Startall(count: c_int, requests: Array<Request>) {
+        requests.read(length(count, MPI_ERR_COUNT, "count")?)?.iter().copied().try_for_each(start)?
+    }
+}
