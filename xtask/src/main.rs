@@ -1,6 +1,7 @@
 //! `cargo xtask`: builds, packages and checks Farside.
 #![forbid(unsafe_code)]
 
+mod bench;
 mod ci;
 mod dist;
 mod packages;
@@ -19,12 +20,14 @@ usage: cargo xtask ci [STEP...]      install what is missing and run every check
        cargo xtask dist [OPTION...]  build target/dist, and its tarball and .deb in target/packages
            --debug                   use unoptimised builds, and pack nothing
            --only verbs|mpi          build the command and one C face, and pack nothing
+       cargo xtask bench [WORD...]   compare speed with other MPI libraries; see bench --help
        cargo xtask vm -- COMMAND...  run a command in a guest that has rxe0 and siw0";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     let outcome = match arguments[..] {
+        ["bench", ref words @ ..] => bench::run(words),
         ["ci", ref steps @ ..] => ci::run(steps),
         ["dist", ref options @ ..] => dist::run(options),
         ["vm", "--", ref command @ ..] | ["vm", ref command @ ..] => vm(command),

@@ -1,0 +1,66 @@
+//! Reads figures from each benchmark's output.
+
+use super::Figure;
+
+/// The energy of `benches/benzene.nw`, in hartrees.
+const BENZENE: f64 = -230.623_675_908;
+
+fn figure(row: impl Into<String>, value: f64, unit: &str) -> Figure {
+    Figure {
+        row: row.into(),
+        value,
+        unit: unit.into(),
+    }
+}
+
+/// Lines of `name value unit`.
+pub fn plain(output: &str, _seconds: f64) -> Vec<Figure> {
+    let line = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
+        [row, value, unit] => Some(figure(row, value.parse().ok()?, unit)),
+        _ => None,
+    };
+    output.lines().filter_map(line).collect()
+}
+
+/// The words of a line, if all are numbers.
+fn numbers(line: &str) -> Option<Vec<f64>> {
+    line.split_whitespace()
+        .map(|word| word.parse().ok())
+        .collect()
+}
+
+/// PingPong's time, and a collective's time on its slowest rank.
+pub fn imb(output: &str, _seconds: f64) -> Vec<Figure> {
+    let mut figures = Vec::new();
+    for section in output.split("# Benchmarking ").skip(1) {
+        let name = section.split_whitespace().next().unwrap_or_default();
+        for line in section.lines().filter_map(numbers) {
+            // An empty collective does nothing, in less time than IMB prints.
+            if let [bytes, _, time, _] | [bytes @ (1.0..), _, _, time, _] = line[..] {
+                figures.push(figure(format!("{name} {bytes} B"), time, "us"));
+            }
+        }
+    }
+    figures
+}
+
+/// The typical latency, or the average bandwidth, which perftest gives in MiB/s.
+pub fn perftest(tool: &str, output: &str) -> Option<Figure> {
+    let line = output
+        .lines()
+        .filter_map(numbers)
+        .find(|line| line.len() >= 5)?;
+    Some(match tool.ends_with("_lat") {
+        true => figure(tool, line[4], "us"),
+        false => figure(tool, line[3] * 1.048_576, "MB/s"),
+    })
+}
+
+/// The run's time, if its energy is right.
+pub fn nwchem(row: &str, output: &str, seconds: f64) -> Option<Figure> {
+    let energy = output
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("Total SCF energy ="))?;
+    let energy: f64 = energy.trim().parse().ok()?;
+    ((energy - BENZENE).abs() < 1e-6).then(|| figure(row, seconds, "s"))
+}

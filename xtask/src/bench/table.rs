@@ -1,0 +1,211 @@
+//! Runs the trials of one table in rounds, and prints their medians and ratios.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::fs::{self, File};
+use std::process::Stdio;
+use std::time::Instant;
+
+use super::libraries::LIMIT;
+use super::targets::Target;
+use super::{Selection, Trial, workshop};
+use crate::Result;
+
+/// The column of what the machine allows.
+pub const FLOOR: &str = "Floor";
+
+/// The first trial's column is the subject; the others, but for the floor, are its peers.
+pub struct Table {
+    title: String,
+    trials: Vec<Trial>,
+    target: fn(&str) -> Option<Target>,
+    columns: Vec<&'static str>,
+    /// The names and units of the rows.
+    rows: Vec<(String, String)>,
+    samples: HashMap<(String, &'static str), Vec<f64>>,
+    /// The runs that gave nothing, by column.
+    failures: Vec<(&'static str, String)>,
+}
+
+impl Table {
+    pub fn new(title: String, trials: Vec<Trial>, target: fn(&str) -> Option<Target>) -> Self {
+        let mut columns = Vec::new();
+        for trial in &trials {
+            if !columns.contains(&trial.column) {
+                columns.push(trial.column);
+            }
+        }
+        let (rows, samples, failures) = Default::default();
+        Self {
+            title,
+            trials,
+            target,
+            columns,
+            rows,
+            samples,
+            failures,
+        }
+    }
+
+    /// Each round starts one trial further on. A trial that fails is not repeated.
+    pub fn measure(&mut self, selection: &Selection) -> Result {
+        let mut trials = std::mem::take(&mut self.trials);
+        for round in 1..=selection.rounds {
+            eprintln!(
+                "xtask: {}: round {round} of {}",
+                self.title, selection.rounds
+            );
+            let mut sound = Vec::new();
+            for mut trial in trials {
+                match self.run(&mut trial, selection)? {
+                    None => sound.push(trial),
+                    Some(failure) => self.failures.push((trial.column, failure)),
+                }
+            }
+            trials = sound;
+            if !trials.is_empty() {
+                trials.rotate_left(1);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns what went wrong, if anything did.
+    fn run(&mut self, trial: &mut Trial, selection: &Selection) -> Result<Option<String>> {
+        // A file, since a pipe would have this process compete for a core.
+        let path = workshop().join("output.txt");
+        let log = File::create(&path)?;
+        trial
+            .command
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log);
+        let start = Instant::now();
+        let status = trial.command.status()?;
+        let seconds = start.elapsed().as_secs_f64();
+        let output = String::from_utf8_lossy(&fs::read(path)?).into_owned();
+        if !status.success() {
+            let last: Vec<_> = output.lines().rev().take(12).collect();
+            eprintln!("xtask: {:?} ended with {status}", trial.command);
+            last.iter().rev().for_each(|line| eprintln!("    {line}"));
+            let timed_out = seconds >= f64::from(LIMIT);
+            return Ok(Some(if timed_out {
+                format!("was still running after {LIMIT} s")
+            } else {
+                format!("ended with {status}")
+            }));
+        }
+        let figures = (trial.read)(&output, seconds);
+        if figures.is_empty() && selection.rows.is_empty() {
+            return Ok(Some("gave no figure, or a wrong result".into()));
+        }
+        for figure in figures
+            .into_iter()
+            .filter(|figure| selection.wants(&figure.row))
+        {
+            if trial.column != FLOOR && self.rows.iter().all(|(row, _)| *row != figure.row) {
+                self.rows.push((figure.row.clone(), figure.unit));
+            }
+            self.samples
+                .entry((figure.row, trial.column))
+                .or_default()
+                .push(figure.value);
+        }
+        Ok(None)
+    }
+
+    pub fn subject_ran(&self) -> bool {
+        self.failures
+            .iter()
+            .all(|(column, _)| *column != self.columns[0])
+    }
+
+    fn median(&self, row: &str, column: &'static str) -> Option<f64> {
+        let mut samples = self.samples.get(&(row.into(), column))?.clone();
+        samples.sort_by(f64::total_cmp);
+        Some(samples[(samples.len() - 1) / 2].midpoint(samples[samples.len() / 2]))
+    }
+
+    /// The subject over the best peer and over the floor, the target, and whether it is met.
+    fn verdict(&self, row: &str, is_rate: bool) -> Option<[String; 3]> {
+        let ours = self.median(row, self.columns[0])?;
+        let peers = self.columns[1..].iter().filter(|&&column| column != FLOOR);
+        let peers = peers.filter_map(|column| self.median(row, column));
+        let best = peers.reduce(if is_rate { f64::max } else { f64::min });
+        let [to_best, to_floor] = [best, self.median(row, FLOOR)].map(|other| Some(ours / other?));
+        let judge = |ratio: Option<f64>, behind: f64, suffix| {
+            let (sign, bound) = if is_rate {
+                ('≥', behind.recip())
+            } else {
+                ('≤', behind)
+            };
+            let met = if is_rate {
+                ratio? >= bound
+            } else {
+                ratio? <= bound
+            };
+            Some(format!(
+                "{sign} {}{suffix}: {}",
+                digits(bound),
+                if met { "met" } else { "**missed**" }
+            ))
+        };
+        let target = (self.target)(row).and_then(|target| match target {
+            Target::BestPeer(behind) => judge(to_best, behind, "×"),
+            Target::Floor(behind) => judge(to_floor, behind, "× floor"),
+            Target::Under(bound) => judge(Some(ours), bound, ""),
+        });
+        let times = |ratio: Option<f64>| ratio.map(|ratio| format!("{}×", digits(ratio)));
+        Some([times(to_best), times(to_floor), target].map(Option::unwrap_or_default))
+    }
+}
+
+/// Three significant digits, or all the whole ones.
+fn digits(value: f64) -> String {
+    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize;
+    format!("{value:.decimals$}")
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let heading = ["Figure", "Unit"].iter().chain(&self.columns).chain(&[
+            "÷ best other",
+            "÷ floor",
+            "Target",
+        ]);
+        let mut lines: Vec<Vec<String>> = vec![heading.map(|&name| name.into()).collect()];
+        for (row, unit) in &self.rows {
+            let mut line = vec![row.clone(), unit.replace("us", "µs")];
+            let medians = self.columns.iter().map(|column| self.median(row, column));
+            line.extend(medians.map(|median| median.map(digits).unwrap_or_default()));
+            line.extend(self.verdict(row, unit.ends_with("/s")).unwrap_or_default());
+            lines.push(line);
+        }
+        let is_used = |column: &usize| lines[1..].iter().any(|line| !line[*column].is_empty());
+        let width = |column: usize| {
+            lines
+                .iter()
+                .fold(3, |most, line| line[column].chars().count().max(most))
+        };
+        let columns: Vec<_> = (0..lines[0].len())
+            .filter(is_used)
+            .map(|column| (column, width(column)))
+            .collect();
+        writeln!(f, "### {}\n", self.title)?;
+        for (index, line) in lines.iter().enumerate().filter(|_| !columns.is_empty()) {
+            for &(column, width) in &columns {
+                write!(f, "| {:width$} ", line[column])?;
+            }
+            writeln!(f, "|")?;
+            if index == 0 {
+                columns
+                    .iter()
+                    .try_for_each(|&(_, width)| write!(f, "|{}", "-".repeat(width + 2)))?;
+                writeln!(f, "|")?;
+            }
+        }
+        self.failures
+            .iter()
+            .try_for_each(|(column, what)| writeln!(f, "\nA run of {column} {what}."))
+    }
+}
