@@ -12,7 +12,9 @@ type Ints = Array<c_int>;
 
 /// Defines both forms of each collective. The body ends in `run!(collective)`.
 macro_rules! collectives {
-    ($(fn $blocking:ident, $starting:ident($($argument:ident: $type:ty),*; $comm:ident) $body:block)*) => {$(
+    ($(
+        fn $blocking:ident, $starting:ident($($argument:ident: $type:ty),*; $comm:ident) $body:block
+    )*) => {$(
         entry! {
             unsafe fn $blocking($($argument: $type,)* $comm: Comm) {
                 macro_rules! run {
@@ -23,7 +25,9 @@ macro_rules! collectives {
 
             unsafe fn $starting($($argument: $type,)* $comm: Comm, request: New<Pending>) {
                 macro_rules! run {
-                    ($collective:expr) => { request.start($comm.start($collective)?, $comm.handle())? };
+                    ($collective:expr) => {
+                        request.start($comm.start($collective)?, $comm.handle())?
+                    };
                 }
                 $body
             }
@@ -163,7 +167,8 @@ collectives! {
         let send = Side(send, sendcount, sendtype).at_member(role)?;
         let blocks = is_root(role).then(|| varying(recv, &recvcounts, &displs, recvtype, peers));
         let blocks = blocks.transpose()?;
-        run!(Collective::Gather { send, receive: blocks.as_deref().map(Blocks::Listed), root, varying: true })
+        let receive = blocks.as_deref().map(Blocks::Listed);
+        run!(Collective::Gather { send, receive, root, varying: true })
     }
 
     fn MPI_Scatter, MPI_Iscatter(
@@ -184,7 +189,8 @@ collectives! {
         let blocks = is_root(role).then(|| varying(send, &sendcounts, &displs, sendtype, peers));
         let blocks = blocks.transpose()?;
         let receive = Side(recv, recvcount, recvtype).at_member(role)?;
-        run!(Collective::Scatter { send: blocks.as_deref().map(Blocks::Listed), receive, root, varying: true })
+        let send = blocks.as_deref().map(Blocks::Listed);
+        run!(Collective::Scatter { send, receive, root, varying: true })
     }
 
     fn MPI_Allgather, MPI_Iallgather(
@@ -217,8 +223,10 @@ collectives! {
         recv: Pointer, recvcounts: Ints, rdispls: Ints, recvtype: TypeHandle; comm
     ) {
         let peers = comm.peer_count();
-        let sent = (!is_in_place(send)).then(|| varying(send, &sendcounts, &sdispls, sendtype, peers));
-        let (sent, received) = (sent.transpose()?, varying(recv, &recvcounts, &rdispls, recvtype, peers)?);
+        let sent =
+            (!is_in_place(send)).then(|| varying(send, &sendcounts, &sdispls, sendtype, peers));
+        let (sent, received) =
+            (sent.transpose()?, varying(recv, &recvcounts, &rdispls, recvtype, peers)?);
         let send = sent.as_deref().map(Blocks::Listed);
         run!(Collective::AllToAll { send, receive: Blocks::Listed(&received) })
     }
@@ -228,8 +236,10 @@ collectives! {
         recv: Pointer, recvcounts: Ints, rdispls: Ints, recvtypes: Array<TypeHandle>; comm
     ) {
         let peers = comm.peer_count();
-        let sent = (!is_in_place(send)).then(|| mixed(send, &sendcounts, &sdispls, &sendtypes, peers));
-        let (sent, received) = (sent.transpose()?, mixed(recv, &recvcounts, &rdispls, &recvtypes, peers)?);
+        let sent =
+            (!is_in_place(send)).then(|| mixed(send, &sendcounts, &sdispls, &sendtypes, peers));
+        let (sent, received) =
+            (sent.transpose()?, mixed(recv, &recvcounts, &rdispls, &recvtypes, peers)?);
         let send = sent.as_deref().map(Blocks::Listed);
         run!(Collective::AllToAll { send, receive: Blocks::Listed(&received) })
     }
@@ -256,7 +266,9 @@ collectives! {
         run!(Collective::AllReduce { send, receive, op })
     }
 
-    fn MPI_Scan, MPI_Iscan(send: Pointer, recv: Pointer, count: c_int, datatype: TypeHandle, op: Op; comm) {
+    fn MPI_Scan, MPI_Iscan(
+        send: Pointer, recv: Pointer, count: c_int, datatype: TypeHandle, op: Op; comm
+    ) {
         let send = Side(send, count, datatype).unless_in_place()?;
         let (receive, op) = (Side(recv, count, datatype).buffer()?, &reduction(op, datatype)?);
         run!(Collective::Scan { send, receive, op, exclusive: false })
@@ -278,13 +290,15 @@ collectives! {
         let counts = recvcounts.read(comm.size())?;
         let send = scattered_input(send, counts.iter().copied().map(i64::from).sum(), datatype)?;
         let receive = datatype.buffer(recv, counts[comm.rank().0 as usize])?;
-        run!(Collective::ReduceScatter { send, receive, counts: Some(counts), op: &op.on(datatype) })
+        let op = &op.on(datatype);
+        run!(Collective::ReduceScatter { send, receive, counts: Some(counts), op })
     }
 
     fn MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block(
         send: Pointer, recv: Pointer, count: c_int, datatype: Type, op: Op; comm
     ) {
-        let (send, receive) = (scattered_input(send, count.into(), datatype)?, datatype.buffer(recv, count)?);
+        let (send, receive) =
+            (scattered_input(send, count.into(), datatype)?, datatype.buffer(recv, count)?);
         run!(Collective::ReduceScatter { send, receive, counts: None, op: &op.on(datatype) })
     }
 

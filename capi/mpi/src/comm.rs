@@ -55,7 +55,9 @@ entry! {
 
     fn MPI_Comm_size(comm: Comm, size: Out<c_int>) { size.set_size(comm.size()) }
 
-    fn MPI_Comm_group(comm: Comm, group: New<raw::Group>) { group.create_group(comm.group().clone())? }
+    fn MPI_Comm_group(comm: Comm, group: New<raw::Group>) {
+        group.create_group(comm.group().clone())?
+    }
 
     fn MPI_Comm_compare(first: Comm, second: Comm, result: Out<c_int>) {
         result.set(first.compare(&second) as c_int)
@@ -73,7 +75,9 @@ entry! {
         new.duplicate(comm, copy)?
     }
 
-    fn MPI_Comm_create(comm: Comm, group: Group, new: NewComm) { new.derive(comm, comm.create(&group)?)? }
+    fn MPI_Comm_create(comm: Comm, group: Group, new: NewComm) {
+        new.derive(comm, comm.create(&group)?)?
+    }
 
     fn MPI_Comm_create_group(comm: Comm, group: Group, tag: Tag, new: NewComm) {
         new.derive(comm, comm.create_group(&group, tag)?)?
@@ -107,7 +111,9 @@ entry! {
 
     fn MPI_Comm_test_inter(comm: Comm, flag: Out<c_int>) { flag.set(comm.is_inter()) }
 
-    fn MPI_Comm_remote_size(comm: Comm, size: Out<c_int>) { size.set_size(remote_group(&comm)?.size()) }
+    fn MPI_Comm_remote_size(comm: Comm, size: Out<c_int>) {
+        size.set_size(remote_group(&comm)?.size())
+    }
 
     fn MPI_Comm_remote_group(comm: Comm, group: New<raw::Group>) {
         group.create_group(remote_group(&comm)?.clone())?
@@ -121,5 +127,7 @@ entry! {
         new.derive(local, local.create_inter(leader, peer, remote_leader, tag)?)?
     }
 
-    fn MPI_Intercomm_merge(comm: Comm, high: bool, new: NewComm) { new.derive(comm, comm.merge(high)?)? }
+    fn MPI_Intercomm_merge(comm: Comm, high: bool, new: NewComm) {
+        new.derive(comm, comm.merge(high)?)?
+    }
 }

@@ -191,8 +191,11 @@ entry! {
         all(("MPI_Waitall", Patience::Wait), checked(count, requests)?, statuses, drop)?
     }
 
-    fn MPI_Testall(count: c_int, requests: Array<Request>, flag: Out<c_int>, statuses: Array<CStatus>) {
-        all(("MPI_Testall", Patience::Test), checked(count, requests)?, statuses, |done| flag.set(done))?
+    fn MPI_Testall(
+        count: c_int, requests: Array<Request>, flag: Out<c_int>, statuses: Array<CStatus>,
+    ) {
+        let handles = checked(count, requests)?;
+        all(("MPI_Testall", Patience::Test), handles, statuses, |done| flag.set(done))?
     }
 
     fn MPI_Waitany(count: c_int, requests: Array<Request>, index: Out<c_int>, status: StatusOut) {
@@ -200,7 +203,8 @@ entry! {
     }
 
     fn MPI_Testany(
-        count: c_int, requests: Array<Request>, index: Out<c_int>, flag: Out<c_int>, status: StatusOut,
+        count: c_int, requests: Array<Request>, index: Out<c_int>, flag: Out<c_int>,
+        status: StatusOut,
     ) {
         any(Patience::Test, checked(count, requests)?, (index, status), |done| flag.set(done))?
     }
@@ -209,13 +213,15 @@ entry! {
         count: c_int, requests: Array<Request>, outcount: Out<c_int>, indices: Array<c_int>,
         statuses: Array<CStatus>,
     ) {
-        some(("MPI_Waitsome", Patience::Wait), checked(count, requests)?, (outcount, indices), statuses)?
+        let handles = checked(count, requests)?;
+        some(("MPI_Waitsome", Patience::Wait), handles, (outcount, indices), statuses)?
     }
 
     fn MPI_Testsome(
         count: c_int, requests: Array<Request>, outcount: Out<c_int>, indices: Array<c_int>,
         statuses: Array<CStatus>,
     ) {
-        some(("MPI_Testsome", Patience::Test), checked(count, requests)?, (outcount, indices), statuses)?
+        let handles = checked(count, requests)?;
+        some(("MPI_Testsome", Patience::Test), handles, (outcount, indices), statuses)?
     }
 }

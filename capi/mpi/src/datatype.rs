@@ -130,11 +130,15 @@ constructors! {
         Datatype::hindexed(lengths.read(count.0)?, offsets.read(count.0)?, &old)
     }
 
-    fn MPI_Type_create_indexed_block(count: Blocks, length: c_int, offsets: Array<c_int>, old: Type) {
+    fn MPI_Type_create_indexed_block(
+        count: Blocks, length: c_int, offsets: Array<c_int>, old: Type,
+    ) {
         Datatype::indexed_block(length, offsets.read(count.0)?, &old)
     }
 
-    fn MPI_Type_create_hindexed_block(count: Blocks, length: c_int, offsets: Array<isize>, old: Type) {
+    fn MPI_Type_create_hindexed_block(
+        count: Blocks, length: c_int, offsets: Array<isize>, old: Type,
+    ) {
         Datatype::hindexed_block(length, offsets.read(count.0)?, &old)
     }
 
@@ -150,7 +154,8 @@ constructors! {
         ndims: c_int, sizes: Array<c_int>, subsizes: Array<c_int>, starts: Array<c_int>,
         order: c_int, old: Type,
     ) {
-        Datatype::subarray(sizes.read(ndims)?, subsizes.read(ndims)?, starts.read(ndims)?, order, &old)
+        let (sizes, subsizes) = (sizes.read(ndims)?, subsizes.read(ndims)?);
+        Datatype::subarray(sizes, subsizes, starts.read(ndims)?, order, &old)
     }
 
     fn MPI_Type_create_darray(
@@ -213,7 +218,9 @@ entry! {
 
     fn MPI_Type_size_x(datatype: Type, size: Out<usize>) { size.set(datatype.size()) }
 
-    fn MPI_Type_get_extent | MPI_Type_get_extent_x(datatype: Type, lb: Out<isize>, extent: Out<isize>) {
+    fn MPI_Type_get_extent | MPI_Type_get_extent_x(
+        datatype: Type, lb: Out<isize>, extent: Out<isize>,
+    ) {
         lb.set(datatype.lower_bound());
         extent.set(datatype.extent())
     }

@@ -133,5 +133,7 @@ entry! {
         }
     }
 
-    fn MPII_Grequest_set_lang_f77(request: Request) { shared_of(request)?.is_fortran.store(true, Relaxed) }
+    fn MPII_Grequest_set_lang_f77(request: Request) {
+        shared_of(request)?.is_fortran.store(true, Relaxed)
+    }
 }

@@ -61,11 +61,15 @@ entry! {
         new.create_group(group.exclude(ranks.read(n)?)?)?
     }
 
-    fn MPI_Group_range_incl(group: Group, n: c_int, ranges: Array<[c_int; 3]>, new: New<raw::Group>) {
+    fn MPI_Group_range_incl(
+        group: Group, n: c_int, ranges: Array<[c_int; 3]>, new: New<raw::Group>
+    ) {
         new.create_group(group.include_ranges(ranges.read(n)?)?)?
     }
 
-    fn MPI_Group_range_excl(group: Group, n: c_int, ranges: Array<[c_int; 3]>, new: New<raw::Group>) {
+    fn MPI_Group_range_excl(
+        group: Group, n: c_int, ranges: Array<[c_int; 3]>, new: New<raw::Group>
+    ) {
         new.create_group(group.exclude_ranges(ranges.read(n)?)?)?
     }
 

@@ -103,12 +103,15 @@ entry! {
         flag.set(info.value(&key.0).map(|found| valuelen.set_size(found.len())).is_some())
     }
 
-    fn MPI_Info_get_nkeys(info: Ref<Info>, count: Out<c_int>) { count.set_size(lock(&info.0).len()) }
+    fn MPI_Info_get_nkeys(info: Ref<Info>, count: Out<c_int>) {
+        count.set_size(lock(&info.0).len())
+    }
 
     fn MPI_Info_get_nthkey(info: Ref<Info>, n: c_int, key: TextOut) {
         let pairs = lock(&info.0);
         let Some((found, _)) = pairs.get(length(n, MPI_ERR_ARG, "n")?) else {
-            return Err(Error::new(MPI_ERR_ARG, format!("there is no key {n} among {}", pairs.len())));
+            let message = format!("there is no key {n} among {}", pairs.len());
+            return Err(Error::new(MPI_ERR_ARG, message));
         };
         key.set(found, MPI_MAX_INFO_KEY + 1);
     }

@@ -78,7 +78,9 @@ entry! {
         })
     }
 
-    unsafe fn MPI_Reduce_local(input: Pointer, inout: Pointer, count: c_int, datatype: Type, op: Op) {
+    unsafe fn MPI_Reduce_local(
+        input: Pointer, inout: Pointer, count: c_int, datatype: Type, op: Op,
+    ) {
         let input = datatype.buffer(input, count)?.address;
         op.on(datatype).reduce_local(input, datatype.buffer(inout, count)?)?
     }

@@ -87,7 +87,9 @@ entry! {
         advance(input, size, &position, |size, at| buffer.unpack_external(input, size, at))?
     }
 
-    fn MPI_Pack_external_size(_datarep: External32, count: c_int, datatype: Type, size: Out<isize>) {
+    fn MPI_Pack_external_size(
+        _datarep: External32, count: c_int, datatype: Type, size: Out<isize>,
+    ) {
         size.set(packed_size::<isize>(count, datatype.external_size())?)
     }
 }

@@ -9,7 +9,9 @@ use crate::status::StatusOut;
 /// The blocking, non-blocking and persistent send of each mode.
 macro_rules! sends {
     ($($mode:ident: $send:ident $start:ident $init:ident;)*) => {$(entry! {
-        unsafe fn $send(buf: Pointer, count: c_int, datatype: Type, to: Rank, tag: Tag, comm: Comm) {
+        unsafe fn $send(
+            buf: Pointer, count: c_int, datatype: Type, to: Rank, tag: Tag, comm: Comm,
+        ) {
             comm.send(datatype.buffer(buf, count)?, to, tag, Mode::$mode)?
         }
 
@@ -99,16 +101,17 @@ entry! {
         recvbuf: Pointer, recvcount: c_int, recvtype: Type, from: Rank, recvtag: Tag,
         comm: Comm, status: StatusOut,
     ) {
-        let (send, receive) = (sendtype.buffer(sendbuf, sendcount)?, recvtype.buffer(recvbuf, recvcount)?);
-        status.record(|status| comm.send_receive(send, to, sendtag, receive, from, recvtag, status))?
+        let (send, receive) =
+            (sendtype.buffer(sendbuf, sendcount)?, recvtype.buffer(recvbuf, recvcount)?);
+        status.record(|out| comm.send_receive(send, to, sendtag, receive, from, recvtag, out))?
     }
 
     unsafe fn MPI_Sendrecv_replace(
-        buf: Pointer, count: c_int, datatype: Type, to: Rank, sendtag: Tag, from: Rank, recvtag: Tag,
-        comm: Comm, status: StatusOut,
+        buf: Pointer, count: c_int, datatype: Type, to: Rank, sendtag: Tag,
+        from: Rank, recvtag: Tag, comm: Comm, status: StatusOut,
     ) {
         let buffer = datatype.buffer(buf, count)?;
-        status.record(|status| comm.send_receive_replace(buffer, to, sendtag, from, recvtag, status))?
+        status.record(|out| comm.send_receive_replace(buffer, to, sendtag, from, recvtag, out))?
     }
 
     fn MPI_Probe(from: Rank, tag: Tag, comm: Comm, status: StatusOut) {
@@ -124,7 +127,8 @@ entry! {
     }
 
     fn MPI_Improbe(
-        from: Rank, tag: Tag, comm: Comm, flag: Out<c_int>, message: New<Claimed>, status: StatusOut,
+        from: Rank, tag: Tag, comm: Comm, flag: Out<c_int>, message: New<Claimed>,
+        status: StatusOut,
     ) {
         let found = comm.try_claim(from, tag)?;
         flag.set(found.is_some());
@@ -135,7 +139,8 @@ entry! {
     }
 
     unsafe fn MPI_Mrecv(
-        buf: Pointer, count: c_int, datatype: Type, message: Out<Handle<Claimed>>, status: StatusOut,
+        buf: Pointer, count: c_int, datatype: Type, message: Out<Handle<Claimed>>,
+        status: StatusOut,
     ) {
         let (process, buffer) = (process()?, datatype.buffer(buf, count)?);
         let Claimed { message, comm } = message.take()?;

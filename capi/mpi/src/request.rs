@@ -25,6 +25,8 @@ object!(Pending, MPI_REQUEST_NULL, MPI_ERR_REQUEST, "request");
 
 pub type Request = Handle<Pending>;
 
+type Outcome = mpi_shim::Result<()>;
+
 /// The handle of every send that was complete when it started. It takes no slot in the table.
 pub const SENT: c_int = MPI_REQUEST_NULL | 0x4000_0001;
 
@@ -95,7 +97,7 @@ impl New<Pending> {
 
 /// Ends a request that completed with `outcome`, and returns what its handle is now.
 #[inline(always)]
-pub fn retire(handle: Request, outcome: mpi_shim::Result<()>) -> (Request, Result<()>) {
+pub fn retire(handle: Request, outcome: Outcome) -> (Request, Result<()>) {
     let Some(pending) = Pending::table().get(handle.0) else {
         return (Handle::NULL, Ok(()));
     };
@@ -113,7 +115,7 @@ pub fn retire(handle: Request, outcome: mpi_shim::Result<()>) -> (Request, Resul
 fn complete(
     variable: &Out<Request>,
     status: &StatusOut,
-    attempt: impl FnOnce(&mut raw::Request, &raw::Process, &mut Status) -> Option<mpi_shim::Result<()>>,
+    attempt: impl FnOnce(&mut raw::Request, &raw::Process, &mut Status) -> Option<Outcome>,
 ) -> Result<bool> {
     let Some(pending) = variable.get().pending()? else {
         variable.set(Handle::NULL);
@@ -158,7 +160,7 @@ pub fn free(handle: Request) -> Result<()> {
 
 entry! {
     fn MPI_Wait(request: Out<Request>, status: StatusOut) {
-        complete(&request, &status, |request, process, status| Some(request.wait(process, status)))?;
+        complete(&request, &status, |it, process, status| Some(it.wait(process, status)))?;
     }
 
     fn MPI_Test(request: Out<Request>, flag: Out<c_int>, status: StatusOut) {

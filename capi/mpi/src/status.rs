@@ -129,7 +129,9 @@ entry! {
         count.set(elements.map_or(MPI_UNDEFINED.into(), |elements| elements as i64))
     }
 
-    fn MPI_Test_cancelled(status: GivenStatus, flag: Out<c_int>) { flag.set(status.get().cancelled) }
+    fn MPI_Test_cancelled(status: GivenStatus, flag: Out<c_int>) {
+        flag.set(status.get().cancelled)
+    }
 
     fn MPI_Status_set_cancelled(status: GivenStatus, flag: bool) {
         status.edit(|status| status.cancelled = flag)

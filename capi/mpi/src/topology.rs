@@ -83,7 +83,9 @@ entry! {
         raw::balance_dims(nodes, dims.edit(dimensions(ndims)?)?)?
     }
 
-    fn MPI_Cart_create(comm: Comm, ndims: c_int, dims: Ints, periods: Ints, _reorder: bool, new: NewComm) {
+    fn MPI_Cart_create(
+        comm: Comm, ndims: c_int, dims: Ints, periods: Ints, _reorder: bool, new: NewComm,
+    ) {
         new.derive(comm, comm.create_cartesian(read_grid(ndims, &dims, &periods)?)?)?
     }
 
@@ -96,7 +98,9 @@ entry! {
         new.derive(comm, comm.cartesian_sub(&remain)?)?
     }
 
-    fn MPI_Cartdim_get(comm: Comm, ndims: Out<c_int>) { ndims.set_size(comm.cartesian()?.dims.len()) }
+    fn MPI_Cartdim_get(comm: Comm, ndims: Out<c_int>) {
+        ndims.set_size(comm.cartesian()?.dims.len())
+    }
 
     fn MPI_Cart_get(comm: Comm, maxdims: c_int, dims: Ints, periods: Ints, coords: Ints) {
         let grid = comm.cartesian()?;
@@ -115,13 +119,17 @@ entry! {
         coords.fill(maxdims, &comm.cartesian()?.coordinates(rank)?)?
     }
 
-    fn MPI_Cart_shift(comm: Comm, direction: c_int, step: c_int, source: Out<c_int>, dest: Out<c_int>) {
+    fn MPI_Cart_shift(
+        comm: Comm, direction: c_int, step: c_int, source: Out<c_int>, dest: Out<c_int>,
+    ) {
         let (from, to) = comm.cartesian()?.shift(comm.rank(), direction, step)?;
         source.set(from.0);
         dest.set(to.0)
     }
 
-    fn MPI_Graph_create(comm: Comm, nodes: c_int, index: Ints, edges: Ints, _reorder: bool, new: NewComm) {
+    fn MPI_Graph_create(
+        comm: Comm, nodes: c_int, index: Ints, edges: Ints, _reorder: bool, new: NewComm,
+    ) {
         new.derive(comm, comm.create_graph(read_graph(nodes, &index, &edges)?)?)?
     }
 

@@ -1,4 +1,4 @@
-//! File I/O, dynamic processes and the tools interface, which are exported only so that programs load.
+//! File I/O, dynamic processes and the tools interface, exported only so that programs load.
 
 use std::sync::Once;
 

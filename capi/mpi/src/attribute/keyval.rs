@@ -177,7 +177,9 @@ entry! {
         flag.set(true)
     }
 
-    fn MPII_Keyval_set_proxy(keyval: c_int, copy: Function<CopyProxy>, delete: Function<DeleteProxy>) {
+    fn MPII_Keyval_set_proxy(
+        keyval: c_int, copy: Function<CopyProxy>, delete: Function<DeleteProxy>,
+    ) {
         let known = lock(&KEYVALS).get(&keyval).and_then(|known| known.keyval.upgrade());
         known.ok_or_else(|| invalid(keyval))?.proxies.get_or_init(|| (copy.0, delete.0));
     }

@@ -269,7 +269,8 @@ macro_rules! attribute_calls {
             }
 
             fn $fortran_get(
-                object: $type, keyval: c_int, value: Out<isize>, flag: Out<c_int>, language: Language,
+                object: $type, keyval: c_int, value: Out<isize>, flag: Out<c_int>,
+                language: Language,
             ) {
                 flag.set(get(object, keyval, &value, language)?)
             }
