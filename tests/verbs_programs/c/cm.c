@@ -1,0 +1,235 @@
+/* The connection manager. */
+#include "harness.h"
+
+#include <arpa/inet.h>
+#include <rdma/rdma_verbs.h>
+
+enum { TIMEOUT_MS = 20000 };
+
+static struct sockaddr_in loopback(in_port_t port)
+{
+    return (struct sockaddr_in){AF_INET, port, {htonl(INADDR_LOOPBACK)}, {0}};
+}
+
+static struct rdma_cm_id *new_id(void)
+{
+    struct rdma_cm_id *id;
+    OK(rdma_create_id(MADE(rdma_create_event_channel()), &id, NULL, RDMA_PS_TCP));
+    return id;
+}
+
+static struct rdma_cm_event *next_event(struct rdma_cm_id *id, enum rdma_cm_event_type type)
+{
+    struct rdma_cm_event *event;
+    CHECK(readable_within(id->channel->fd, -1));
+    OK(rdma_get_cm_event(id->channel, &event));
+    if (event->event != type)
+        fail(__FILE__, __LINE__, rdma_event_str(event->event));
+    return event;
+}
+
+static void expect(struct rdma_cm_id *id, enum rdma_cm_event_type type)
+{
+    OK(rdma_ack_cm_event(next_event(id, type)));
+}
+
+static struct ibv_qp_init_attr small_qp(void)
+{
+    return (struct ibv_qp_init_attr){.cap = {4, 4, 1, 1, 0}, .qp_type = IBV_QPT_RC, .sq_sig_all = 1};
+}
+
+static void create_qp(struct rdma_cm_id *id)
+{
+    struct ibv_qp_init_attr init = small_qp();
+    OK(rdma_create_qp(id, NULL, &init));
+}
+
+static void listen_and_tell(struct rdma_cm_id *listener)
+{
+    OK(rdma_listen(listener, 1));
+    in_port_t port = rdma_get_src_port(listener);
+    tell(&port, sizeof port);
+}
+
+static struct rdma_cm_id *take_request(void)
+{
+    struct rdma_cm_id *listener = new_id();
+    struct sockaddr_in address = loopback(0);
+    listener->context = listener;
+    OK(rdma_bind_addr(listener, (struct sockaddr *)&address));
+    listen_and_tell(listener);
+    struct rdma_cm_event *event = next_event(listener, RDMA_CM_EVENT_CONNECT_REQUEST);
+    struct rdma_cm_id *id = event->id;
+    CHECK(event->listen_id == listener && id->context == listener && id->verbs);
+    CHECK(event->param.conn.private_data_len == 56);
+    OK(strcmp(event->param.conn.private_data, "hello"));
+    OK(rdma_ack_cm_event(event));
+    return id;
+}
+
+static struct rdma_cm_id *make_request(void)
+{
+    struct rdma_cm_id *id = new_id();
+    in_port_t port;
+    hear(&port, sizeof port);
+    struct sockaddr_in address = loopback(port);
+    uint8_t timeout = 17;
+    OK(rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, 1));
+    OK(rdma_resolve_addr(id, NULL, (struct sockaddr *)&address, TIMEOUT_MS));
+    expect(id, RDMA_CM_EVENT_ADDR_RESOLVED);
+    OK(rdma_resolve_route(id, TIMEOUT_MS));
+    expect(id, RDMA_CM_EVENT_ROUTE_RESOLVED);
+    CHECK(rdma_get_dst_port(id) == port && id->route.num_paths == 1);
+    create_qp(id);
+    OK(rdma_connect(id, &(struct rdma_conn_param){.private_data = "hello", .private_data_len = 6}));
+    return id;
+}
+
+static struct rdma_cm_id *accept_request(void)
+{
+    struct rdma_cm_id *id = take_request();
+    create_qp(id);
+    OK(rdma_accept(id, NULL));
+    expect(id, RDMA_CM_EVENT_ESTABLISHED);
+    return id;
+}
+
+static void reject(void)
+{
+    OK(rdma_reject(take_request(), "busy", 5));
+}
+
+static void be_rejected(void)
+{
+    struct rdma_cm_event *event = next_event(make_request(), RDMA_CM_EVENT_REJECTED);
+    CHECK(event->status == 28 && strcmp(event->param.conn.private_data, "busy") == 0);
+}
+
+SCENARIO(a_rejection_carries_private_data)
+{
+    run_pair(reject, be_rejected);
+}
+
+SCENARIO(a_peer_that_dies_is_disconnected)
+{
+    pid_t child = fork_peer();
+    if (child == 0) {
+        expect(make_request(), RDMA_CM_EVENT_ESTABLISHED);
+        meet();
+        raise(SIGKILL);
+    }
+    struct rdma_cm_id *id = accept_request();
+    char buffer[8];
+    OK(rdma_post_recv(id, NULL, buffer, 8, MADE(rdma_reg_msgs(id, buffer, 8))));
+    meet();
+    expect(id, RDMA_CM_EVENT_DISCONNECTED);
+    OK(rdma_disconnect(id));
+    CHECK(next_completion(id->recv_cq).status == IBV_WC_WR_FLUSH_ERR);
+    CHECK(WIFSIGNALED(status_of(child)));
+}
+
+static void migrate_and_wait(void)
+{
+    struct rdma_cm_id *id = accept_request();
+    struct rdma_event_channel *old = id->channel, *new = MADE(rdma_create_event_channel());
+    struct rdma_cm_event *event;
+    OK(rdma_migrate_id(id, new));
+    CHECK(id->channel == new);
+    meet();
+    expect(id, RDMA_CM_EVENT_DISCONNECTED);
+    set_nonblocking(old->fd);
+    CHECK(rdma_get_cm_event(old, &event) == -1 && errno == EAGAIN);
+    rdma_destroy_qp(id);
+    OK(rdma_destroy_id(id));
+    rdma_destroy_event_channel(new);
+}
+
+static void connect_and_leave(void)
+{
+    struct rdma_cm_id *id = make_request();
+    struct ibv_qp_attr attr;
+    struct ibv_qp_init_attr init;
+    expect(id, RDMA_CM_EVENT_ESTABLISHED);
+    OK(ibv_query_qp(id->qp, &attr, IBV_QP_STATE | IBV_QP_TIMEOUT, &init));
+    CHECK(attr.qp_state == IBV_QPS_RTS && attr.timeout == 17 && init.send_cq == id->send_cq);
+    meet();
+    OK(rdma_disconnect(id));
+    expect(id, RDMA_CM_EVENT_DISCONNECTED);
+}
+
+SCENARIO(events_follow_a_migrated_id)
+{
+    run_pair(migrate_and_wait, connect_and_leave);
+}
+
+static struct rdma_cm_id *endpoint(in_port_t port, int flags)
+{
+    struct rdma_addrinfo *info, hints = {.ai_flags = flags, .ai_port_space = RDMA_PS_TCP};
+    struct ibv_qp_init_attr init = small_qp();
+    struct rdma_cm_id *id;
+    char service[8];
+    sprintf(service, "%u", ntohs(port));
+    OK(rdma_getaddrinfo("127.0.0.1", service, &hints, &info));
+    OK(rdma_create_ep(&id, info, NULL, &init));
+    rdma_freeaddrinfo(info);
+    return id;
+}
+
+static void serve_synchronously(void)
+{
+    struct rdma_cm_id *id, *listener = endpoint(0, RAI_PASSIVE);
+    struct ibv_wc completion;
+    char text[8];
+    listen_and_tell(listener);
+    OK(rdma_get_request(listener, &id));
+    OK(rdma_reject(id, NULL, 0));
+    rdma_destroy_ep(id);
+
+    OK(rdma_get_request(listener, &id));
+    struct ibv_mr *mr = MADE(rdma_reg_msgs(id, text, sizeof text));
+    OK(rdma_post_recv(id, NULL, text, sizeof text, mr));
+    OK(rdma_accept(id, NULL));
+    CHECK(rdma_get_recv_comp(id, &completion) == 1 && strcmp(text, "sync") == 0);
+    meet();
+    OK(rdma_disconnect(id));
+    OK(rdma_dereg_mr(mr));
+    rdma_destroy_ep(id);
+    rdma_destroy_ep(listener);
+}
+
+static void call_synchronously(void)
+{
+    struct ibv_wc completion;
+    char text[] = "sync";
+    in_port_t port;
+    hear(&port, sizeof port);
+    struct rdma_cm_id *id = endpoint(port, 0);
+    CHECK(rdma_connect(id, NULL) == -1 && errno == ECONNREFUSED);
+    rdma_destroy_ep(id);
+
+    id = endpoint(port, 0);
+    OK(rdma_connect(id, NULL));
+    CHECK(id->event->event == RDMA_CM_EVENT_ESTABLISHED);
+    OK(rdma_post_send(id, NULL, text, sizeof text, MADE(rdma_reg_msgs(id, text, sizeof text)), 0));
+    CHECK(rdma_get_send_comp(id, &completion) == 1 && completion.status == IBV_WC_SUCCESS);
+    meet();
+    OK(rdma_disconnect(id));
+    rdma_destroy_ep(id);
+}
+
+SCENARIO(synchronous_endpoints_are_refused_and_accepted)
+{
+    run_pair(serve_synchronously, call_synchronously);
+}
+
+SCENARIO(the_manager_and_the_verbs_share_one_device)
+{
+    struct side side = looped_side();
+    struct ibv_context **contexts = MADE(rdma_get_devices(NULL));
+    CHECK(contexts[0]->device == side.context->device && !contexts[1]);
+    struct rdma_cm_id *id = new_id();
+    struct sockaddr_in address = loopback(0);
+    OK(rdma_bind_addr(id, (struct sockaddr *)&address));
+    CHECK(id->verbs == contexts[0] && id->port_num == PORT);
+    rdma_free_devices(contexts);
+}

@@ -1,0 +1,25 @@
+//! Programs that use Farside's libibverbs and librdmacm, run from `target/dist`.
+
+/// Makes a module of tests for each function, which runs it in each of the named places.
+macro_rules! in_places {
+    ($places:tt: $($test:ident)*) => {$(in_places!(@one $test $places);)*};
+    (@one $test:ident [$($place:ident)*]) => {
+        mod $test {$(
+            #[test]
+            #[ignore = "needs root, target/dist and Debian's RDMA packages"]
+            fn $place() {
+                super::$test(&crate::place::Place::$place());
+            }
+        )*}
+    };
+}
+
+mod command;
+mod debian;
+mod place;
+mod pyverbs;
+mod scenarios;
+mod symbols;
+
+/// Seconds that anything may take.
+const DEADLINE: u64 = 120;
