@@ -2,6 +2,7 @@
 
 mod completions;
 mod devices;
+mod doctor;
 mod flags;
 mod libraries;
 mod mpirun;
@@ -39,6 +40,7 @@ struct Farside {
 #[derive(Debug, Subcommand)]
 enum Command {
     Devices(devices::Arguments),
+    Doctor(doctor::Arguments),
     Run(run::Arguments),
     Mpirun(mpirun::Arguments),
     Completions(completions::Arguments),
@@ -47,6 +49,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match parse(std::env::args_os().collect()).command {
         Command::Devices(arguments) => devices::main(arguments),
+        Command::Doctor(arguments) => doctor::main(arguments),
         Command::Run(arguments) => run::main(arguments),
         Command::Mpirun(arguments) => mpirun::main(arguments),
         Command::Completions(arguments) => completions::main(arguments),
