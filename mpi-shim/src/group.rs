@@ -159,14 +159,21 @@ impl Group {
             }
             Ok(member)
         };
-        ranks.map(Rank).map(take).collect::<Result<_>>().map(Self::of)
+        ranks
+            .map(Rank)
+            .map(take)
+            .collect::<Result<_>>()
+            .map(Self::of)
     }
 }
 
 /// The error of naming `rank` in a group of `size`.
 #[cold]
 pub(crate) fn no_such_rank(class: Class, rank: Rank, size: usize) -> Error {
-    Error::new(class, format!("there is no rank {rank} in a group of {size}"))
+    Error::new(
+        class,
+        format!("there is no rank {rank} in a group of {size}"),
+    )
 }
 
 #[cfg(test)]
@@ -180,8 +187,14 @@ mod tests {
     #[test]
     fn set_operations_keep_the_order_of_the_first_group() {
         let (first, second) = (group(&[4, 1, 3]), group(&[3, 0, 4]));
-        assert_eq!(first.union(&second).members(), group(&[4, 1, 3, 0]).members());
-        assert_eq!(first.intersection(&second).members(), group(&[4, 3]).members());
+        assert_eq!(
+            first.union(&second).members(),
+            group(&[4, 1, 3, 0]).members()
+        );
+        assert_eq!(
+            first.intersection(&second).members(),
+            group(&[4, 3]).members()
+        );
         assert_eq!(first.difference(&second).members(), group(&[1]).members());
         assert_eq!(first.translate(Rank(0), &second), Ok(Some(Rank(2))));
         assert_eq!(first.translate(Rank(1), &second), Ok(None));

@@ -1,4 +1,18 @@
-//! Safe MPI over Farside's verbs.
+//! Safe MPI over Farside's verbs, with a choice of MPI-over-RDMA mappings.
+//!
+//! ```
+//! use mpi_shim::{Mpi, Op};
+//!
+//! let mpi = Mpi::init()?;
+//! let world = mpi.world();
+//! let ranks = world.all_reduce_value(1_usize, Op::Sum)?;
+//! assert_eq!(ranks, world.size());
+//! mpi.finalize()?;
+//! # Ok::<(), mpi_shim::Error>(())
+//! ```
+//!
+//! Run a program with `farside mpirun -n 4 PROGRAM`, or under Hydra or Slurm. [`run_threads`] runs
+//! a job inside one process, for tests. Start reading at [`Communicator`].
 
 mod collective;
 mod comm;
@@ -16,10 +30,15 @@ mod process;
 #[doc(hidden)]
 pub mod raw;
 mod request;
+mod safe;
 mod staging;
 mod topology;
 mod types;
 
+pub use bytemuck::Pod;
 pub use counters::Counters;
+pub use engine::Mapping;
 pub use error::{Class, Error, Result};
+pub use safe::{Communicator, Custom, Element, Mpi, Op, Reduction, Request, Scope, run_threads};
+pub use settings::{self, Settings};
 pub use types::{Rank, Status, Tag};

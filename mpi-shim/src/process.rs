@@ -69,7 +69,9 @@ impl Process {
     /// Makes the engine let go of every buffer, at the price of failing each call from now on.
     #[cold]
     pub(crate) fn stop(&self, reason: &str) {
-        self.engine.lock().fail(crate::engine::Error::Handler(reason.into()));
+        self.engine
+            .lock()
+            .fail(crate::engine::Error::Handler(reason.into()));
     }
 
     /// What moves this rank's bytes.

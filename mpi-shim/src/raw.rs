@@ -1,12 +1,12 @@
 //! The untyped layer under the safe API and the C face. It checks every argument that can be
 //! checked, and trusts the caller for the memory that a buffer names.
 
-pub use crate::datatype::{Basic, Buffer, Combiner, Contents, Datatype, Layout, TypeClass};
-pub use crate::op::{Builtin, Kernel, Op, UserOp};
-pub use crate::topology::{Cartesian, DistGraph, Graph, Topology, balance_dims};
 pub use crate::collective::{Blocks, Collective, Role};
 pub use crate::comm::Comm;
+pub use crate::datatype::{Basic, Buffer, Combiner, Contents, Datatype, Layout, TypeClass};
 pub use crate::group::{Group, Likeness};
+pub use crate::op::{Builtin, Kernel, Op, UserOp};
 pub use crate::point_to_point::{Message, Mode};
 pub use crate::process::Process;
 pub use crate::request::{Callbacks, Completer, Found, Operation, Request, Requests};
+pub use crate::topology::{Cartesian, DistGraph, Graph, Topology, balance_dims};

@@ -24,7 +24,10 @@ impl Staging {
         let count = len.saturating_add(Self::ALIGN).div_ceil(size_of::<u128>());
         let mut units = Vec::<MaybeUninit<u128>>::new();
         units.try_reserve_exact(count).map_err(|_| {
-            Error::new(Class::NoMem, format!("no memory for a temporary buffer of {len} bytes"))
+            Error::new(
+                Class::NoMem,
+                format!("no memory for a temporary buffer of {len} bytes"),
+            )
         })?;
         // SAFETY: the room is reserved, and the units need no initialization.
         unsafe { units.set_len(count) };

@@ -50,7 +50,9 @@ impl Tag {
 
     #[inline]
     pub(crate) fn for_send(self) -> Result<engine::Tag> {
-        u32::try_from(self.0).map(engine::Tag).map_err(|_| self.invalid())
+        u32::try_from(self.0)
+            .map(engine::Tag)
+            .map_err(|_| self.invalid())
     }
 
     #[inline]

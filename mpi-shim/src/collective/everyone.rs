@@ -40,7 +40,12 @@ impl Schedule<'_> {
     }
 
     #[inline]
-    fn start_exchanges(&mut self, distances: std::ops::Range<usize>, block: impl Fn(usize) -> Span, rooms: &Parts) {
+    fn start_exchanges(
+        &mut self,
+        distances: std::ops::Range<usize>,
+        block: impl Fn(usize) -> Span,
+        rooms: &Parts,
+    ) {
         // Sends go first, so that they travel while the receives are posted.
         for distance in distances.clone() {
             self.start_send(self.after(distance), block(self.after(distance)));
@@ -57,12 +62,18 @@ impl Schedule<'_> {
         for distance in 0..self.size {
             ends.push(ends[distance] + blocks.get(self.after(distance)).len());
         }
-        let between = |first: usize, count: usize| run.slice(ends[first], ends[first + count] - ends[first]);
+        let between =
+            |first: usize, count: usize| run.slice(ends[first], ends[first + count] - ends[first]);
         self.copy(own, between(0, 1));
         let mut held = 1;
         while held < self.size {
             let count = held.min(self.size - held);
-            self.exchange(self.before(held), between(0, count), self.after(held), between(held, count))?;
+            self.exchange(
+                self.before(held),
+                between(0, count),
+                self.after(held),
+                between(held, count),
+            )?;
             held *= 2;
         }
         for distance in 0..self.size {
@@ -84,7 +95,13 @@ impl Schedule<'_> {
     #[inline]
     pub(super) fn all_to_all(&mut self, send: Option<&Parts>, rooms: &Parts) -> Result<()> {
         match (send, rooms) {
-            (_, &Parts::Even { each: each @ 1..=SHORT_ALL_TO_ALL, .. }) if self.size > 2 * FEW_RANKS => {
+            (
+                _,
+                &Parts::Even {
+                    each: each @ 1..=SHORT_ALL_TO_ALL,
+                    ..
+                },
+            ) if self.size > 2 * FEW_RANKS => {
                 self.all_to_all_by_relay(send.unwrap_or(rooms), rooms, each)
             }
             (Some(send), _) => self.exchange_with_all(|peer| send.get(peer), rooms),
@@ -112,7 +129,10 @@ impl Schedule<'_> {
     /// Bruck's algorithm: a block hops once for each bit that is set in its distance.
     fn all_to_all_by_relay(&mut self, send: &Parts, rooms: &Parts, each: usize) -> Result<()> {
         let (size, half) = (self.size, self.size / 2 * each);
-        let held = Parts::Even { all: self.scratch(size * each)?, each };
+        let held = Parts::Even {
+            all: self.scratch(size * each)?,
+            each,
+        };
         let (outgoing, incoming) = (self.scratch(half)?, self.scratch(half)?);
         for distance in 0..size {
             self.copy(send.get(self.after(distance)), held.get(distance));
@@ -123,7 +143,12 @@ impl Schedule<'_> {
             for (place, distance) in moving.clone() {
                 self.copy(held.get(distance), outgoing.slice(place * each, each));
             }
-            self.exchange(self.after(hop), outgoing.slice(0, len), self.before(hop), incoming.slice(0, len))?;
+            self.exchange(
+                self.after(hop),
+                outgoing.slice(0, len),
+                self.before(hop),
+                incoming.slice(0, len),
+            )?;
             for (place, distance) in moving {
                 self.copy(incoming.slice(place * each, each), held.get(distance));
             }
@@ -142,7 +167,11 @@ impl Schedule<'_> {
         block: impl Fn(usize) -> Span,
         rooms: &Parts,
     ) -> Result<()> {
-        for (index, &rank) in destinations.iter().enumerate().filter(|(_, rank)| **rank != Rank::NULL) {
+        for (index, &rank) in destinations
+            .iter()
+            .enumerate()
+            .filter(|(_, rank)| **rank != Rank::NULL)
+        {
             self.start_send(rank.index(), block(index));
         }
         // In a grid, what a rank sends downwards arrives from above. A short periodic dimension

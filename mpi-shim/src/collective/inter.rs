@@ -12,7 +12,11 @@ impl Schedule<'_> {
 
     pub(super) fn swap_with_remote_leader(&mut self, data: Span, room: Span) -> Result<()> {
         let leader = self.remote(Rank(0));
-        if self.rank == 0 { self.exchange(leader, data, leader, room) } else { Ok(()) }
+        if self.rank == 0 {
+            self.exchange(leader, data, leader, room)
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn inter_barrier(&mut self) -> Result<()> {
@@ -31,7 +35,11 @@ impl Schedule<'_> {
     }
 
     /// Sends `block(i)` to remote rank `i`, and receives `room(i)` from it. Either may be empty.
-    pub(super) fn exchange_with_remote(&mut self, block: impl Fn(usize) -> Span, room: impl Fn(usize) -> Span) -> Result<()> {
+    pub(super) fn exchange_with_remote(
+        &mut self,
+        block: impl Fn(usize) -> Span,
+        room: impl Fn(usize) -> Span,
+    ) -> Result<()> {
         for rank in 0..self.comm().peer_count() {
             self.start_send(self.remote(rank.into()), block(rank));
             self.start_receive(self.remote(rank.into()), room(rank));
@@ -59,7 +67,12 @@ impl Schedule<'_> {
     }
 
     /// `cut` divides the remote group's result among the local one.
-    pub(super) fn inter_reduce_scatter(&mut self, input: Span, cut: impl Fn(Span) -> Parts, output: Span) -> Result<()> {
+    pub(super) fn inter_reduce_scatter(
+        &mut self,
+        input: Span,
+        cut: impl Fn(Span) -> Parts,
+        output: Span,
+    ) -> Result<()> {
         let result = self.reduce_to_leader(input)?;
         let heard = self.scratch(result.len())?;
         self.swap_with_remote_leader(result, heard)?;

@@ -53,18 +53,62 @@ pub enum Role {
 #[allow(missing_docs, reason = "they are the standard's calls and arguments")]
 pub enum Collective<'a> {
     Barrier,
-    Broadcast { buffer: Option<Buffer<'a>>, root: Rank },
-    Gather { send: Option<Buffer<'a>>, receive: Option<Blocks<'a>>, root: Rank, varying: bool },
-    Scatter { send: Option<Blocks<'a>>, receive: Option<Buffer<'a>>, root: Rank, varying: bool },
-    AllGather { send: Option<Buffer<'a>>, receive: Blocks<'a> },
-    AllToAll { send: Option<Blocks<'a>>, receive: Blocks<'a> },
-    Reduce { send: Option<Buffer<'a>>, receive: Option<Buffer<'a>>, op: &'a Op, root: Rank },
-    AllReduce { send: Option<Buffer<'a>>, receive: Buffer<'a>, op: &'a Op },
-    Scan { send: Option<Buffer<'a>>, receive: Buffer<'a>, op: &'a Op, exclusive: bool },
+    Broadcast {
+        buffer: Option<Buffer<'a>>,
+        root: Rank,
+    },
+    Gather {
+        send: Option<Buffer<'a>>,
+        receive: Option<Blocks<'a>>,
+        root: Rank,
+        varying: bool,
+    },
+    Scatter {
+        send: Option<Blocks<'a>>,
+        receive: Option<Buffer<'a>>,
+        root: Rank,
+        varying: bool,
+    },
+    AllGather {
+        send: Option<Buffer<'a>>,
+        receive: Blocks<'a>,
+    },
+    AllToAll {
+        send: Option<Blocks<'a>>,
+        receive: Blocks<'a>,
+    },
+    Reduce {
+        send: Option<Buffer<'a>>,
+        receive: Option<Buffer<'a>>,
+        op: &'a Op,
+        root: Rank,
+    },
+    AllReduce {
+        send: Option<Buffer<'a>>,
+        receive: Buffer<'a>,
+        op: &'a Op,
+    },
+    Scan {
+        send: Option<Buffer<'a>>,
+        receive: Buffer<'a>,
+        op: &'a Op,
+        exclusive: bool,
+    },
     /// With no `counts`, every rank's is that of `receive`.
-    ReduceScatter { send: Option<*const u8>, receive: Buffer<'a>, counts: Option<&'a [i32]>, op: &'a Op },
-    NeighborAllGather { send: Buffer<'a>, receive: Blocks<'a> },
-    NeighborAllToAll { send: Blocks<'a>, receive: Blocks<'a> },
+    ReduceScatter {
+        send: Option<*const u8>,
+        receive: Buffer<'a>,
+        counts: Option<&'a [i32]>,
+        op: &'a Op,
+    },
+    NeighborAllGather {
+        send: Buffer<'a>,
+        receive: Blocks<'a>,
+    },
+    NeighborAllToAll {
+        send: Blocks<'a>,
+        receive: Blocks<'a>,
+    },
 }
 
 impl Comm {
@@ -75,7 +119,9 @@ impl Comm {
     #[inline(always)]
     pub unsafe fn run(&self, collective: Collective<'_>) -> Result<()> {
         // SAFETY: the contract is the same.
-        Schedule::run(self, Channel::Collective, BLOCKING, |schedule| unsafe { schedule.plan(collective) })
+        Schedule::run(self, Channel::Collective, BLOCKING, |schedule| unsafe {
+            schedule.plan(collective)
+        })
     }
 
     /// Starts a collective.
@@ -102,7 +148,8 @@ impl Comm {
 
     /// How many sources and destinations this rank has in the topology.
     pub fn degrees(&self) -> Result<(usize, usize)> {
-        self.neighbors().map(|(sources, destinations)| (sources.len(), destinations.len()))
+        self.neighbors()
+            .map(|(sources, destinations)| (sources.len(), destinations.len()))
     }
 
     fn neighbors(&self) -> Result<(Vec<Rank>, Vec<Rank>)> {
@@ -115,11 +162,18 @@ impl Comm {
         self.all_gather_values_on(Channel::Collective, BLOCKING, value)
     }
 
-    pub(crate) fn all_gather_values_on<T: Pod>(&self, channel: Channel, tag: engine::Tag, value: T) -> Result<Vec<T>> {
+    pub(crate) fn all_gather_values_on<T: Pod>(
+        &self,
+        channel: Channel,
+        tag: engine::Tag,
+        value: T,
+    ) -> Result<Vec<T>> {
         let mut values = vec![value; self.routes().len()];
         // SAFETY: the vector outlives the collective, and any bytes are a `T`.
         let table = unsafe { Span::new(values.as_mut_ptr().cast(), size_of_val(&*values)) };
-        Schedule::run(self, channel, tag, |schedule| schedule.share(table, size_of::<T>()))?;
+        Schedule::run(self, channel, tag, |schedule| {
+            schedule.share(table, size_of::<T>())
+        })?;
         Ok(values)
     }
 
@@ -127,17 +181,30 @@ impl Comm {
     ///
     /// # Safety
     /// While `owner` lives, `table` is writable and has an entry of `each` bytes for every member.
-    pub(crate) unsafe fn start_sharing(&self, table: *mut u8, each: usize, owner: impl Send + 'static) -> Result<Request> {
+    pub(crate) unsafe fn start_sharing(
+        &self,
+        table: *mut u8,
+        each: usize,
+        owner: impl Send + 'static,
+    ) -> Result<Request> {
         // SAFETY: the collective keeps the owner.
         let table = unsafe { Span::new(table, self.routes().len() * each) };
-        Schedule::start(self, Some(Box::new(owner)), |schedule| schedule.share(table, each))
+        Schedule::start(self, Some(Box::new(owner)), |schedule| {
+            schedule.share(table, each)
+        })
     }
 }
 
 impl Schedule<'_> {
     fn share(&mut self, table: Span, each: usize) -> Result<()> {
-        let (local, remote) = (table.slice(0, self.size * each), table.skip(self.size * each));
-        self.all_gather(local.slice(self.rank * each, each), &Parts::Even { all: local, each })?;
+        let (local, remote) = (
+            table.slice(0, self.size * each),
+            table.skip(self.size * each),
+        );
+        self.all_gather(
+            local.slice(self.rank * each, each),
+            &Parts::Even { all: local, each },
+        )?;
         if self.comm().is_inter() {
             self.swap_with_remote_leader(local, remote)?;
             self.broadcast(remote, 0)?;

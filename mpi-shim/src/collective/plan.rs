@@ -18,7 +18,11 @@ fn required<T>(buffer: Option<T>) -> Result<T> {
 /// How a result is opened, given whether there is an input apart from it.
 #[inline]
 fn output_beside<T>(input: &Option<T>) -> Access {
-    if input.is_some() { Access::Write } else { Access::Update }
+    if input.is_some() {
+        Access::Write
+    } else {
+        Access::Update
+    }
 }
 
 impl Schedule<'_> {
@@ -32,29 +36,61 @@ impl Schedule<'_> {
                 Barrier if self.comm().is_inter() => self.inter_barrier(),
                 Barrier => self.barrier(),
                 Broadcast { buffer, root } => self.plan_broadcast(buffer, root),
-                Gather { send, receive, root, varying } => self.plan_gather(send, receive, root, varying),
-                Scatter { send, receive, root, varying } => self.plan_scatter(send, receive, root, varying),
+                Gather {
+                    send,
+                    receive,
+                    root,
+                    varying,
+                } => self.plan_gather(send, receive, root, varying),
+                Scatter {
+                    send,
+                    receive,
+                    root,
+                    varying,
+                } => self.plan_scatter(send, receive, root, varying),
                 AllGather { send, receive } => self.plan_all_gather(send, receive),
                 AllToAll { send, receive } => self.plan_all_to_all(send, receive),
-                Reduce { send, receive, op, root } => self.plan_reduce(send, receive, op, root),
+                Reduce {
+                    send,
+                    receive,
+                    op,
+                    root,
+                } => self.plan_reduce(send, receive, op, root),
                 AllReduce { send, receive, op } => self.plan_all_reduce(send, receive, op),
-                Scan { send, receive, op, exclusive } => self.plan_scan(send, receive, op, exclusive),
-                ReduceScatter { send, receive, counts, op } => self.plan_reduce_scatter(send, receive, counts, op),
+                Scan {
+                    send,
+                    receive,
+                    op,
+                    exclusive,
+                } => self.plan_scan(send, receive, op, exclusive),
+                ReduceScatter {
+                    send,
+                    receive,
+                    counts,
+                    op,
+                } => self.plan_reduce_scatter(send, receive, counts, op),
                 NeighborAllGather { send, receive } => {
                     let own = self.open(send, Access::Read)?;
                     self.plan_neighbors(|_, count| Ok(Parts::Listed(vec![own; count])), receive)
                 }
-                NeighborAllToAll { send, receive } => {
-                    self.plan_neighbors(|this, count| this.open_blocks(send, count, Access::Read), receive)
-                }
+                NeighborAllToAll { send, receive } => self.plan_neighbors(
+                    |this, count| this.open_blocks(send, count, Access::Read),
+                    receive,
+                ),
             }
         }
     }
 
     #[inline]
-    unsafe fn open_any(&mut self, buffer: Option<Buffer<'_>>, access: Access) -> Result<Option<Span>> {
+    unsafe fn open_any(
+        &mut self,
+        buffer: Option<Buffer<'_>>,
+        access: Access,
+    ) -> Result<Option<Span>> {
         // SAFETY: the contract is the same.
-        buffer.map(|buffer| unsafe { self.open(buffer, access) }).transpose()
+        buffer
+            .map(|buffer| unsafe { self.open(buffer, access) })
+            .transpose()
     }
 
     #[inline]
@@ -95,7 +131,11 @@ impl Schedule<'_> {
                 Role::Member => (self.open(required(send)?, Access::Read)?, None),
                 Role::Root => {
                     let rooms = self.open_for_peers(required(receive)?, output_beside(&send))?;
-                    (self.open_any(send, Access::Read)?.unwrap_or(rooms.get(self.rank)), Some(rooms))
+                    (
+                        self.open_any(send, Access::Read)?
+                            .unwrap_or(rooms.get(self.rank)),
+                        Some(rooms),
+                    )
                 }
                 Role::InterRoot => {
                     let rooms = self.open_for_peers(required(receive)?, Access::Write)?;
@@ -120,7 +160,11 @@ impl Schedule<'_> {
         varying: bool,
     ) -> Result<()> {
         self.runner.allows_short = varying;
-        let access = if varying { Access::Update } else { Access::Write };
+        let access = if varying {
+            Access::Update
+        } else {
+            Access::Write
+        };
         // SAFETY: the contract is the same.
         let (own, blocks) = unsafe {
             match self.comm().role(root)? {
@@ -128,7 +172,11 @@ impl Schedule<'_> {
                 Role::Member => (self.open(required(receive)?, access)?, None),
                 Role::Root => {
                     let blocks = self.open_for_peers(required(send)?, Access::Read)?;
-                    (self.open_any(receive, access)?.unwrap_or(blocks.get(self.rank)), Some(blocks))
+                    (
+                        self.open_any(receive, access)?
+                            .unwrap_or(blocks.get(self.rank)),
+                        Some(blocks),
+                    )
                 }
                 Role::InterRoot => {
                     let blocks = self.open_for_peers(required(send)?, Access::Read)?;
@@ -145,10 +193,17 @@ impl Schedule<'_> {
         }
     }
 
-    unsafe fn plan_all_gather(&mut self, send: Option<Buffer<'_>>, receive: Blocks<'_>) -> Result<()> {
+    unsafe fn plan_all_gather(
+        &mut self,
+        send: Option<Buffer<'_>>,
+        receive: Blocks<'_>,
+    ) -> Result<()> {
         // SAFETY: the contract is the same.
         let (own, rooms) = unsafe {
-            (self.open_any(send, Access::Read)?, self.open_for_peers(receive, output_beside(&send))?)
+            (
+                self.open_any(send, Access::Read)?,
+                self.open_for_peers(receive, output_beside(&send))?,
+            )
         };
         if self.comm().is_inter() {
             let own = required(own)?;
@@ -157,11 +212,17 @@ impl Schedule<'_> {
         self.all_gather(own.unwrap_or(rooms.get(self.rank)), &rooms)
     }
 
-    unsafe fn plan_all_to_all(&mut self, send: Option<Blocks<'_>>, receive: Blocks<'_>) -> Result<()> {
+    unsafe fn plan_all_to_all(
+        &mut self,
+        send: Option<Blocks<'_>>,
+        receive: Blocks<'_>,
+    ) -> Result<()> {
         self.runner.allows_short = matches!(receive, Blocks::Listed(_));
         // SAFETY: the contract is the same.
         let (blocks, rooms) = unsafe {
-            let blocks = send.map(|send| self.open_for_peers(send, Access::Read)).transpose()?;
+            let blocks = send
+                .map(|send| self.open_for_peers(send, Access::Read))
+                .transpose()?;
             (blocks, self.open_for_peers(receive, output_beside(&send))?)
         };
         if self.comm().is_inter() {
@@ -206,17 +267,32 @@ impl Schedule<'_> {
 
     /// The input and the output, which are equally long, and the same if there is no `send`.
     #[inline(always)]
-    unsafe fn open_reduction(&mut self, send: Option<Buffer<'_>>, receive: Buffer<'_>, op: &Op) -> Result<(Span, Span)> {
+    unsafe fn open_reduction(
+        &mut self,
+        send: Option<Buffer<'_>>,
+        receive: Buffer<'_>,
+        op: &Op,
+    ) -> Result<(Span, Span)> {
         self.runner.reducer = Reducer::new(op, receive.datatype)?;
         // SAFETY: the contract is the same.
-        let (input, output) = unsafe { (self.open_any(send, Access::Read)?, self.open(receive, output_beside(&send))?) };
+        let (input, output) = unsafe {
+            (
+                self.open_any(send, Access::Read)?,
+                self.open(receive, output_beside(&send))?,
+            )
+        };
         match input.unwrap_or(output) {
             input if input.len() == output.len() => Ok((input, output)),
             input => Err(unequal(input, output)),
         }
     }
 
-    unsafe fn plan_all_reduce(&mut self, send: Option<Buffer<'_>>, receive: Buffer<'_>, op: &Op) -> Result<()> {
+    unsafe fn plan_all_reduce(
+        &mut self,
+        send: Option<Buffer<'_>>,
+        receive: Buffer<'_>,
+        op: &Op,
+    ) -> Result<()> {
         // SAFETY: the contract is the same.
         let (input, output) = unsafe { self.open_reduction(send, receive, op) }?;
         match self.comm().is_inter() {
@@ -226,7 +302,13 @@ impl Schedule<'_> {
         }
     }
 
-    unsafe fn plan_scan(&mut self, send: Option<Buffer<'_>>, receive: Buffer<'_>, op: &Op, exclusive: bool) -> Result<()> {
+    unsafe fn plan_scan(
+        &mut self,
+        send: Option<Buffer<'_>>,
+        receive: Buffer<'_>,
+        op: &Op,
+        exclusive: bool,
+    ) -> Result<()> {
         self.comm().require_intra()?;
         if exclusive && self.rank == 0 {
             self.runner.reducer = Reducer::new(op, receive.datatype)?;
@@ -249,41 +331,77 @@ impl Schedule<'_> {
         self.runner.reducer = Reducer::new(op, receive.datatype)?;
         let total = match counts {
             None => Some(receive.count.saturating_mul(self.size)),
-            Some(counts) if counts.len() != self.size || counts[self.rank] as usize != receive.count => None,
-            Some(counts) => counts.iter().map(|&count| usize::try_from(count).ok()).sum(),
+            Some(counts)
+                if counts.len() != self.size || counts[self.rank] as usize != receive.count =>
+            {
+                None
+            }
+            Some(counts) => counts
+                .iter()
+                .map(|&count| usize::try_from(count).ok())
+                .sum(),
         };
-        let total = total.ok_or_else(|| Error::new(Class::Count, "each rank needs a count of 0 or more"))?;
+        let total = total
+            .ok_or_else(|| Error::new(Class::Count, "each rank needs a count of 0 or more"))?;
         let address = send.map_or(receive.address, <*const u8>::cast_mut);
         let whole = repeated(Buffer { address, ..receive }, total)?;
         // SAFETY: the contract is the same.
-        let (input, output) = unsafe { (self.open(whole, Access::Read)?, self.open(receive, Access::Write)?) };
+        let (input, output) = unsafe {
+            (
+                self.open(whole, Access::Read)?,
+                self.open(receive, Access::Write)?,
+            )
+        };
         let cut = |all: Span| {
-            let Some(counts) = counts else { return Parts::Even { all, each: output.len() } };
-            let lengths = counts.iter().map(|&count| count as usize * receive.datatype.size());
-            let take = |rest: &mut Span, len| Some(std::mem::replace(rest, rest.skip(len)).slice(0, len));
+            let Some(counts) = counts else {
+                return Parts::Even {
+                    all,
+                    each: output.len(),
+                };
+            };
+            let lengths = counts
+                .iter()
+                .map(|&count| count as usize * receive.datatype.size());
+            let take =
+                |rest: &mut Span, len| Some(std::mem::replace(rest, rest.skip(len)).slice(0, len));
             Parts::Listed(lengths.scan(all, take).collect())
         };
         match self.comm().is_inter() {
             _ if input.len() == 0 => Ok(()),
             true => required(send).and_then(|_| self.inter_reduce_scatter(input, cut, output)),
-            false => self.reduce_scatter(input, &cut(input), output, output.start() == input.start()),
+            false => {
+                self.reduce_scatter(input, &cut(input), output, output.start() == input.start())
+            }
         }
     }
 
     /// `send` opens a block for each of so many destinations.
-    unsafe fn plan_neighbors(&mut self, send: impl FnOnce(&mut Self, usize) -> Result<Parts>, receive: Blocks<'_>) -> Result<()> {
+    unsafe fn plan_neighbors(
+        &mut self,
+        send: impl FnOnce(&mut Self, usize) -> Result<Parts>,
+        receive: Blocks<'_>,
+    ) -> Result<()> {
         let (sources, destinations) = self.comm().neighbors()?;
         self.runner.allows_short = matches!(receive, Blocks::Listed(_));
         let blocks = send(self, destinations.len())?;
         // SAFETY: the contract is the same. The block of a missing neighbour keeps its value.
         let rooms = unsafe { self.open_blocks(receive, sources.len(), Access::Update) }?;
         let is_grid = matches!(self.comm().topology(), Some(Topology::Cartesian(_)));
-        self.exchange_with_neighbors((&sources, &destinations), is_grid, |index| blocks.get(index), &rooms)
+        self.exchange_with_neighbors(
+            (&sources, &destinations),
+            is_grid,
+            |index| blocks.get(index),
+            &rooms,
+        )
     }
 }
 
 #[cold]
 fn unequal(input: Span, output: Span) -> Error {
-    let message = format!("the input has {} bytes and the result {}", input.len(), output.len());
+    let message = format!(
+        "the input has {} bytes and the result {}",
+        input.len(),
+        output.len()
+    );
     Error::new(Class::Count, message)
 }

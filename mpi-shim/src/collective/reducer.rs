@@ -7,27 +7,43 @@ use crate::{Class, Error, Result};
 
 /// An operation, bound to a datatype.
 pub(super) enum Reducer {
-    Kernel { kernel: Kernel, unit: usize },
+    Kernel {
+        kernel: Kernel,
+        unit: usize,
+    },
     /// The application's function, which expects the datatype's own layout.
-    User { op: Op, datatype: Datatype },
+    User {
+        op: Op,
+        datatype: Datatype,
+    },
 }
 
 impl Reducer {
     /// That of a collective that reduces nothing.
-    pub const NONE: Self = Self::Kernel { kernel: |_, _, _| {}, unit: 1 };
+    pub const NONE: Self = Self::Kernel {
+        kernel: |_, _, _| {},
+        unit: 1,
+    };
 
     #[inline]
     pub fn new(op: &Op, datatype: &Datatype) -> Result<Self> {
         match (op, datatype.basic()) {
             _ if datatype.size() == 0 => Ok(Self::NONE),
-            (Op::User(_), _) => Ok(Self::User { op: op.clone(), datatype: datatype.clone() }),
+            (Op::User(_), _) => Ok(Self::User {
+                op: op.clone(),
+                datatype: datatype.clone(),
+            }),
             (Op::Builtin(op @ (Builtin::Replace | Builtin::NoOp)), _) => {
                 Err(refusal(*op, "is only for one-sided calls"))
             }
-            (Op::Builtin(op), None) => Err(refusal(*op, "is not defined on a datatype of several predefined ones")),
-            (Op::Builtin(op), Some(element)) => {
-                Ok(Self::Kernel { kernel: op.kernel(element)?, unit: element.size() })
-            }
+            (Op::Builtin(op), None) => Err(refusal(
+                *op,
+                "is not defined on a datatype of several predefined ones",
+            )),
+            (Op::Builtin(op), Some(element)) => Ok(Self::Kernel {
+                kernel: op.kernel(element)?,
+                unit: element.size(),
+            }),
         }
     }
 
@@ -68,7 +84,11 @@ fn refusal(op: Builtin, reason: &str) -> Error {
 }
 
 fn apply_user(op: &Op, datatype: &Datatype, input: Span, inout: Span, count: usize) -> Result<()> {
-    let items = |address| Buffer { address, count, datatype };
+    let items = |address| Buffer {
+        address,
+        count,
+        datatype,
+    };
     let is_dense = datatype.extent() == datatype.size() as isize;
     if is_dense && items(inout.start()).contiguous() == Some(inout.start()) {
         // SAFETY: the packed form is the datatype's own.
@@ -81,7 +101,10 @@ fn apply_user(op: &Op, datatype: &Datatype, input: Span, inout: Span, count: usi
     let unpack = |packed: Span| {
         let room = Staging::new(bounds.len().saturating_add(3 * MARGIN))?;
         let first_line = bounds.start & !(MARGIN as isize - 1);
-        let base = room.as_ptr().wrapping_add(MARGIN).wrapping_offset(first_line.wrapping_neg());
+        let base = room
+            .as_ptr()
+            .wrapping_add(MARGIN)
+            .wrapping_offset(first_line.wrapping_neg());
         // SAFETY: from `base`, the bounds of the items lie within the room.
         unsafe { layout.unpack(base, 0, packed.start(), len) };
         Result::Ok((base, room))

@@ -36,7 +36,11 @@ struct Fold {
 impl Fold {
     #[inline]
     fn new(input: Span, home: Span) -> Self {
-        Self { value: input, home, spare: None }
+        Self {
+            value: input,
+            home,
+            spare: None,
+        }
     }
 
     /// Takes in an operand, which `fetch` stores in the room that it is given after the result
@@ -76,7 +80,12 @@ impl Schedule<'_> {
 
     /// Only the root has an `output`, which may be its `input`.
     #[inline]
-    pub(super) fn reduce_to(&mut self, input: Span, output: Option<Span>, root: usize) -> Result<()> {
+    pub(super) fn reduce_to(
+        &mut self,
+        input: Span,
+        output: Option<Span>,
+        root: usize,
+    ) -> Result<()> {
         if self.size <= 2 || self.is_crowded() || !self.shares_work(input.len()) {
             return self.reduce_by_tree(input, output, root);
         }
@@ -92,7 +101,11 @@ impl Schedule<'_> {
 
     fn reduce_by_tree(&mut self, input: Span, output: Option<Span>, root: usize) -> Result<()> {
         // Only a tree from rank 0 has its ranks in order.
-        let (top, side) = if self.reducer().commutes() { (root, Side::Either) } else { (0, Side::After) };
+        let (top, side) = if self.reducer().commutes() {
+            (root, Side::Either)
+        } else {
+            (0, Side::After)
+        };
         let tree = Tree::new(self, top, input.len());
         let home = match output {
             Some(output) => output,
@@ -146,14 +159,22 @@ impl Schedule<'_> {
         }
         let mut fold = Fold::new(input, output);
         if is_paired {
-            fold.add(self, Side::After, |this, _, room| this.receive(rank + 1, room))?;
+            fold.add(self, Side::After, |this, _, room| {
+                this.receive(rank + 1, room)
+            })?;
         }
         let player = if is_paired { rank / 2 } else { rank - pairs };
         let mut bit = 1;
         while bit < players {
             let peer = (player ^ bit) + (player ^ bit).min(pairs);
-            let side = if peer < rank { Side::Before } else { Side::After };
-            fold.add(self, side, |this, value, room| this.exchange(peer, value, peer, room))?;
+            let side = if peer < rank {
+                Side::Before
+            } else {
+                Side::After
+            };
+            fold.add(self, side, |this, value, room| {
+                this.exchange(peer, value, peer, room)
+            })?;
             bit *= 2;
         }
         if is_paired {
@@ -179,7 +200,10 @@ impl Schedule<'_> {
         }
         let others = size - 1 - usize::from(last != self.rank);
         let window = others.min((OPERANDS_IN_FLIGHT / len.max(1)).max(1));
-        let rooms = Parts::Even { all: self.scratch(window * len)?, each: len };
+        let rooms = Parts::Even {
+            all: self.scratch(window * len)?,
+            each: len,
+        };
         for distance in 1..size {
             self.start_send(self.after(distance), inputs.get(self.after(distance)));
         }
@@ -199,7 +223,9 @@ impl Schedule<'_> {
             }
             if used == window || step == size - 1 {
                 self.wait_for_receives()?;
-                operands.drain(..).for_each(|operand| self.reduce(operand, output));
+                operands
+                    .drain(..)
+                    .for_each(|operand| self.reduce(operand, output));
                 used = 0;
             }
         }
@@ -207,7 +233,13 @@ impl Schedule<'_> {
     }
 
     /// `shares` are consecutive pieces of `input`, which `output` may overlap if `is_in_place`.
-    pub(super) fn reduce_scatter(&mut self, input: Span, shares: &Parts, output: Span, is_in_place: bool) -> Result<()> {
+    pub(super) fn reduce_scatter(
+        &mut self,
+        input: Span,
+        shares: &Parts,
+        output: Span,
+        is_in_place: bool,
+    ) -> Result<()> {
         let own = shares.get(self.rank);
         if self.size > FEW_RANKS && !self.shares_work(input.len()) {
             let all = self.scratch(input.len())?;
@@ -216,7 +248,11 @@ impl Schedule<'_> {
             self.copy(all.slice(offset, own.len()), output);
             return Ok(());
         }
-        let result = if is_in_place && output != own { self.scratch(own.len())? } else { output };
+        let result = if is_in_place && output != own {
+            self.scratch(own.len())?
+        } else {
+            output
+        };
         self.reduce_share(shares, result)?;
         self.copy(result, output);
         Ok(())
@@ -257,7 +293,13 @@ impl Schedule<'_> {
     }
 
     /// Passes the running result from rank to rank, so that each byte moves once per rank.
-    fn scan_in_segments(&mut self, input: Span, output: Span, exclusive: bool, segment: usize) -> Result<()> {
+    fn scan_in_segments(
+        &mut self,
+        input: Span,
+        output: Span,
+        exclusive: bool,
+        segment: usize,
+    ) -> Result<()> {
         let segment = segment.next_multiple_of(self.reducer().unit());
         let (passed_on, heard) = match exclusive {
             true if self.rank == 0 => (input, Span::EMPTY),

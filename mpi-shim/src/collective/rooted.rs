@@ -22,7 +22,12 @@ impl Schedule<'_> {
         }
         let mut distance = 1;
         while distance < self.size {
-            self.exchange(self.after(distance), Span::EMPTY, self.before(distance), Span::EMPTY)?;
+            self.exchange(
+                self.after(distance),
+                Span::EMPTY,
+                self.before(distance),
+                Span::EMPTY,
+            )?;
             distance *= 2;
         }
         Ok(())
@@ -31,8 +36,10 @@ impl Schedule<'_> {
     /// Half a barrier: rank 0 leaves only once all have arrived.
     pub(super) fn arrive(&mut self) -> Result<()> {
         let tree = Tree::new(self, 0, 0);
-        tree.nearest_first().try_for_each(|child| self.receive(child.rank, Span::EMPTY))?;
-        tree.parent.map_or(Ok(()), |parent| self.send(parent, Span::EMPTY))
+        tree.nearest_first()
+            .try_for_each(|child| self.receive(child.rank, Span::EMPTY))?;
+        tree.parent
+            .map_or(Ok(()), |parent| self.send(parent, Span::EMPTY))
     }
 
     #[inline]
@@ -44,7 +51,8 @@ impl Schedule<'_> {
         if let Some(parent) = tree.parent {
             self.receive(parent, data)?;
         }
-        tree.farthest_first().for_each(|child| self.start_send(child.rank, data));
+        tree.farthest_first()
+            .for_each(|child| self.start_send(child.rank, data));
         self.wait()
     }
 
@@ -52,7 +60,8 @@ impl Schedule<'_> {
     /// the pipeline costs a segment for each rank, so segments are a small share of the data.
     #[inline]
     pub(super) fn pipeline_segment(&self, len: usize) -> Option<usize> {
-        let pays = self.size > 2 && !self.is_crowded() && len >= self.size * PIPELINE_BYTES_PER_RANK;
+        let pays =
+            self.size > 2 && !self.is_crowded() && len >= self.size * PIPELINE_BYTES_PER_RANK;
         pays.then(|| (len / (8 * self.size)).clamp(16 << 10, 256 << 10))
     }
 
@@ -77,7 +86,9 @@ impl Schedule<'_> {
     /// Each rank sends straight to the root, which alone has `blocks`.
     #[inline]
     pub(super) fn gather(&mut self, own: Span, blocks: Option<&Parts>, root: usize) -> Result<()> {
-        let Some(blocks) = blocks else { return self.send(root, own) };
+        let Some(blocks) = blocks else {
+            return self.send(root, own);
+        };
         for distance in 1..self.size {
             self.start_receive(self.after(distance), blocks.get(self.after(distance)));
         }
@@ -88,7 +99,9 @@ impl Schedule<'_> {
     /// The root, which alone has `blocks`, sends straight to each rank.
     #[inline]
     pub(super) fn scatter(&mut self, blocks: Option<&Parts>, own: Span, root: usize) -> Result<()> {
-        let Some(blocks) = blocks else { return self.receive(root, own) };
+        let Some(blocks) = blocks else {
+            return self.receive(root, own);
+        };
         for distance in 1..self.size {
             self.start_send(self.after(distance), blocks.get(self.after(distance)));
         }
@@ -96,23 +109,40 @@ impl Schedule<'_> {
         self.wait()
     }
 
-    pub(super) fn gather_by_tree(&mut self, own: Span, blocks: Option<&Parts>, root: usize) -> Result<()> {
+    pub(super) fn gather_by_tree(
+        &mut self,
+        own: Span,
+        blocks: Option<&Parts>,
+        root: usize,
+    ) -> Result<()> {
         let (tree, each) = (Tree::new(self, root, own.len()), own.len());
         let subtree = self.scratch(tree.ranks * each)?;
         for child in tree.nearest_first() {
-            self.start_receive(child.rank, subtree.slice(child.offset * each, child.ranks * each));
+            self.start_receive(
+                child.rank,
+                subtree.slice(child.offset * each, child.ranks * each),
+            );
         }
         self.copy(own, subtree.slice(0, each));
         self.wait()?;
         if let Some(blocks) = blocks {
             for distance in 0..self.size {
-                self.copy(subtree.slice(distance * each, each), blocks.get(self.after(distance)));
+                self.copy(
+                    subtree.slice(distance * each, each),
+                    blocks.get(self.after(distance)),
+                );
             }
         }
-        tree.parent.map_or(Ok(()), |parent| self.send(parent, subtree))
+        tree.parent
+            .map_or(Ok(()), |parent| self.send(parent, subtree))
     }
 
-    pub(super) fn scatter_by_tree(&mut self, blocks: Option<&Parts>, own: Span, root: usize) -> Result<()> {
+    pub(super) fn scatter_by_tree(
+        &mut self,
+        blocks: Option<&Parts>,
+        own: Span,
+        root: usize,
+    ) -> Result<()> {
         let (tree, each) = (Tree::new(self, root, own.len()), own.len());
         let subtree = self.scratch(tree.ranks * each)?;
         if let Some(parent) = tree.parent {
@@ -120,14 +150,23 @@ impl Schedule<'_> {
         }
         if let Some(blocks) = blocks {
             for distance in 0..self.size {
-                self.copy(blocks.get(self.after(distance)), subtree.slice(distance * each, each));
+                self.copy(
+                    blocks.get(self.after(distance)),
+                    subtree.slice(distance * each, each),
+                );
             }
         }
         for child in tree.farthest_first() {
-            self.start_send(child.rank, subtree.slice(child.offset * each, child.ranks * each));
+            self.start_send(
+                child.rank,
+                subtree.slice(child.offset * each, child.ranks * each),
+            );
         }
         // In place, the root's own block is part of an input, and must not be written.
-        self.copy(blocks.map_or(subtree.slice(0, each), |blocks| blocks.get(root)), own);
+        self.copy(
+            blocks.map_or(subtree.slice(0, each), |blocks| blocks.get(root)),
+            own,
+        );
         self.wait()
     }
 }

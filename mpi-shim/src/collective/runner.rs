@@ -39,7 +39,11 @@ impl Scattered {
     /// # Safety
     /// The buffer stays valid until the collective ends, and `packed` is as long as its data.
     pub unsafe fn new(buffer: Buffer<'_>, packed: Span) -> Self {
-        Self { address: buffer.address, layout: buffer.datatype.layout().clone(), packed }
+        Self {
+            address: buffer.address,
+            layout: buffer.datatype.layout().clone(),
+            packed,
+        }
     }
 }
 
@@ -59,7 +63,13 @@ impl Runner {
     #[inline]
     pub fn new() -> Self {
         let (sends, receives) = (SmallVec::new(), SmallVec::new());
-        Self { reducer: Reducer::NONE, allows_short: false, error: None, sends, receives }
+        Self {
+            reducer: Reducer::NONE,
+            allows_short: false,
+            error: None,
+            sends,
+            receives,
+        }
     }
 
     /// Whether the engine holds none of its spans.
@@ -88,7 +98,9 @@ impl Runner {
     #[inline]
     pub fn has_received(&mut self, core: &mut Core) -> bool {
         while let Some(&(id, room)) = self.receives.last() {
-            let Some(end) = core.take(id) else { return false };
+            let Some(end) = core.take(id) else {
+                return false;
+            };
             self.receives.pop();
             self.arrived(end.len, end.truncated, room);
         }
@@ -153,8 +165,13 @@ impl Runner {
             match step {
                 Step::Copy { from, to } => self.copy(*from, *to),
                 Step::Reduce { input, inout } => self.reduce(*input, *inout),
-                Step::Pack(it) => it.layout.pack(it.address, 0, it.packed.start(), it.packed.len()),
-                Step::Unpack(it) => it.layout.unpack(it.address, 0, it.packed.start(), it.packed.len()),
+                Step::Pack(it) => it
+                    .layout
+                    .pack(it.address, 0, it.packed.start(), it.packed.len()),
+                Step::Unpack(it) => {
+                    it.layout
+                        .unpack(it.address, 0, it.packed.start(), it.packed.len())
+                }
                 _ => unreachable!("this step needs the engine"),
             }
         }

@@ -80,11 +80,19 @@ impl<'a> Schedule<'a> {
     ) -> Result<()> {
         let mut stack = MaybeUninit::<Stack>::uninit();
         // SAFETY: the array outlives the schedule.
-        let stack = unsafe { Span::new((&raw mut (*stack.as_mut_ptr()).0).cast(), size_of::<Stack>()) };
+        let stack = unsafe {
+            Span::new(
+                (&raw mut (*stack.as_mut_ptr()).0).cast(),
+                size_of::<Stack>(),
+            )
+        };
         let mut schedule = Self::new(comm, channel, tag, Some(stack));
         algorithm(&mut schedule)?;
         schedule.wait()?;
-        schedule.finale.iter().for_each(|step| schedule.runner.work(step));
+        schedule
+            .finale
+            .iter()
+            .for_each(|step| schedule.runner.work(step));
         schedule.runner.error.take().map_or(Ok(()), Err)
     }
 
@@ -131,7 +139,11 @@ impl<'a> Schedule<'a> {
     #[inline]
     pub fn after(&self, distance: usize) -> usize {
         let rank = self.rank + distance;
-        if rank < self.size { rank } else { rank - self.size }
+        if rank < self.size {
+            rank
+        } else {
+            rank - self.size
+        }
     }
 
     /// The rank `distance` before this one.
@@ -142,7 +154,9 @@ impl<'a> Schedule<'a> {
 
     #[inline]
     fn to(&self, peer: usize) -> Envelope {
-        self.comm.routes()[peer].get().envelope(self.channel, self.tag)
+        self.comm.routes()[peer]
+            .get()
+            .envelope(self.channel, self.tag)
     }
 
     #[inline]
@@ -165,7 +179,10 @@ impl<'a> Schedule<'a> {
     pub fn start_send(&mut self, peer: usize, data: Span) {
         match self.to(peer) {
             _ if self.leaves_out(data) => {}
-            to if self.is_blocking => self.runner.start_send(&mut self.comm.engine().lock(), to, data),
+            to if self.is_blocking => {
+                self.runner
+                    .start_send(&mut self.comm.engine().lock(), to, data)
+            }
             to => self.record(Step::Send(to, data)),
         }
     }
@@ -174,7 +191,10 @@ impl<'a> Schedule<'a> {
     pub fn start_receive(&mut self, peer: usize, room: Span) {
         match self.from(peer) {
             _ if self.leaves_out(room) => {}
-            from if self.is_blocking => self.runner.start_receive(&mut self.comm.engine().lock(), from, room),
+            from if self.is_blocking => {
+                self.runner
+                    .start_receive(&mut self.comm.engine().lock(), from, room)
+            }
             from => self.record(Step::Receive(from, room)),
         }
     }
@@ -182,7 +202,10 @@ impl<'a> Schedule<'a> {
     /// Waits for every receive that has been started.
     pub fn wait_for_receives(&mut self) -> Result<()> {
         match self.is_blocking {
-            true => self.comm.engine().wait_until(|core| self.runner.has_received(core).then_some(()))?,
+            true => self
+                .comm
+                .engine()
+                .wait_until(|core| self.runner.has_received(core).then_some(()))?,
             false => self.record(Step::WaitForReceives),
         }
         Ok(())
@@ -191,12 +214,19 @@ impl<'a> Schedule<'a> {
     /// Waits for every send and receive that has been started.
     #[inline]
     pub fn wait(&mut self) -> Result<()> {
-        if self.is_blocking && self.runner.is_idle() { Ok(()) } else { self.wait_in_earnest() }
+        if self.is_blocking && self.runner.is_idle() {
+            Ok(())
+        } else {
+            self.wait_in_earnest()
+        }
     }
 
     fn wait_in_earnest(&mut self) -> Result<()> {
         match self.is_blocking {
-            true => self.comm.engine().wait_until(|core| self.runner.has_finished(core).then_some(()))?,
+            true => self
+                .comm
+                .engine()
+                .wait_until(|core| self.runner.has_finished(core).then_some(()))?,
             false => self.record(Step::WaitForAll),
         }
         Ok(())
@@ -210,7 +240,11 @@ impl<'a> Schedule<'a> {
             return self.wait();
         }
         // SAFETY: the span outlives the call.
-        Ok(unsafe { self.comm.engine().send(self.to(peer), data.start(), data.len(), SendMode::Standard) }?)
+        Ok(unsafe {
+            self.comm
+                .engine()
+                .send(self.to(peer), data.start(), data.len(), SendMode::Standard)
+        }?)
     }
 
     /// Receives and waits. No other receive may be in flight.
@@ -224,7 +258,11 @@ impl<'a> Schedule<'a> {
             return self.wait_for_receives();
         }
         // SAFETY: the span outlives the call.
-        let end = unsafe { self.comm.engine().recv(self.from(peer), room.start(), room.len()) }?;
+        let end = unsafe {
+            self.comm
+                .engine()
+                .recv(self.from(peer), room.start(), room.len())
+        }?;
         self.runner.arrived(end.len, end.truncated, room);
         Ok(())
     }
@@ -310,21 +348,36 @@ impl<'a> Schedule<'a> {
     /// # Safety
     /// As for [`Schedule::open`], for every block.
     #[inline]
-    pub unsafe fn open_blocks(&mut self, blocks: Blocks<'_>, count: usize, access: Access) -> Result<Parts> {
+    pub unsafe fn open_blocks(
+        &mut self,
+        blocks: Blocks<'_>,
+        count: usize,
+        access: Access,
+    ) -> Result<Parts> {
         match blocks {
             Blocks::Uniform(first) => {
                 let all = repeated(first, first.count.saturating_mul(count))?;
                 // SAFETY: the contract is the same.
-                Ok(Parts::Even { all: unsafe { self.open(all, access) }?, each: first.bytes() })
+                Ok(Parts::Even {
+                    all: unsafe { self.open(all, access) }?,
+                    each: first.bytes(),
+                })
             }
-            Blocks::Listed(list) if list.len() != count => {
-                Err(Error::new(Class::Arg, format!("{} blocks were given for {count} ranks", list.len())))
-            }
+            Blocks::Listed(list) if list.len() != count => Err(Error::new(
+                Class::Arg,
+                format!("{} blocks were given for {count} ranks", list.len()),
+            )),
             Blocks::Listed(list) => {
                 // A block may turn out shorter than its room.
-                let access = if access == Access::Write { Access::Update } else { access };
+                let access = if access == Access::Write {
+                    Access::Update
+                } else {
+                    access
+                };
                 // SAFETY: the contract is the same.
-                let spans = list.iter().map(|&block| unsafe { self.open(block, access) });
+                let spans = list
+                    .iter()
+                    .map(|&block| unsafe { self.open(block, access) });
                 spans.collect::<Result<_>>().map(Parts::Listed)
             }
         }
@@ -336,7 +389,10 @@ impl<'a> Schedule<'a> {
 pub(super) fn repeated(buffer: Buffer<'_>, count: usize) -> Result<Buffer<'_>> {
     match count.saturating_mul(buffer.datatype.size()) <= isize::MAX as usize {
         true => Ok(Buffer { count, ..buffer }),
-        false => Err(Error::new(Class::Count, "the blocks together exceed the address space")),
+        false => Err(Error::new(
+            Class::Count,
+            "the blocks together exceed the address space",
+        )),
     }
 }
 
@@ -346,7 +402,9 @@ impl Drop for Schedule<'_> {
     #[inline]
     fn drop(&mut self) {
         if !self.runner.is_idle() {
-            self.comm.process().stop("a collective ended with messages in flight");
+            self.comm
+                .process()
+                .stop("a collective ended with messages in flight");
         }
     }
 }

@@ -11,7 +11,10 @@ pub(super) struct Span {
 unsafe impl Send for Span {}
 
 impl Span {
-    pub const EMPTY: Self = Self { start: std::ptr::dangling_mut(), len: 0 };
+    pub const EMPTY: Self = Self {
+        start: std::ptr::dangling_mut(),
+        len: 0,
+    };
 
     /// # Safety
     /// The bytes stay valid until the collective ends, and are writable unless they are its input.
@@ -34,7 +37,10 @@ impl Span {
     #[inline]
     pub fn slice(self, offset: usize, len: usize) -> Self {
         let offset = offset.min(self.len);
-        Self { start: self.start.wrapping_add(offset), len: len.min(self.len - offset) }
+        Self {
+            start: self.start.wrapping_add(offset),
+            len: len.min(self.len - offset),
+        }
     }
 
     /// The bytes from `offset` on.
@@ -45,21 +51,29 @@ impl Span {
 
     /// Its pieces of `each` bytes, of which the last may be shorter.
     pub fn segments(self, each: usize) -> impl Iterator<Item = Self> {
-        (0..self.len).step_by(each).map(move |offset| self.slice(offset, each))
+        (0..self.len)
+            .step_by(each)
+            .map(move |offset| self.slice(offset, each))
     }
 }
 
 /// A span for each peer.
 pub(super) enum Parts {
     /// Consecutive pieces of `each` bytes; the last ones may be short or empty.
-    Even { all: Span, each: usize },
+    Even {
+        all: Span,
+        each: usize,
+    },
     Listed(Vec<Span>),
 }
 
 impl Parts {
     /// `all` cut into `count` nearly equal pieces, between items of `unit` bytes.
     pub fn dividing(all: Span, count: usize, unit: usize) -> Self {
-        Self::Even { all, each: (all.len / unit).div_ceil(count) * unit }
+        Self::Even {
+            all,
+            each: (all.len / unit).div_ceil(count) * unit,
+        }
     }
 
     #[inline]

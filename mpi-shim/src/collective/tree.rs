@@ -43,13 +43,33 @@ impl Tree {
     #[inline]
     fn with_radix(bits: u32, rank: usize, size: usize, root: usize) -> Self {
         if rank == root {
-            return Self { rank, size, bits, parent: None, ranks: size };
+            return Self {
+                rank,
+                size,
+                bits,
+                parent: None,
+                ranks: size,
+            };
         }
-        let place = if rank > root { rank - root } else { rank + size - root };
+        let place = if rank > root {
+            rank - root
+        } else {
+            rank + size - root
+        };
         let width = 1 << (place.trailing_zeros() & !(bits - 1));
         let offset = place & ((width << bits) - 1);
-        let parent = Some(if rank >= offset { rank - offset } else { rank + size - offset });
-        Self { rank, size, bits, parent, ranks: width.min(size - place) }
+        let parent = Some(if rank >= offset {
+            rank - offset
+        } else {
+            rank + size - offset
+        });
+        Self {
+            rank,
+            size,
+            bits,
+            parent,
+            ranks: width.min(size - place),
+        }
     }
 
     /// The subtree that holds the rank `distance` past this one.
@@ -58,8 +78,16 @@ impl Tree {
         let ranks = 1 << (distance.checked_ilog2()? & !(self.bits - 1));
         let offset = distance & !(ranks - 1);
         let rank = self.rank + offset;
-        let rank = if rank < self.size { rank } else { rank - self.size };
-        (distance < self.ranks).then_some(Child { rank, offset, ranks })
+        let rank = if rank < self.size {
+            rank
+        } else {
+            rank - self.size
+        };
+        (distance < self.ranks).then_some(Child {
+            rank,
+            offset,
+            ranks,
+        })
     }
 
     /// The children in the order of their ranks, which is the order in which they finish.
@@ -71,7 +99,9 @@ impl Tree {
     /// The children with the largest subtrees first.
     #[inline]
     pub fn farthest_first(self) -> impl Iterator<Item = Child> {
-        std::iter::successors(self.child(self.ranks - 1), move |it| self.child(it.offset - 1))
+        std::iter::successors(self.child(self.ranks - 1), move |it| {
+            self.child(it.offset - 1)
+        })
     }
 }
 
@@ -87,7 +117,10 @@ mod tests {
         assert_eq!(backwards, tree.nearest_first().collect::<Vec<_>>());
         let mut ranks = vec![rank];
         for child in backwards {
-            assert_eq!(Tree::with_radix(bits, child.rank, size, root).parent, Some(rank));
+            assert_eq!(
+                Tree::with_radix(bits, child.rank, size, root).parent,
+                Some(rank)
+            );
             assert_eq!(child.offset, ranks.len());
             ranks.extend(walk(bits, child.rank, size, root));
         }
@@ -97,7 +130,10 @@ mod tests {
 
     #[test]
     fn every_tree_holds_each_rank_once_in_order_from_the_root() {
-        for (bits, size) in [1, 2, 4].into_iter().flat_map(|bits| (1..300).map(move |size| (bits, size))) {
+        for (bits, size) in [1, 2, 4]
+            .into_iter()
+            .flat_map(|bits| (1..300).map(move |size| (bits, size)))
+        {
             for root in [0, size / 3, size - 1] {
                 let expected: Vec<_> = (root..size).chain(0..root).collect();
                 assert_eq!(walk(bits, root, size, root), expected);

@@ -42,7 +42,11 @@ impl Route {
     #[inline]
     pub(crate) fn envelope(self, channel: Channel, tag: engine::Tag) -> Envelope {
         let context = ContextId(self.context | channel as u32);
-        Envelope { peer: self.process, context, tag }
+        Envelope {
+            peer: self.process,
+            context,
+            tag,
+        }
     }
 }
 
@@ -96,7 +100,10 @@ pub(super) struct Lease {
 
 impl Lease {
     pub(super) fn predefined(context: u32) -> Self {
-        Self { context, contexts: None }
+        Self {
+            context,
+            contexts: None,
+        }
     }
 }
 
@@ -118,6 +125,9 @@ mod tests {
         let (kept, freed) = (contexts.lease(), contexts.lease().context);
         assert_eq!(contexts.lease().context, freed + CHANNELS);
         locked(&contexts.0).latest = u32::MAX - (CHANNELS - 1);
-        assert_eq!((kept.context, contexts.lease().context), (ALONE + CHANNELS, freed));
+        assert_eq!(
+            (kept.context, contexts.lease().context),
+            (ALONE + CHANNELS, freed)
+        );
     }
 }

@@ -24,7 +24,10 @@ impl Comm {
     /// A number for a new communicator, and this rank's route in it.
     fn new_route(&self) -> (Lease, Route) {
         let lease = self.process.contexts.lease();
-        let route = Route { process: self.process.world_rank(), context: lease.context };
+        let route = Route {
+            process: self.process.world_rank(),
+            context: lease.context,
+        };
         (lease, route)
     }
 
@@ -37,26 +40,36 @@ impl Comm {
     /// `MPI_Comm_idup`. Nothing may be sent on the copy until the request is complete.
     pub fn start_duplicate(&self) -> Result<(Self, Request)> {
         let (lease, route) = self.new_route();
-        let unknown = |member: &super::RouteCell| Route { context: route.context, ..member.get() };
+        let unknown = |member: &super::RouteCell| Route {
+            context: route.context,
+            ..member.get()
+        };
         let routes: Vec<_> = self.routes.iter().map(unknown).collect();
         let copy = self.copy_with(lease, &routes);
         let table = copy.routes.as_ptr().cast_mut().cast();
         // SAFETY: the table has a cell for every member, with this rank's route in its own, and
         // the collective keeps it alive. Cells may be written through a shared reference.
-        let request = unsafe { self.start_sharing(table, size_of::<Route>(), Arc::clone(&copy.routes)) }?;
+        let request =
+            unsafe { self.start_sharing(table, size_of::<Route>(), Arc::clone(&copy.routes)) }?;
         Ok((copy, request))
     }
 
     fn copy_with(&self, lease: Lease, routes: &[Route]) -> Self {
         let (local, remote) = routes.split_at(self.size);
         let copy = Self::assemble(&self.process, lease, local, remote);
-        Self { topology: self.topology.clone(), ..copy }
+        Self {
+            topology: self.topology.clone(),
+            ..copy
+        }
     }
 
     /// `MPI_Comm_split`; a rank with no `color` joins nothing.
     pub fn split(&self, color: Option<i32>, key: i32) -> Result<Option<Self>> {
         if let Some(color @ ..0) = color {
-            return Err(Error::new(Class::Arg, format!("the color {color} is negative")));
+            return Err(Error::new(
+                Class::Arg,
+                format!("the color {color} is negative"),
+            ));
         }
         let ((lease, route), color) = (self.new_route(), color.unwrap_or(-1));
         let ballots = self.all_gather_values(Ballot { route, color, key })?;
@@ -82,7 +95,11 @@ impl Comm {
         let Some(rank) = group.rank_of(self.process.world_rank()) else {
             return self.split(None, 0);
         };
-        let color = if self.is_inter() { 0 } else { group.members()[0].0 as i32 };
+        let color = if self.is_inter() {
+            0
+        } else {
+            group.members()[0].0 as i32
+        };
         self.split(Some(color), rank.0)
     }
 
@@ -94,7 +111,10 @@ impl Comm {
         if group.rank_of(self.process.world_rank()).is_none() {
             return Ok(None);
         }
-        let ranks = group.members().iter().filter_map(|&member| self.group().rank_of(member));
+        let ranks = group
+            .members()
+            .iter()
+            .filter_map(|&member| self.group().rank_of(member));
         let routes: Vec<_> = ranks.filter_map(|rank| self.route(rank)).collect();
         let members = Self::assemble(&self.process, Lease::predefined(self.context), &routes, &[]);
         let (lease, route) = self.new_route();
@@ -103,7 +123,9 @@ impl Comm {
     }
 
     fn require_subgroup(&self, group: &Group) -> Result<()> {
-        let Some(stranger) = group.outside(self.group()).next() else { return Ok(()) };
+        let Some(stranger) = group.outside(self.group()).next() else {
+            return Ok(());
+        };
         let message = format!("world rank {stranger} is in the group but not in the communicator");
         Err(Error::new(Class::Group, message))
     }
@@ -135,17 +157,28 @@ impl Comm {
         remote.resize(count[0], route);
         self.broadcast_values(&mut remote, leader)?;
         if remote.is_empty() {
-            return Err(Error::new(Class::Other, "the leader did not reach the remote leader"));
+            return Err(Error::new(
+                Class::Other,
+                "the leader did not reach the remote leader",
+            ));
         }
-        if remote.iter().any(|it| self.group().rank_of(it.process).is_some()) {
-            return Err(Error::new(Class::Comm, "the local and remote groups overlap"));
+        if remote
+            .iter()
+            .any(|it| self.group().rank_of(it.process).is_some())
+        {
+            return Err(Error::new(
+                Class::Comm,
+                "the local and remote groups overlap",
+            ));
         }
         Ok(Self::assemble(&self.process, lease, &local, &remote))
     }
 
     /// Sends `routes` to `peer`, and returns those that it sends.
     fn swap_routes(&self, peer: Rank, tag: Tag, routes: &[Route]) -> Result<Vec<Route>> {
-        let route = self.route(peer).ok_or_else(|| self.no_such_peer(Class::Rank, peer))?;
+        let route = self
+            .route(peer)
+            .ok_or_else(|| self.no_such_peer(Class::Rank, peer))?;
         let (engine, tag) = (self.engine(), tag.for_send()?);
         let to = route.envelope(Channel::Leaders, tag);
         let from = self.arrivals(route.process).envelope(Channel::Leaders, tag);
@@ -153,7 +186,10 @@ impl Comm {
         let (said, room): (&[u8], &mut [u8]) = (cast_slice(routes), cast_slice_mut(&mut heard));
         // SAFETY: both slices outlive the waits, and a wait that fails has let go of them.
         let status = unsafe {
-            let sent = engine.lock().isend(to, said.as_ptr(), said.len(), engine::SendMode::Standard);
+            let sent =
+                engine
+                    .lock()
+                    .isend(to, said.as_ptr(), said.len(), engine::SendMode::Standard);
             let status = engine.recv(from, room.as_mut_ptr(), room.len())?;
             engine.wait(sent)?;
             status
@@ -163,7 +199,10 @@ impl Comm {
     }
 
     fn broadcast_values<T: Pod>(&self, values: &mut [T], root: Rank) -> Result<()> {
-        let buffer = Some(Buffer::of_bytes(values.as_mut_ptr().cast(), size_of_val(values)));
+        let buffer = Some(Buffer::of_bytes(
+            values.as_mut_ptr().cast(),
+            size_of_val(values),
+        ));
         // SAFETY: the slice is writable, and any bytes are a `T`.
         unsafe { self.run(Collective::Broadcast { buffer, root }) }
     }
@@ -171,10 +210,17 @@ impl Comm {
     /// `MPI_Intercomm_merge`. If both groups say the same, the one with the lower leader is first.
     pub fn merge(&self, high: bool) -> Result<Self> {
         if !self.is_inter() {
-            return Err(Error::new(Class::Comm, "only an intercommunicator can be merged"));
+            return Err(Error::new(
+                Class::Comm,
+                "only an intercommunicator can be merged",
+            ));
         }
         let (lease, route) = self.new_route();
-        let mut ballots = self.all_gather_values(Ballot { route, color: 0, key: high.into() })?;
+        let mut ballots = self.all_gather_values(Ballot {
+            route,
+            color: 0,
+            key: high.into(),
+        })?;
         let place = |leader: Ballot| (leader.key, leader.route.process);
         if place(ballots[self.size]) < place(ballots[0]) {
             ballots.rotate_left(self.size);
@@ -188,15 +234,26 @@ impl Comm {
         let lengths: Vec<usize> = lists.iter().map(Vec::len).collect();
         let mut coming = vec![0_usize; self.peer_count()];
         assert_eq!(lengths.len(), coming.len());
-        let each = |start: *mut usize| Blocks::Uniform(Buffer::of_bytes(start.cast(), size_of::<usize>()));
-        let (send, receive) = (Some(each(lengths.as_ptr().cast_mut())), each(coming.as_mut_ptr()));
+        let each =
+            |start: *mut usize| Blocks::Uniform(Buffer::of_bytes(start.cast(), size_of::<usize>()));
+        let (send, receive) = (
+            Some(each(lengths.as_ptr().cast_mut())),
+            each(coming.as_mut_ptr()),
+        );
         // SAFETY: both have a word for each peer.
         unsafe { self.run(Collective::AllToAll { send, receive }) }?;
 
         let mut heard: Vec<_> = coming.iter().map(|&len| vec![T::zeroed(); len]).collect();
-        let block = |start: *mut T, len: usize| Buffer::of_bytes(start.cast(), len * size_of::<T>());
-        let send: Vec<_> = lists.iter().map(|it| block(it.as_ptr().cast_mut(), it.len())).collect();
-        let receive: Vec<_> = heard.iter_mut().map(|it| block(it.as_mut_ptr(), it.len())).collect();
+        let block =
+            |start: *mut T, len: usize| Buffer::of_bytes(start.cast(), len * size_of::<T>());
+        let send: Vec<_> = lists
+            .iter()
+            .map(|it| block(it.as_ptr().cast_mut(), it.len()))
+            .collect();
+        let receive: Vec<_> = heard
+            .iter_mut()
+            .map(|it| block(it.as_mut_ptr(), it.len()))
+            .collect();
         let (send, receive) = (Some(Blocks::Listed(&send)), Blocks::Listed(&receive));
         // SAFETY: each block is a whole vector, and any bytes are a `T`.
         unsafe { self.run(Collective::AllToAll { send, receive }) }?;

@@ -68,12 +68,24 @@ impl Comm {
         };
         Self {
             process: Arc::clone(process),
-            routes: local.iter().chain(remote).copied().map(RouteCell::new).collect(),
+            routes: local
+                .iter()
+                .chain(remote)
+                .copied()
+                .map(RouteCell::new)
+                .collect(),
             first_peer,
             size: local.len(),
-            rank: group.rank_of(process.world_rank()).expect("this process is a member"),
+            rank: group
+                .rank_of(process.world_rank())
+                .expect("this process is a member"),
             context: lease.context,
-            shared: Arc::new(Shared { group, peers, started: AtomicU32::new(0), _lease: lease }),
+            shared: Arc::new(Shared {
+                group,
+                peers,
+                started: AtomicU32::new(0),
+                _lease: lease,
+            }),
             topology: None,
         }
     }
@@ -126,7 +138,10 @@ impl Comm {
     /// Fails on an intercommunicator.
     pub(crate) fn require_intra(&self) -> Result<()> {
         match self.is_inter() {
-            true => Err(Error::new(Class::Comm, "this call does not take an intercommunicator")),
+            true => Err(Error::new(
+                Class::Comm,
+                "this call does not take an intercommunicator",
+            )),
             false => Ok(()),
         }
     }
@@ -140,7 +155,9 @@ impl Comm {
     /// The process that calls name by `rank`.
     #[inline]
     pub fn world_rank(&self, rank: Rank) -> Result<WorldRank> {
-        let route = self.route(rank).ok_or_else(|| self.no_such_peer(Class::Rank, rank))?;
+        let route = self
+            .route(rank)
+            .ok_or_else(|| self.no_such_peer(Class::Rank, rank))?;
         Ok(route.process)
     }
 
@@ -165,7 +182,10 @@ impl Comm {
     /// What a message from `process` is matched by here.
     #[inline]
     pub(crate) fn arrivals(&self, process: WorldRank) -> Route {
-        Route { process, context: self.context }
+        Route {
+            process,
+            context: self.context,
+        }
     }
 
     /// The tag of the next non-blocking collective. Blocking ones, which cannot overlap each
@@ -179,7 +199,10 @@ impl Comm {
         if self.context == other.context {
             return Likeness::Identical;
         }
-        let (local, peers) = (self.group().compare(other.group()), self.peers().compare(other.peers()));
+        let (local, peers) = (
+            self.group().compare(other.group()),
+            self.peers().compare(other.peers()),
+        );
         local.max(peers).max(Likeness::Congruent)
     }
 
@@ -189,6 +212,9 @@ impl Comm {
     }
 
     pub(crate) fn with_topology(self, topology: Topology) -> Self {
-        Self { topology: Some(Arc::new(topology)), ..self }
+        Self {
+            topology: Some(Arc::new(topology)),
+            ..self
+        }
     }
 }

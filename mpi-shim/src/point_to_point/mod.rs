@@ -3,7 +3,10 @@
 //! # Safety
 //! Every unsafe function here has one contract: its buffers are valid for what is done to them,
 //! and nothing else writes them, or reads one that receives, until the operation is complete.
-#![allow(clippy::missing_safety_doc, reason = "the module states the one contract")]
+#![allow(
+    clippy::missing_safety_doc,
+    reason = "the module states the one contract"
+)]
 
 mod buffered;
 mod persistent;
@@ -67,7 +70,9 @@ impl Comm {
             None if from == Rank::NULL => return Ok(None),
             None => return Err(self.no_such_peer(Class::Rank, from)),
         };
-        Ok(Some(self.arrivals(process).envelope(Channel::PointToPoint, tag)))
+        Ok(Some(
+            self.arrivals(process).envelope(Channel::PointToPoint, tag),
+        ))
     }
 
     /// The status of a receive or probe that asked for `from`.
@@ -83,11 +88,15 @@ impl Comm {
     /// `MPI_Send` and its other modes.
     #[inline(always)]
     pub unsafe fn send(&self, buffer: Buffer<'_>, to: Rank, tag: Tag, mode: Mode) -> Result<()> {
-        let Some(envelope) = self.destination(to, tag)? else { return Ok(()) };
+        let Some(envelope) = self.destination(to, tag)? else {
+            return Ok(());
+        };
         // SAFETY: the contract is the same.
         unsafe {
             match (buffer.contiguous(), mode.direct()) {
-                (Some(data), Some(mode)) => Ok(self.engine().send(envelope, data, buffer.bytes(), mode)?),
+                (Some(data), Some(mode)) => {
+                    Ok(self.engine().send(envelope, data, buffer.bytes(), mode)?)
+                }
                 _ => self.send_staged(buffer, envelope, mode),
             }
         }
@@ -95,7 +104,13 @@ impl Comm {
 
     /// `MPI_Isend` and its other modes.
     #[inline(always)]
-    pub unsafe fn start_send(&self, buffer: Buffer<'_>, to: Rank, tag: Tag, mode: Mode) -> Result<Request> {
+    pub unsafe fn start_send(
+        &self,
+        buffer: Buffer<'_>,
+        to: Rank,
+        tag: Tag,
+        mode: Mode,
+    ) -> Result<Request> {
         let Some(envelope) = self.destination(to, tag)? else {
             return Ok(Request::finished_send());
         };
@@ -104,13 +119,24 @@ impl Comm {
             let (Some(data), Some(mode)) = (buffer.contiguous(), mode.direct()) else {
                 return self.start_staged_send(buffer, envelope, mode);
             };
-            Ok(Request::sending(self.engine().lock().isend(envelope, data, buffer.bytes(), mode)))
+            Ok(Request::sending(self.engine().lock().isend(
+                envelope,
+                data,
+                buffer.bytes(),
+                mode,
+            )))
         }
     }
 
     /// `MPI_Recv`. The status is set even if the message was truncated.
     #[inline(always)]
-    pub unsafe fn receive(&self, buffer: Buffer<'_>, from: Rank, tag: Tag, status: &mut Status) -> Result<()> {
+    pub unsafe fn receive(
+        &self,
+        buffer: Buffer<'_>,
+        from: Rank,
+        tag: Tag,
+        status: &mut Status,
+    ) -> Result<()> {
         let (Some(envelope), Some(start)) = (self.source(from, tag)?, buffer.contiguous()) else {
             // SAFETY: the contract is the same.
             return unsafe { self.receive_by_request(buffer, from, tag, status) };
@@ -121,14 +147,25 @@ impl Comm {
     }
 
     #[inline(never)]
-    unsafe fn receive_by_request(&self, buffer: Buffer<'_>, from: Rank, tag: Tag, status: &mut Status) -> Result<()> {
+    unsafe fn receive_by_request(
+        &self,
+        buffer: Buffer<'_>,
+        from: Rank,
+        tag: Tag,
+        status: &mut Status,
+    ) -> Result<()> {
         // SAFETY: the contract is the same.
         unsafe { self.start_receive(buffer, from, tag) }?.wait(self.process(), status)
     }
 
     /// `MPI_Irecv`.
     #[inline(always)]
-    pub unsafe fn start_receive(&self, buffer: Buffer<'_>, from: Rank, tag: Tag) -> Result<Request> {
+    pub unsafe fn start_receive(
+        &self,
+        buffer: Buffer<'_>,
+        from: Rank,
+        tag: Tag,
+    ) -> Result<Request> {
         let Some(envelope) = self.source(from, tag)? else {
             return Ok(Request::complete(Status::NOBODY));
         };

@@ -23,7 +23,11 @@ unsafe impl Send for Persistent {}
 
 impl Persistent {
     pub(crate) unsafe fn start(&mut self) -> Result<()> {
-        let buffer = Buffer { address: self.address, count: self.count, datatype: &self.datatype };
+        let buffer = Buffer {
+            address: self.address,
+            count: self.count,
+            datatype: &self.datatype,
+        };
         // SAFETY: the contract is the same.
         self.current = unsafe {
             match self.mode {
@@ -37,7 +41,13 @@ impl Persistent {
 
 impl Comm {
     /// `MPI_Send_init` and its other modes.
-    pub unsafe fn send_init(&self, buffer: Buffer<'_>, to: Rank, tag: Tag, mode: Mode) -> Result<Request> {
+    pub unsafe fn send_init(
+        &self,
+        buffer: Buffer<'_>,
+        to: Rank,
+        tag: Tag,
+        mode: Mode,
+    ) -> Result<Request> {
         self.destination(to, tag)?;
         Ok(self.persistent(buffer, to, tag, Some(mode)))
     }

@@ -16,7 +16,10 @@ pub struct Message {
 impl Message {
     /// `MPI_MESSAGE_NO_PROC`.
     pub fn null() -> Self {
-        Self { matched: None, status: Status::NOBODY }
+        Self {
+            matched: None,
+            status: Status::NOBODY,
+        }
     }
 
     /// Whether it is from [`Rank::NULL`].
@@ -30,18 +33,29 @@ impl Message {
     }
 
     /// `MPI_Mrecv`.
-    pub unsafe fn receive(self, process: &Process, buffer: Buffer<'_>, status: &mut Status) -> Result<()> {
+    pub unsafe fn receive(
+        self,
+        process: &Process,
+        buffer: Buffer<'_>,
+        status: &mut Status,
+    ) -> Result<()> {
         // SAFETY: the contract is the same.
         unsafe { self.start_receive(process, buffer) }?.wait(process, status)
     }
 
     /// `MPI_Imrecv`.
     pub unsafe fn start_receive(self, process: &Process, buffer: Buffer<'_>) -> Result<Request> {
-        let Some(matched) = self.matched else { return Ok(Request::complete(self.status)) };
+        let Some(matched) = self.matched else {
+            return Ok(Request::complete(self.status));
+        };
         // SAFETY: the contract is the same.
-        let post = |start, len| unsafe { process.engine().lock().irecv_matched(matched, start, len) };
+        let post =
+            |start, len| unsafe { process.engine().lock().irecv_matched(matched, start, len) };
         match buffer.contiguous() {
-            Some(start) => Ok(Request::receiving(post(start, buffer.bytes()), self.status.source)),
+            Some(start) => Ok(Request::receiving(
+                post(start, buffer.bytes()),
+                self.status.source,
+            )),
             None => staged::receive(buffer, Source::Known(self.status.source), post),
         }
     }
@@ -50,29 +64,45 @@ impl Message {
 impl Comm {
     /// `MPI_Probe`.
     pub fn probe(&self, from: Rank, tag: Tag) -> Result<Status> {
-        let Some(envelope) = self.source(from, tag)? else { return Ok(Status::NOBODY) };
+        let Some(envelope) = self.source(from, tag)? else {
+            return Ok(Status::NOBODY);
+        };
         let found = self.engine().wait_until(|core| core.probe(envelope))?;
         Ok(self.status_of(found, from))
     }
 
     /// `MPI_Iprobe`.
     pub fn try_probe(&self, from: Rank, tag: Tag) -> Result<Option<Status>> {
-        let Some(envelope) = self.source(from, tag)? else { return Ok(Some(Status::NOBODY)) };
+        let Some(envelope) = self.source(from, tag)? else {
+            return Ok(Some(Status::NOBODY));
+        };
         let found = self.engine().poll(|core| core.probe(envelope))?;
         Ok(found.map(|found| self.status_of(found, from)))
     }
 
     /// `MPI_Mprobe`.
     pub fn claim(&self, from: Rank, tag: Tag) -> Result<Message> {
-        let Some(envelope) = self.source(from, tag)? else { return Ok(Message::null()) };
-        let (matched, found) = self.engine().wait_until(|core| core.probe_matched(envelope))?;
-        Ok(Message { matched: Some(matched), status: self.status_of(found, from) })
+        let Some(envelope) = self.source(from, tag)? else {
+            return Ok(Message::null());
+        };
+        let (matched, found) = self
+            .engine()
+            .wait_until(|core| core.probe_matched(envelope))?;
+        Ok(Message {
+            matched: Some(matched),
+            status: self.status_of(found, from),
+        })
     }
 
     /// `MPI_Improbe`.
     pub fn try_claim(&self, from: Rank, tag: Tag) -> Result<Option<Message>> {
-        let Some(envelope) = self.source(from, tag)? else { return Ok(Some(Message::null())) };
+        let Some(envelope) = self.source(from, tag)? else {
+            return Ok(Some(Message::null()));
+        };
         let found = self.engine().poll(|core| core.probe_matched(envelope))?;
-        Ok(found.map(|(matched, found)| Message { matched: Some(matched), status: self.status_of(found, from) }))
+        Ok(found.map(|(matched, found)| Message {
+            matched: Some(matched),
+            status: self.status_of(found, from),
+        }))
     }
 }

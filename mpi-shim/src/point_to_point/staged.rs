@@ -36,7 +36,10 @@ impl Packed {
     fn finish(self, end: engine::Status) {
         if let (Some(to), false) = (self.destination, end.cancelled) {
             // SAFETY: the engine stored `len` bytes, and no more than the destination holds.
-            unsafe { to.layout.unpack(to.address, 0, self.bytes.as_ptr(), end.len) };
+            unsafe {
+                to.layout
+                    .unpack(to.address, 0, self.bytes.as_ptr(), end.len)
+            };
         }
     }
 }
@@ -51,7 +54,12 @@ struct Staged {
 
 impl Staged {
     fn request(id: engine::Request, source: Source, packed: Option<Packed>) -> Request {
-        Request::custom(Self { id, end: None, source, packed: ManuallyDrop::new(packed) })
+        Request::custom(Self {
+            id,
+            end: None,
+            source,
+            packed: ManuallyDrop::new(packed),
+        })
     }
 
     fn finish(&mut self, end: engine::Status) {
@@ -88,7 +96,10 @@ impl Operation for Staged {
     fn free(mut self: Box<Self>, process: &Process) -> Result<()> {
         match self.end {
             Some(end) => self.finish(end),
-            None => process.engine().lock().detach_then(self.id, move |_, end| self.finish(end)),
+            None => process
+                .engine()
+                .lock()
+                .detach_then(self.id, move |_, end| self.finish(end)),
         }
         Ok(())
     }
@@ -107,29 +118,63 @@ pub(super) fn receive(
     let bytes = Staging::new(buffer.bytes())?;
     let id = post(bytes.as_ptr(), buffer.bytes());
     let layout = buffer.datatype.layout().clone();
-    let destination = Some(Destination { address: buffer.address, layout });
-    Ok(Staged::request(id, source, Some(Packed { bytes, destination })))
+    let destination = Some(Destination {
+        address: buffer.address,
+        layout,
+    });
+    Ok(Staged::request(
+        id,
+        source,
+        Some(Packed { bytes, destination }),
+    ))
 }
 
 impl Comm {
     #[inline(never)]
-    pub(super) unsafe fn send_staged(&self, buffer: Buffer<'_>, to: Envelope, mode: Mode) -> Result<()> {
+    pub(super) unsafe fn send_staged(
+        &self,
+        buffer: Buffer<'_>,
+        to: Envelope,
+        mode: Mode,
+    ) -> Result<()> {
         // SAFETY: the contract is the same.
-        unsafe { self.start_staged_send(buffer, to, mode) }?.wait(self.process(), &mut { Status::EMPTY })
+        unsafe { self.start_staged_send(buffer, to, mode) }?
+            .wait(self.process(), &mut { Status::EMPTY })
     }
 
     #[inline(never)]
-    pub(super) unsafe fn start_staged_send(&self, buffer: Buffer<'_>, to: Envelope, mode: Mode) -> Result<Request> {
+    pub(super) unsafe fn start_staged_send(
+        &self,
+        buffer: Buffer<'_>,
+        to: Envelope,
+        mode: Mode,
+    ) -> Result<Request> {
         // SAFETY: the contract is the same, and the request keeps the copy until it is sent.
         unsafe {
             let Some(mode) = mode.direct() else {
-                return self.process().send_buffered(buffer, to).map(|()| Request::finished_send());
+                return self
+                    .process()
+                    .send_buffered(buffer, to)
+                    .map(|()| Request::finished_send());
             };
             let bytes = Staging::packed(buffer)?;
-            Ok(match self.engine().lock().isend(to, bytes.as_ptr(), buffer.bytes(), mode) {
-                engine::Request::COMPLETE => Request::finished_send(),
-                id => Staged::request(id, Source::Here, Some(Packed { bytes, destination: None })),
-            })
+            Ok(
+                match self
+                    .engine()
+                    .lock()
+                    .isend(to, bytes.as_ptr(), buffer.bytes(), mode)
+                {
+                    engine::Request::COMPLETE => Request::finished_send(),
+                    id => Staged::request(
+                        id,
+                        Source::Here,
+                        Some(Packed {
+                            bytes,
+                            destination: None,
+                        }),
+                    ),
+                },
+            )
         }
     }
 }

@@ -59,6 +59,12 @@ impl Request {
     pub fn generalized(callbacks: impl Callbacks + 'static) -> (Self, Completer) {
         let is_complete = Arc::<AtomicBool>::default();
         let completer = Completer(Arc::clone(&is_complete));
-        (Self::custom(Generalized { callbacks, is_complete }), completer)
+        (
+            Self::custom(Generalized {
+                callbacks,
+                is_complete,
+            }),
+            completer,
+        )
     }
 }

@@ -41,9 +41,18 @@ enum State {
     /// A contiguous send, which may be [`engine::Request::COMPLETE`].
     Sending(engine::Request),
     /// A contiguous receive. If `source` is [`Rank::ANY`], ranks are world ranks.
-    Receiving { id: engine::Request, source: Rank },
-    Complete { status: Status, truncated: bool },
-    Custom { operation: Box<dyn Operation>, is_complete: bool },
+    Receiving {
+        id: engine::Request,
+        source: Rank,
+    },
+    Complete {
+        status: Status,
+        truncated: bool,
+    },
+    Custom {
+        operation: Box<dyn Operation>,
+        is_complete: bool,
+    },
     Persistent(Box<Persistent>),
 }
 
@@ -53,7 +62,10 @@ impl Request {
     /// A request that is complete already.
     #[inline]
     pub fn complete(status: Status) -> Self {
-        Self(State::Complete { status, truncated: false })
+        Self(State::Complete {
+            status,
+            truncated: false,
+        })
     }
 
     /// A send that was complete when it was started.
@@ -70,7 +82,10 @@ impl Request {
 
     /// The request of `operation`.
     pub fn custom(operation: impl Operation + 'static) -> Self {
-        Self(State::Custom { operation: Box::new(operation), is_complete: false })
+        Self(State::Custom {
+            operation: Box::new(operation),
+            is_complete: false,
+        })
     }
 
     #[inline]
@@ -118,14 +133,22 @@ impl Request {
         let state = self.current();
         match state {
             State::Sending(engine::Request::COMPLETE) => true,
-            State::Sending(id) => core.take(*id).map(|end| state.settle(Status::of_send(end), false)).is_some(),
+            State::Sending(id) => core
+                .take(*id)
+                .map(|end| state.settle(Status::of_send(end), false))
+                .is_some(),
             State::Receiving { id, source } => {
-                let Some(end) = core.take(*id) else { return false };
+                let Some(end) = core.take(*id) else {
+                    return false;
+                };
                 let status = Status::of_receive(end, *source);
                 state.settle(status, end.truncated);
                 true
             }
-            State::Custom { operation, is_complete } => {
+            State::Custom {
+                operation,
+                is_complete,
+            } => {
                 *is_complete = *is_complete || operation.is_complete(core);
                 *is_complete
             }
@@ -152,7 +175,9 @@ impl Request {
     #[inline]
     pub fn wait(&mut self, process: &Process, status: &mut Status) -> Result<()> {
         if !self.is_finished_send() {
-            process.engine().wait_until(|core| self.check(core).then_some(()))?;
+            process
+                .engine()
+                .wait_until(|core| self.check(core).then_some(()))?;
         }
         self.retire(process, status)
     }
@@ -160,12 +185,18 @@ impl Request {
     /// `MPI_Test`: as [`Request::wait`], or `None` if that would have to wait.
     #[inline]
     pub fn test(&mut self, process: &Process, status: &mut Status) -> Option<Result<()>> {
-        Some(self.poll(process)?.and_then(|()| self.retire(process, status)))
+        Some(
+            self.poll(process)?
+                .and_then(|()| self.retire(process, status)),
+        )
     }
 
     /// `MPI_Request_get_status`: as [`Request::test`], but the request stays active.
     pub fn peek(&mut self, process: &Process, status: &mut Status) -> Option<Result<()>> {
-        Some(self.poll(process)?.and_then(|()| self.current().report(status)))
+        Some(
+            self.poll(process)?
+                .and_then(|()| self.current().report(status)),
+        )
     }
 
     #[inline]
@@ -195,7 +226,9 @@ impl Request {
         match &mut self.0 {
             // SAFETY: the contract is the same.
             State::Persistent(persistent) if !is_active => unsafe { persistent.start() },
-            State::Persistent(_) => Err(Error::new(Class::Request, "the request is already active")),
+            State::Persistent(_) => {
+                Err(Error::new(Class::Request, "the request is already active"))
+            }
             _ => Err(Error::new(Class::Request, "the request is not persistent")),
         }
     }
@@ -203,7 +236,9 @@ impl Request {
     /// `MPI_Request_free`. The operation goes on.
     pub fn free(self, process: &Process) -> Result<()> {
         match self.0 {
-            State::Sending(engine::Request::COMPLETE) | State::Inactive | State::Complete { .. } => {}
+            State::Sending(engine::Request::COMPLETE)
+            | State::Inactive
+            | State::Complete { .. } => {}
             State::Sending(id) | State::Receiving { id, .. } => process.engine().lock().detach(id),
             State::Custom { operation, .. } => operation.free(process)?,
             State::Persistent(persistent) => persistent.current.free(process)?,
@@ -216,7 +251,10 @@ impl State {
     /// Replaces a state that owns nothing.
     #[inline]
     fn settle(&mut self, status: Status, truncated: bool) {
-        std::mem::forget(std::mem::replace(self, Self::Complete { status, truncated }));
+        std::mem::forget(std::mem::replace(
+            self,
+            Self::Complete { status, truncated },
+        ));
     }
 
     #[inline]
@@ -233,7 +271,10 @@ impl State {
 impl Status {
     #[inline]
     pub(crate) fn of_send(end: engine::Status) -> Self {
-        Self { cancelled: end.cancelled, ..Self::EMPTY }
+        Self {
+            cancelled: end.cancelled,
+            ..Self::EMPTY
+        }
     }
 
     /// The status of a receive from `source`, or from a world rank if that is [`Rank::ANY`].
@@ -243,7 +284,11 @@ impl Status {
             return Self::of_send(end);
         }
         Self {
-            source: if source == Rank::ANY { Rank(end.source.0 as i32) } else { source },
+            source: if source == Rank::ANY {
+                Rank(end.source.0 as i32)
+            } else {
+                source
+            },
             tag: Tag(end.tag.0 as i32),
             bytes: end.len,
             cancelled: false,
@@ -254,12 +299,18 @@ impl Status {
     #[inline]
     pub(crate) fn deliver(self, truncated: bool, into: &mut Self) -> Result<()> {
         *into = self;
-        if truncated { Err(into.truncation()) } else { Ok(()) }
+        if truncated {
+            Err(into.truncation())
+        } else {
+            Ok(())
+        }
     }
 
     #[cold]
     fn truncation(&self) -> Error {
-        let Self { source, tag, bytes, .. } = self;
+        let Self {
+            source, tag, bytes, ..
+        } = self;
         let message = format!(
             "the message from rank {source} with tag {tag} is longer than its buffer of {bytes} bytes"
         );

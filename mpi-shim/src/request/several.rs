@@ -32,7 +32,8 @@ impl Process {
     #[inline]
     pub fn wait_all(&self, list: &mut impl Requests) -> Result<()> {
         let mut next = 0;
-        self.engine().wait_until(|core| check_all(list, &mut next, core))?;
+        self.engine()
+            .wait_until(|core| check_all(list, &mut next, core))?;
         (0..list.count()).for_each(|index| self.report(list, index));
         Ok(())
     }
@@ -41,7 +42,10 @@ impl Process {
     #[inline]
     pub fn test_all(&self, list: &mut impl Requests) -> Result<bool> {
         let mut next = 0;
-        let are_complete = self.engine().poll(|core| check_all(list, &mut next, core))?.is_some();
+        let are_complete = self
+            .engine()
+            .poll(|core| check_all(list, &mut next, core))?
+            .is_some();
         if are_complete {
             (0..list.count()).for_each(|index| self.report(list, index));
         }
@@ -96,7 +100,9 @@ impl Process {
     #[inline]
     fn report(&self, list: &mut impl Requests, index: usize) {
         let mut status = Status::EMPTY;
-        let outcome = list.get(index).map_or(Ok(()), |it| it.retire(self, &mut status));
+        let outcome = list
+            .get(index)
+            .map_or(Ok(()), |it| it.retire(self, &mut status));
         list.completed(index, status, outcome);
     }
 }
@@ -107,7 +113,10 @@ impl Request {
             self.current(),
             State::Sending(crate::engine::Request::COMPLETE)
                 | State::Complete { .. }
-                | State::Custom { is_complete: true, .. }
+                | State::Custom {
+                    is_complete: true,
+                    ..
+                }
         )
     }
 }
