@@ -67,6 +67,10 @@ impl From<provider::Error> for Failure {
     }
 }
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would lengthen the path of every packet"
+)]
 enum Carrier {
     Shm(ShmLink),
     Tcp(TcpLink),

@@ -405,8 +405,8 @@ unsafe fn scatter_gather_list<'a>(list: *const Sge, count: i32, most: u32) -> Re
     }
     match count as u32 {
         0 => Ok(&[]),
-        // SAFETY: the caller's promise.
         len if len <= most && !list.is_null() => {
+            // SAFETY: the caller's promise.
             Ok(unsafe { std::slice::from_raw_parts(list, len as usize) })
         }
         _ => Err(refusal(count, most)),

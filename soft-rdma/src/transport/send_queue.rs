@@ -295,8 +295,8 @@ impl SendQueue {
             (QpType::RC | QpType::UC, WrOpcode::LOCAL_INV) => {
                 return Ok(Detail::Invalidate(Key(wr.imm_data)));
             }
-            // SAFETY: the caller's promise.
             (QpType::RC | QpType::UC, WrOpcode::BIND_MW) => {
+                // SAFETY: the caller's promise.
                 return unsafe { binding(wr, mw_type) }.map(Detail::Bind);
             }
             (service, opcode) => return Err(no_such_verb(service, opcode)),

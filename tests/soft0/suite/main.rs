@@ -1,0 +1,5 @@
+//! Tests of what only the software device does.
+
+mod failures;
+mod links;
+mod rig;
