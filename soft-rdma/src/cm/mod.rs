@@ -2,6 +2,7 @@
 
 mod door;
 mod message;
+mod patience;
 mod protocol;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -18,6 +19,7 @@ use slab::Slab;
 
 use self::door::{Door, Knock};
 use self::message::Kind;
+use self::patience::Patience;
 use crate::address::Address;
 use crate::limits::MAX_OBJECTS;
 use crate::link::Fabric;
@@ -103,6 +105,7 @@ pub struct Manager {
     channels: Slab<EventQueue<CmEvent>>,
     /// By random numbers, so that a late message finds nobody.
     endpoints: FxHashMap<u32, Endpoint>,
+    patience: Patience,
 }
 
 impl Manager {

@@ -1,6 +1,7 @@
 //! Connecting and disconnecting: the program's steps, and the peer's.
 
 use std::net::SocketAddr;
+use std::time::Instant;
 
 use provider::abi::{CmEventType, PortSpace};
 use provider::cm::{
@@ -118,6 +119,22 @@ impl Manager {
                 MAX_CONNECT_DATA
             },
         )?;
+        endpoint.ours = offer.clone();
+        self.knock(id, fabric)
+    }
+
+    /// Knocks again for the requests that wait for a listener. Returns when it is next needed.
+    pub fn retry(&mut self, now: Instant, fabric: &mut Fabric) -> Option<Instant> {
+        for id in self.patience.take_due(now) {
+            if self.endpoints.contains_key(&id) && self.knock(id, fabric).is_err() {
+                self.find_nobody(id, Errno::NOMEM);
+            }
+        }
+        self.patience.due()
+    }
+
+    fn knock(&mut self, id: u32, fabric: &mut Fabric) -> Result<()> {
+        let endpoint = self.endpoint(id)?;
         let peer = endpoint.peer.expect("the address is resolved");
         match Knock::new(
             fabric.station.hosts.identify(peer.ip()),
@@ -129,8 +146,7 @@ impl Manager {
                     .station
                     .poller
                     .add(&knock.socket, Token::Endpoint(id))?;
-                (endpoint.knock, endpoint.ours, endpoint.state) =
-                    (Some(knock), offer.clone(), State::Connecting);
+                (endpoint.knock, endpoint.state) = (Some(knock), State::Connecting);
             }
             Err(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::AGAIN)) => {
                 return Err(errno).doing(&format!("connect to {peer}"));
@@ -141,7 +157,17 @@ impl Manager {
     }
 
     fn find_nobody(&mut self, id: u32, errno: Errno) {
-        let is_refused = errno == Errno::CONNREFUSED && self.endpoints[&id].space == PortSpace::TCP;
+        let Ok(endpoint) = self.endpoint(id) else {
+            return;
+        };
+        let is_refused = errno == Errno::CONNREFUSED && endpoint.space == PortSpace::TCP;
+        endpoint.state = State::Connecting;
+        if let Some(peer) = endpoint.peer
+            && is_refused
+            && self.patience.postpones(id, peer)
+        {
+            return;
+        }
         let (event_type, status) = if is_refused {
             (CmEventType::REJECTED, REJECT_NO_LISTENER)
         } else {
@@ -279,6 +305,7 @@ impl Manager {
                         },
                     );
                 } else {
+                    self.patience.remember(endpoint.peer);
                     self.report(State::Answered, news(CmEventType::CONNECT_RESPONSE, 0));
                 }
             }

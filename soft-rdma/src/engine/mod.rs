@@ -292,7 +292,8 @@ impl Engine {
         self.transport.release_all_acks();
         self.fabric.check_streams(now);
         let retry = self.fabric.retry(now);
-        self.sweep(now).into_iter().chain(retry).min()
+        let knock = self.cm.retry(now, &mut self.fabric);
+        self.sweep(now).into_iter().chain(retry).chain(knock).min()
     }
 
     pub fn arm(&mut self, cq: usize, solicited_only: bool) -> Result<()> {
