@@ -128,6 +128,45 @@ SCENARIO(a_peer_that_dies_is_disconnected)
     CHECK(WIFSIGNALED(status_of(child)));
 }
 
+static void listen_twice(void)
+{
+    struct sockaddr_in address = loopback(0);
+    for (int round = 0; round < 2; round++) {
+        struct rdma_cm_id *listener = new_id();
+        OK(rdma_bind_addr(listener, (struct sockaddr *)&address));
+        address.sin_port = rdma_get_src_port(listener);
+        if (round == 0)
+            OK(rdma_listen(listener, 1));
+        tell(&address.sin_port, sizeof address.sin_port);
+        meet();
+        if (round == 1)
+            OK(rdma_listen(listener, 1));
+        struct rdma_cm_event *event = next_event(listener, RDMA_CM_EVENT_CONNECT_REQUEST);
+        struct rdma_cm_id *id = event->id;
+        OK(rdma_ack_cm_event(event));
+        create_qp(id);
+        OK(rdma_accept(id, NULL));
+        expect(id, RDMA_CM_EVENT_ESTABLISHED);
+        OK(rdma_destroy_id(listener));
+    }
+    tell(&address.sin_port, sizeof address.sin_port);
+}
+
+static void call_three_times(void)
+{
+    for (int round = 0; round < 2; round++) {
+        struct rdma_cm_id *id = make_request();
+        meet();
+        expect(id, RDMA_CM_EVENT_ESTABLISHED);
+    }
+    CHECK(next_event(make_request(), RDMA_CM_EVENT_REJECTED)->status == 8);
+}
+
+SCENARIO(a_request_waits_a_while_for_a_known_port_to_listen_again)
+{
+    run_pair(listen_twice, call_three_times);
+}
+
 static void migrate_and_wait(void)
 {
     struct rdma_cm_id *id = accept_request();

@@ -203,6 +203,16 @@ struct side looped_side(void)
     return side;
 }
 
+struct side paired_side(void)
+{
+    struct side side = open_side(), other = side;
+    create_rc_qp(&side);
+    create_rc_qp(&other);
+    connect_qp(side.qp, other.qp->qp_num);
+    connect_qp(other.qp, side.qp->qp_num);
+    return side;
+}
+
 struct remote remote_of(const struct ibv_mr *mr)
 {
     return (struct remote){(uintptr_t)mr->addr, mr->rkey};

@@ -82,6 +82,8 @@ void connect_to_peer(struct side *side);
 struct side connected_side(void);
 /* A side whose queue pair is connected to itself. */
 struct side looped_side(void);
+/* A side whose peer is a second queue pair, so that refusing a request does not flush it. */
+struct side paired_side(void);
 
 struct remote remote_of(const struct ibv_mr *mr);
 void offer(const struct ibv_mr *mr);

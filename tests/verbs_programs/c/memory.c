@@ -172,7 +172,7 @@ SCENARIO(a_program_that_spins_on_its_buffer_gets_its_data)
 
 SCENARIO(a_region_answers_at_its_iova)
 {
-    struct side side = looped_side();
+    struct side side = paired_side();
     char *target = map_pages(1);
     struct ibv_mr *mr = MADE(ibv_reg_mr_iova(side.pd, target, PAGE, 0x7000, READ_WRITE));
     strcpy(side.page, "moved");
@@ -222,7 +222,7 @@ SCENARIO(closing_the_device_releases_what_is_left)
 /* A test also reads what these failures put in the log. */
 SCENARIO(mistakes_are_refused)
 {
-    struct side side = looped_side();
+    struct side side = paired_side();
     CHECK(ibv_dealloc_pd(side.pd) == EBUSY);
     CHECK(!ibv_reg_mr(side.pd, side.page, PAGE, IBV_ACCESS_REMOTE_WRITE) && errno == EINVAL);
     CHECK(!ibv_create_cq(side.context, 1, NULL, NULL, 99) && errno == EINVAL);

@@ -84,7 +84,7 @@ fn run_perftest(server: &Place, client: &Place, program: &str) {
     assert!(rows.any(is_result), "{client}");
 }
 
-/// Runs all eight at once, since each spends most of its time calibrating a clock.
+/// Runs several at once, since each spends most of its time calibrating a clock.
 fn all_of_perftest(place: &Place, options: &str) {
     thread::scope(|scope| {
         for verb in ["send", "write", "read", "atomic"] {
@@ -121,11 +121,14 @@ fn qperf(place: &Place) {
         for tests in QPERF_TESTS {
             scope.spawn(move || {
                 let port = free_port();
-                let line = format!("qperf --listen_port {port}");
+                // The log would report each datagram that finds no receive.
+                let line = format!("env FARSIDE_LOG=warn qperf --listen_port {port}");
                 let server = place.serve(&line, Listener::Tcp(port));
                 let line = format!("{line} --time 1 --timeout {DEADLINE} 127.0.0.1 {tests} quit");
                 let [_, client] = place.call(&line, server);
-                assert_eq!(client.stdout.matches(" = ").count(), 3, "{client}");
+                for test in tests.split(' ') {
+                    client.says(&format!("{test}:\n    "));
+                }
             });
         }
     });

@@ -57,6 +57,8 @@ fn the_log_explains_every_failure() {
 #[ignore = "needs root, target/dist and Debian's RDMA packages"]
 fn names_and_rates_are_those_of_rdma_core() {
     const SCENARIO: &str = "print_names_and_rates";
-    let theirs = Command::new(&*PROGRAM).arg(SCENARIO).succeeds_within(DEADLINE);
+    let theirs = Command::new(&*PROGRAM)
+        .arg(SCENARIO)
+        .succeeds_within(DEADLINE);
     assert_eq!(run(&Place::shm(), &PROGRAM, SCENARIO).stdout, theirs.stdout);
 }
