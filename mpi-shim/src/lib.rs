@@ -30,6 +30,8 @@ mod process;
 #[doc(hidden)]
 pub mod raw;
 mod request;
+#[doc(hidden)]
+pub mod rma;
 mod safe;
 mod staging;
 mod topology;
@@ -39,6 +41,8 @@ pub use bytemuck::Pod;
 pub use counters::Counters;
 pub use engine::Mapping;
 pub use error::{Class, Error, Result};
+pub use rma::safe::{ActiveMessages, Epoch, Window};
+pub use rma::{Delivery, Handler, Hints, Lock};
 pub use safe::{Communicator, Custom, Element, Mpi, Op, Reduction, Request, Scope, run_threads};
 pub use settings::{self, Settings};
 pub use types::{Rank, Status, Tag};

@@ -8,10 +8,11 @@ use crate::comm::Contexts;
 use crate::engine::{Engine, WorldRank};
 use crate::group::Group;
 use crate::point_to_point::Attached;
-use crate::{Result, pmi};
+use crate::{Result, pmi, rma};
 
 /// This rank, from `MPI_Init` on.
 pub struct Process {
+    rma: rma::Service,
     engine: Engine,
     /// Every rank but the hidden servers.
     pub(crate) world: Group,
@@ -34,13 +35,14 @@ impl Process {
     }
 
     /// The rank that `engine` runs.
-    pub(crate) fn join(engine: Engine, _settings: &Settings) -> Arc<Self> {
+    pub(crate) fn join(engine: Engine, settings: &Settings) -> Arc<Self> {
         let visible = engine.size() - engine.mapping().servers;
         Arc::new(Self {
             world: Group::of((0..visible as u32).map(WorldRank).collect()),
             is_crowded: false,
             contexts: Contexts::default(),
             attached: Attached::default(),
+            rma: rma::Service::start(&engine, settings),
             engine,
         })
     }
@@ -78,6 +80,12 @@ impl Process {
     #[inline]
     pub fn engine(&self) -> &Engine {
         &self.engine
+    }
+
+    /// What this rank's windows and active messages share.
+    #[inline]
+    pub fn rma(&self) -> &rma::Service {
+        &self.rma
     }
 
     /// This rank's number in the job.

@@ -12,7 +12,7 @@ mod sealed {
 }
 
 /// A number that an [`Op`] applies to, and that a window can hold.
-pub trait Element: Pod + sealed::Number {
+pub trait Element: Pod + Send + Sync + sealed::Number {
     #[doc(hidden)]
     fn datatype() -> &'static Datatype;
 }

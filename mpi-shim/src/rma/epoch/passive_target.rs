@@ -1,0 +1,176 @@
+//! Epochs in which the target takes no part: locks and flushes.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use super::{Access, Assertions, Epochs, out_of_turn, refuse};
+use crate::rma::route::Completion;
+use crate::rma::window::Peer;
+use crate::rma::{Flavor, Lock, Window, locked};
+use crate::{Rank, Result};
+
+const FLUSHES_PER_PROGRESS: u32 = 32;
+
+impl Window {
+    /// `MPI_Win_lock`. It waits for the lock.
+    pub fn lock(&self, lock: Lock, rank: Rank, assertions: Assertions) -> Result<()> {
+        let Some(peer) = self.peer(rank)? else {
+            return Ok(());
+        };
+        let mut epochs = locked(&self.epochs);
+        refuse(epochs.access_to_many())?;
+        self.leave_fence()?;
+        if !peer.access.change(Access::Closed, Access::Acquiring) {
+            return Err(out_of_turn(format!("rank {} is locked already", rank.0)));
+        }
+        epochs.locks += 1;
+        drop(epochs);
+        if assertions.contains(Assertions::NO_CHECK) {
+            peer.access.set(Access::Unchecked);
+            return Ok(());
+        }
+        self.acquire(peer, lock)
+    }
+
+    /// `MPI_Win_unlock`.
+    pub fn unlock(&self, rank: Rank) -> Result<()> {
+        let Some(peer) = self.peer(rank)? else {
+            return Ok(());
+        };
+        refuse(locked(&self.epochs).access_to_many())?;
+        peer.check_passive()?;
+        let completed = self.flush_peer(peer, Completion::Remote);
+        // Of two threads that unlock one target, only the first finds it open.
+        if self.release(peer) {
+            locked(&self.epochs).locks -= 1;
+        }
+        completed
+    }
+
+    /// `MPI_Win_lock_all`.
+    pub fn lock_all(&self, assertions: Assertions) -> Result<()> {
+        let mut epochs = locked(&self.epochs);
+        refuse(epochs.access())?;
+        self.leave_fence()?;
+        epochs.is_all_locked = true;
+        drop(epochs);
+        let access = match assertions.contains(Assertions::NO_CHECK) {
+            true => Access::Unchecked,
+            false => Access::Deferred,
+        };
+        self.peers.iter().for_each(|peer| peer.access.set(access));
+        // Loads and stores come with no call, so the parts that they can reach are locked now.
+        match self.flavor {
+            Flavor::Shared => self.peers.iter().try_for_each(|peer| self.enter(peer)),
+            _ => self.enter(self.own()),
+        }
+    }
+
+    /// `MPI_Win_unlock_all`.
+    pub fn unlock_all(&self) -> Result<()> {
+        if !locked(&self.epochs).is_all_locked {
+            return Err(out_of_turn("MPI_Win_lock_all has not been called"));
+        }
+        let completed = self.complete_at(&self.peers, Completion::Remote);
+        self.peers.iter().for_each(|peer| _ = self.release(peer));
+        locked(&self.epochs).is_all_locked = false;
+        completed
+    }
+
+    /// `MPI_Win_flush`.
+    #[inline]
+    pub fn flush(&self, rank: Rank) -> Result<()> {
+        self.flush_rank(rank, Completion::Remote)
+    }
+
+    /// `MPI_Win_flush_local`.
+    #[inline]
+    pub fn flush_local(&self, rank: Rank) -> Result<()> {
+        self.flush_rank(rank, Completion::Local)
+    }
+
+    /// `MPI_Win_flush_all`.
+    pub fn flush_all(&self) -> Result<()> {
+        self.flush_everyone(Completion::Remote)
+    }
+
+    /// `MPI_Win_flush_local_all`.
+    pub fn flush_local_all(&self) -> Result<()> {
+        self.flush_everyone(Completion::Local)
+    }
+
+    /// `MPI_Win_sync`. It also makes progress, since programs call it while they poll their part.
+    pub fn sync(&self) -> Result<()> {
+        fence(SeqCst);
+        self.engine().poll(|_| None::<()>)?;
+        Ok(())
+    }
+
+    #[cold]
+    pub(super) fn acquire_deferred(&self, peer: &Peer) -> Result<()> {
+        if peer.access.change(Access::Deferred, Access::Acquiring) {
+            return self.acquire(peer, Lock::Shared);
+        }
+        let is_acquired = |_: &mut _| (peer.access.get() != Access::Acquiring).then_some(());
+        Ok(self.engine().wait_until(is_acquired)?)
+    }
+
+    fn acquire(&self, peer: &Peer, lock: Lock) -> Result<()> {
+        let outcome = peer.route.lock(self.engine(), lock);
+        peer.access.set(match lock {
+            _ if outcome.is_err() => Access::Unchecked,
+            Lock::Shared => Access::Shared,
+            Lock::Exclusive => Access::Exclusive,
+        });
+        outcome
+    }
+
+    /// Closes the passive epoch to `peer`, and says whether it was open.
+    fn release(&self, peer: &Peer) -> bool {
+        let access = peer.access.get();
+        let was_open = access != Access::Closed && peer.access.change(access, Access::Closed);
+        match access {
+            Access::Shared if was_open => peer.route.unlock(self.engine(), Lock::Shared),
+            Access::Exclusive if was_open => peer.route.unlock(self.engine(), Lock::Exclusive),
+            _ => {}
+        }
+        was_open
+    }
+
+    #[inline]
+    fn flush_rank(&self, rank: Rank, completion: Completion) -> Result<()> {
+        let Some(peer) = self.peer(rank)? else {
+            return Ok(());
+        };
+        peer.check_passive()?;
+        self.flush_peer(peer, completion)
+    }
+
+    /// Completes the operations to `peer`.
+    #[inline]
+    fn flush_peer(&self, peer: &Peer, completion: Completion) -> Result<()> {
+        peer.route.complete(self.engine(), completion)?;
+        self.count_flush()
+    }
+
+    /// A flush that never has to wait makes no progress. Some must, for a program that loops on a
+    /// fetch and a flush while it waits for other ranks' operations.
+    #[inline]
+    pub(super) fn count_flush(&self) -> Result<()> {
+        let flushes = self.flushes.load(Relaxed).wrapping_add(1);
+        self.flushes.store(flushes, Relaxed);
+        match flushes % FLUSHES_PER_PROGRESS {
+            0 => self.sync(),
+            _ => Ok(()),
+        }
+    }
+
+    fn flush_everyone(&self, completion: Completion) -> Result<()> {
+        let is_locked = |epochs: &Epochs| epochs.is_all_locked || epochs.locks > 0;
+        if !is_locked(&locked(&self.epochs)) {
+            return Err(out_of_turn("no target is locked"));
+        }
+        self.complete_at(&self.peers, completion)?;
+        self.count_flush()
+    }
+}

@@ -1,0 +1,177 @@
+//! Windows whose memory the library owns, and the scopes of their epochs.
+
+use std::marker::PhantomData;
+
+use super::{Epoch, sink, source};
+use crate::rma::{self, Assertions, Hints, Lock};
+use crate::{Communicator, Element, Rank, Result};
+
+const NONE: Assertions = Assertions::empty();
+
+/// An array of `T` on each rank of a communicator, which the others can read and change.
+///
+/// Other ranks may write at any time, so a window never lends a slice: even a rank's own part is
+/// reached by copies. Operations that conflict leave some mixture of their values, and no worse.
+/// Operations on other ranks are made in an [`Epoch`], which is a closure's scope.
+///
+/// End it with [`Window::free`]. Dropping it takes this rank's part away at once, and other ranks'
+/// later operations on that part fail.
+///
+/// ```
+/// use mpi_shim::{Lock, Op, Rank, Window};
+///
+/// # let settings = mpi_shim::Settings::default().with_device("soft0".into());
+/// # mpi_shim::run_threads(2, &settings, |world| {
+/// let counter = Window::<u64>::allocate(world, 1)?;
+/// let ticket = counter.lock(Lock::Shared, Rank(0), |epoch| {
+///     epoch.fetch_and_op(Rank(0), 0, 1, Op::Sum)
+/// })?;
+/// assert!(ticket < world.size() as u64);
+/// counter.free()?;
+/// # Ok(()) })?;
+/// # Ok::<(), mpi_shim::Error>(())
+/// ```
+pub struct Window<T> {
+    raw: rma::Window,
+    items: PhantomData<fn(T) -> T>,
+}
+
+impl<T: Element> Window<T> {
+    /// A window in which this rank has `len` zeroed items. Ranks may differ in `len`. This is the
+    /// kind that peers reach fastest. Collective.
+    pub fn allocate(comm: &Communicator, len: usize) -> Result<Self> {
+        Self::allocate_with(comm, len, Hints::default())
+    }
+
+    /// As [`Window::allocate`], with promises about accumulates.
+    pub fn allocate_with(comm: &Communicator, len: usize, hints: Hints) -> Result<Self> {
+        rma::Window::allocate(comm.raw(), Self::bytes(len), size_of::<T>(), hints).map(Self::new)
+    }
+
+    /// As [`Window::allocate`], for ranks of one host, which all map every part. Its operations
+    /// are loads and stores under every mapping.
+    pub fn allocate_shared(comm: &Communicator, len: usize) -> Result<Self> {
+        let (bytes, hints) = (Self::bytes(len), Hints::default());
+        rma::Window::allocate_shared(comm.raw(), bytes, size_of::<T>(), false, hints).map(Self::new)
+    }
+
+    /// A window in which this rank has `items`, where they are. Collective.
+    pub fn create(comm: &Communicator, items: Vec<T>) -> Result<Self> {
+        rma::Window::adopt(comm.raw(), items, Hints::default()).map(Self::new)
+    }
+
+    fn new(raw: rma::Window) -> Self {
+        Self {
+            raw,
+            items: PhantomData,
+        }
+    }
+
+    /// A size that saturates cannot be allocated, and all ranks learn of that.
+    fn bytes(len: usize) -> usize {
+        len.saturating_mul(size_of::<T>())
+    }
+
+    /// Waits for every rank, and frees the window. Collective.
+    pub fn free(self) -> Result<()> {
+        self.raw.free()
+    }
+
+    /// The items in this rank's part.
+    pub fn len(&self) -> usize {
+        self.raw
+            .own_part()
+            .len
+            .checked_div(size_of::<T>())
+            .unwrap_or(0)
+    }
+
+    /// Whether this rank's part has no items.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Copies this rank's items from `at` on to `items`.
+    pub fn read(&self, at: usize, items: &mut [T]) -> Result<()> {
+        // SAFETY: the slice is writable, and any bytes are a `T`.
+        unsafe { self.raw.load(at, sink(items)) }
+    }
+
+    /// Overwrites this rank's items from `at` on.
+    pub fn write(&self, at: usize, items: &[T]) -> Result<()> {
+        // SAFETY: the slice is readable.
+        unsafe { self.raw.store(at, source(items)) }
+    }
+
+    /// Makes progress, and orders this rank's reads and writes. Call it in any loop that reads
+    /// this rank's part until another rank changes it.
+    pub fn sync(&self) -> Result<()> {
+        self.raw.sync()
+    }
+
+    /// Runs `work` between two fences. When it returns, every rank's operations are complete.
+    /// Collective.
+    pub fn fence<'env, R>(
+        &'env self,
+        work: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.raw.fence(Assertions::NO_PRECEDE)?;
+        let outcome = Epoch::run(&self.raw, None, work);
+        both(outcome, self.raw.fence(Assertions::NO_SUCCEED))
+    }
+
+    /// Runs `work` with the lock of `rank`, which is its only target. When it returns, its
+    /// operations are complete there.
+    pub fn lock<'env, R>(
+        &'env self,
+        lock: Lock,
+        rank: Rank,
+        work: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.raw.lock(lock, rank, NONE)?;
+        both(
+            Epoch::run(&self.raw, Some(rank), work),
+            self.raw.unlock(rank),
+        )
+    }
+
+    /// Runs `work` with a shared lock on every rank. When it returns, its operations are complete.
+    pub fn lock_all<'env, R>(
+        &'env self,
+        work: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.raw.lock_all(NONE)?;
+        both(Epoch::run(&self.raw, None, work), self.raw.unlock_all())
+    }
+
+    /// Waits until each of `targets` has called [`Window::expose`] with this rank, and runs `work`
+    /// on them: `MPI_Win_start` and `MPI_Win_complete`.
+    pub fn access<'env, R>(
+        &'env self,
+        targets: &[Rank],
+        work: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.raw.start(targets, NONE)?;
+        both(Epoch::run(&self.raw, None, work), self.raw.complete())
+    }
+
+    /// Lets `origins` [`access`](Window::access) this rank's part, runs `work`, and waits until
+    /// their operations are complete: `MPI_Win_post` and `MPI_Win_wait`.
+    pub fn expose<R>(&self, origins: &[Rank], work: impl FnOnce() -> Result<R>) -> Result<R> {
+        self.raw.post(origins, NONE)?;
+        both(work(), self.raw.wait())
+    }
+}
+
+/// The first error of the two, or else the first's value.
+pub(super) fn both<R>(work: Result<R>, end: Result<()>) -> Result<R> {
+    work.and_then(|value| end.map(|()| value))
+}
+
+impl<T: Element> std::fmt::Debug for Window<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Window")
+            .field("len", &self.len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,168 @@
+//! The counters show that each mapping is what it says.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use super::*;
+use crate::{Counters, Epoch, Op, Window};
+
+const MEGABYTE: usize = 1 << 17;
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Allocated(usize),
+    Created(usize),
+}
+
+/// What each of two ranks counts while rank 0 runs `work` on rank 1 and flushes.
+fn count(
+    settings: &Settings,
+    kind: Kind,
+    work: impl Fn(&Epoch<u64>) -> Result<()> + Sync,
+) -> [Counters; 2] {
+    let counted = job(2, settings, |world| {
+        let window = match kind {
+            Kind::Allocated(len) => Window::allocate(world, len)?,
+            Kind::Created(len) => Window::create(world, vec![0; len])?,
+        };
+        let counted = window.lock_all(|epoch| {
+            // The first operation takes the lock, and connects.
+            epoch.read(Rank(1), 0, &mut [0])?;
+            let before = world.counters();
+            world.barrier()?;
+            if world.rank() == Rank(1) {
+                return world.barrier().map(|()| world.counters().since(&before));
+            }
+            let before = world.counters();
+            work(epoch)?;
+            epoch.flush(Rank(1))?;
+            let counted = world.counters().since(&before);
+            world.barrier().map(|()| counted)
+        })?;
+        window.free().map(|()| counted)
+    });
+    counted.try_into().unwrap()
+}
+
+fn carriers(counters: &Counters) -> [u64; 3] {
+    [
+        counters.rma_native,
+        counters.rma_message,
+        counters.rma_server,
+    ]
+}
+
+fn put_and_get(len: usize) -> impl Fn(&Epoch<u64>) -> Result<()> {
+    move |epoch| {
+        epoch.write(Rank(1), 0, &vec![1; len])?;
+        epoch.read(Rank(1), 0, &mut vec![0; len])
+    }
+}
+
+#[test]
+fn a_native_put_is_a_write_and_a_get_is_a_read_with_no_copy() {
+    for link in [Link::Shm, Link::Tcp] {
+        for kind in [Kind::Allocated(MEGABYTE), Kind::Created(MEGABYTE)] {
+            let [origin, target] = count(&on(link, Rma::Native), kind, put_and_get(MEGABYTE));
+            assert_eq!(carriers(&origin), [2, 0, 0]);
+            assert_eq!(
+                (origin.writes, origin.reads, origin.active_messages),
+                (1, 1, 0)
+            );
+            assert_eq!(
+                (
+                    origin.copied_bytes,
+                    target.copied_bytes,
+                    target.active_messages
+                ),
+                (0, 0, 0)
+            );
+        }
+    }
+}
+
+#[test]
+fn a_native_counter_is_one_atomic() {
+    for link in [Link::Shm, Link::Tcp] {
+        let add = |epoch: &Epoch<u64>| epoch.fetch_and_op(Rank(1), 0, 1, Op::Sum).map(drop);
+        let [origin, _] = count(&on(link, Rma::Native), Kind::Allocated(1), add);
+        assert_eq!((origin.atomics, origin.wire_messages()), (1, 1));
+    }
+}
+
+#[test]
+fn a_native_accumulate_is_a_message_where_the_targets_cpu_would_work_anyway() {
+    let add = |epoch: &Epoch<u64>| epoch.update(Rank(1), 0, &[1; 100], Op::Sum);
+    let [origin, _] = count(&on(Link::Shm, Rma::Native), Kind::Allocated(100), add);
+    assert_eq!(
+        (
+            origin.atomics,
+            origin.reads,
+            origin.writes,
+            origin.active_messages
+        ),
+        (2, 1, 1, 0)
+    );
+    let [origin, _] = count(&on(Link::Tcp, Rma::Native), Kind::Allocated(100), add);
+    assert_eq!((carriers(&origin), origin.atomics), ([0, 1, 0], 0));
+}
+
+#[test]
+fn the_message_mapping_needs_only_sends() {
+    let settings = on(Link::Shm, Rma::Message)
+        .with_eager(Eager::Send)
+        .with_rendezvous(Rendezvous::Copy);
+    let ranks = count(&settings, Kind::Allocated(MEGABYTE), |epoch| {
+        put_and_get(MEGABYTE)(epoch)?;
+        epoch.fetch_and_op(Rank(1), 0, 1, Op::Sum).map(drop)
+    });
+    assert_eq!(carriers(&ranks[0]), [0, 3, 0]);
+    assert!(
+        ranks
+            .iter()
+            .all(|it| it.sends > 0 && it.sends == it.wire_messages())
+    );
+}
+
+#[test]
+fn a_large_message_lands_in_place() {
+    let settings = on(Link::Shm, Rma::Message).with_rendezvous(Rendezvous::Read);
+    let ranks = count(&settings, Kind::Created(MEGABYTE), put_and_get(MEGABYTE));
+    assert!(ranks.iter().all(|it| it.copied_bytes < 1024), "{ranks:?}");
+}
+
+#[test]
+fn a_server_serves_allocated_windows_only() {
+    let settings = on(Link::Shm, Rma::Server);
+    let [origin, target] = count(&settings, Kind::Allocated(8), put_and_get(8));
+    assert_eq!((carriers(&origin), target.active_messages), ([0, 0, 2], 0));
+    let [origin, _] = count(&settings, Kind::Created(8), put_and_get(8));
+    assert_eq!(carriers(&origin), [0, 2, 0]);
+}
+
+/// Left out: `message` under `poll`, which makes no progress outside MPI calls.
+#[test]
+fn passive_operations_finish_while_the_target_makes_no_call() {
+    let extra = [Link::Shm, Link::Tcp].map(|link| on(link, Rma::Message));
+    for settings in every_mapping().iter().chain(&extra) {
+        let has_finished = AtomicBool::new(false);
+        job(2, settings, |world| {
+            let window = Window::<u64>::allocate(world, MEGABYTE)?;
+            if world.rank() == Rank(0) {
+                let found = window.lock(crate::Lock::Exclusive, Rank(1), |epoch| {
+                    epoch.write(Rank(1), 0, &vec![5; MEGABYTE])?;
+                    epoch.flush(Rank(1))?;
+                    epoch.update(Rank(1), 0, &[2; 1000], Op::Product)?;
+                    epoch.fetch_and_op(Rank(1), 999, 0, Op::NoOp)
+                });
+                has_finished.store(true, SeqCst);
+                assert_eq!(found?, 10);
+            }
+            while !has_finished.load(SeqCst) {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            window.free()
+        });
+    }
+}

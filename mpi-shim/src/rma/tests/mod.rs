@@ -1,0 +1,63 @@
+//! Windows and active messages, with ranks as threads.
+
+mod active;
+mod mappings;
+mod windows;
+
+use settings::{Eager, Link, Progress, Rendezvous, Rma, Settings};
+
+use crate::{Class, Communicator, Rank, Result};
+
+fn on(link: Link, rma: Rma) -> Settings {
+    Settings::default()
+        .with_device("soft0".into())
+        .with_link(link)
+        .with_rma(rma)
+}
+
+/// Each one-sided mapping on each link, among which every value of the other axes occurs.
+fn every_mapping() -> [Settings; 7] {
+    [
+        on(Link::Shm, Rma::Native),
+        on(Link::Tcp, Rma::Native).with_eager(Eager::Write),
+        on(Link::Tcp, Rma::Native).with_progress(Progress::Poll),
+        on(Link::Shm, Rma::Message)
+            .with_rendezvous(Rendezvous::Write)
+            .with_progress(Progress::Thread),
+        on(Link::Tcp, Rma::Message)
+            .with_eager(Eager::Datagram)
+            .with_rendezvous(Rendezvous::Copy),
+        on(Link::Shm, Rma::Server)
+            .with_eager(Eager::Send)
+            .with_progress(Progress::Poll),
+        on(Link::Tcp, Rma::Server)
+            .with_rendezvous(Rendezvous::Read)
+            .with_servers(2),
+    ]
+}
+
+fn job<T: Send>(
+    size: usize,
+    settings: &Settings,
+    rank: impl Fn(&Communicator) -> Result<T> + Sync,
+) -> Vec<T> {
+    println!("{size} ranks with {settings:?}");
+    crate::run_threads(size, settings, rank).unwrap()
+}
+
+fn under_every_mapping(size: usize, rank: impl Fn(&Communicator) -> Result<()> + Sync) {
+    for settings in every_mapping() {
+        job(size, &settings, &rank);
+    }
+}
+
+/// The ranks after and before this one, in a ring.
+fn neighbours(world: &Communicator) -> (Rank, Rank) {
+    let ahead = |steps| Rank::from((world.rank().index() + steps) % world.size());
+    (ahead(1), ahead(world.size() - 1))
+}
+
+#[track_caller]
+fn assert_fails<T: std::fmt::Debug>(outcome: Result<T>, class: Class) {
+    assert_eq!(outcome.unwrap_err().class(), class);
+}

@@ -1,0 +1,104 @@
+//! What a call of the accumulate family does to its target, and how a CPU does it.
+
+use std::ops::Range;
+
+use super::span::Span;
+use crate::Result;
+use crate::raw::{Basic, Builtin, Kernel};
+
+/// How each element changes.
+#[derive(Clone, Copy)]
+pub(super) struct Change {
+    pub op: Builtin,
+    pub element: Basic,
+    /// Makes it a compare-and-swap of one element, whose bytes these begin with.
+    pub expected: Option<[u8; 8]>,
+    kernel: Kernel,
+}
+
+impl Change {
+    /// Fails if `op` is not defined on `element`.
+    pub fn new(op: Builtin, element: Basic, expected: Option<[u8; 8]>) -> Result<Self> {
+        Ok(Self {
+            op,
+            element,
+            expected,
+            kernel: op.kernel(element)?,
+        })
+    }
+
+    /// Combines `len` packed bytes at `operand` into as many at `target`.
+    ///
+    /// # Safety
+    /// Both have `len` bytes, which are whole elements.
+    #[inline]
+    pub unsafe fn combine(&self, operand: *const u8, target: *mut u8, len: usize) {
+        if let Some(expected) = &self.expected {
+            // SAFETY: the target has `len` bytes.
+            let current = unsafe { std::slice::from_raw_parts(target, len) };
+            if !expected.starts_with(current) {
+                return;
+            }
+        }
+        // SAFETY: the caller vouches for both sides.
+        unsafe { (self.kernel)(operand, target, len / self.element.size()) }
+    }
+}
+
+/// An accumulate, get-accumulate, fetch-and-op or compare-and-swap. Its spans are as long as its
+/// target, and are memory of this process.
+#[derive(Clone, Copy)]
+pub(super) struct Update<'a> {
+    pub change: Change,
+    /// `None` under `MPI_NO_OP`.
+    pub operand: Option<Span<'a>>,
+    /// Where the target's old value goes.
+    pub result: Option<Span<'a>>,
+}
+
+impl Update<'_> {
+    /// Runs the update on `target`.
+    ///
+    /// # Safety
+    /// All spans are valid memory, and the caller holds the target's accumulate lock.
+    pub unsafe fn apply(&self, target: Span<'_>) {
+        let Some(pattern) = target.pattern else {
+            // SAFETY: the contract is the same.
+            return unsafe { self.apply_packed(0..target.len, target.pointer()) };
+        };
+        if let Some(result) = self.result {
+            // SAFETY: the caller vouches for both sides.
+            unsafe { target.copy_to(result) };
+        }
+        let Change { op, element, .. } = self.change;
+        let base = target.pointer();
+        let combine = |skip, packed, len| {
+            // SAFETY: the piece is whole elements of the target's stream.
+            unsafe { op.accumulate(element, packed, len, pattern.layout, base, skip) }
+                .expect("the operation was checked against the element");
+        };
+        if let Some(operand) = self.operand {
+            // SAFETY: the caller vouches for the operand.
+            unsafe { operand.read_packed(0..target.len, element.size(), combine) };
+        }
+    }
+
+    /// Runs the update on the bytes `part` of its target's stream, which lie packed at `packed`.
+    ///
+    /// # Safety
+    /// As for [`Update::apply`]; and `part` is whole elements.
+    pub unsafe fn apply_packed(&self, part: Range<usize>, packed: *mut u8) {
+        let first = part.start;
+        // SAFETY: the caller vouches for the spans, and each piece lies within `part`.
+        unsafe {
+            if let Some(result) = self.result {
+                result.scatter(first, packed, part.len());
+            }
+            if let Some(operand) = self.operand {
+                operand.read_packed(part, self.change.element.size(), |at, piece, len| {
+                    self.change.combine(piece, packed.add(at - first), len);
+                });
+            }
+        }
+    }
+}
