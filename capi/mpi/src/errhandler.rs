@@ -121,14 +121,14 @@ entry! {
     }
 
     fn MPI_Comm_call_errhandler(comm: Comm, code: c_int) { call(comm.handle(), code) }
-//WIN
-//WIN    fn MPI_Win_create_errhandler(function: Function<Callback>, handler: New<Handler>) {
-//WIN        handler.set(create(function.0, MPI_WIN_NULL)?)
-//WIN    }
-//WIN
-//WIN    fn MPI_Win_set_errhandler(win: Win, handler: c_int) { set(win, handler)? }
-//WIN
-//WIN    fn MPI_Win_get_errhandler(win: Win, handler: Out<c_int>) { handler.set(get(win.handle())) }
-//WIN
-//WIN    fn MPI_Win_call_errhandler(win: Win, code: c_int) { call(win.handle(), code) }
+
+    fn MPI_Win_create_errhandler(function: Function<Callback>, handler: New<Handler>) {
+        handler.set(create(function.0, MPI_WIN_NULL)?)
+    }
+
+    fn MPI_Win_set_errhandler(win: Win, handler: c_int) { set(win, handler)? }
+
+    fn MPI_Win_get_errhandler(win: Win, handler: Out<c_int>) { handler.set(get(win.handle())) }
+
+    fn MPI_Win_call_errhandler(win: Win, code: c_int) { call(win.handle(), code) }
 }

@@ -24,6 +24,7 @@ mod generalized;
 mod group;
 mod info;
 mod notes;
+mod one_sided;
 mod op;
 mod pack;
 mod point_to_point;
@@ -49,6 +50,7 @@ mod prelude {
     pub(crate) use crate::group::Group;
     pub(crate) use crate::handle::{Freed, Handle, New, Object, Ref};
     pub(crate) use crate::info::{Hints, Info};
+    pub(crate) use crate::one_sided::Win;
     pub(crate) use crate::op::Op;
     pub(crate) use crate::request::Pending;
 }

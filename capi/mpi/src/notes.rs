@@ -54,10 +54,10 @@ entry! {
     fn MPI_Type_get_name(datatype: Type, name: TextOut, length: Out<c_int>) {
         length.set(get_name(datatype.handle(), name))
     }
-//WIN
-//WIN    fn MPI_Win_set_name(win: Win, name: Text) { set_name(win.handle(), name.to_bytes()) }
-//WIN
-//WIN    fn MPI_Win_get_name(win: Win, name: TextOut, length: Out<c_int>) {
-//WIN        length.set(get_name(win.handle(), name))
-//WIN    }
+
+    fn MPI_Win_set_name(win: Win, name: Text) { set_name(win.handle(), name.to_bytes()) }
+
+    fn MPI_Win_get_name(win: Win, name: TextOut, length: Out<c_int>) {
+        length.set(get_name(win.handle(), name))
+    }
 }

@@ -287,8 +287,8 @@ attribute_calls! {
     Type, MPI_Type_set_attr, MPI_Type_get_attr, MPI_Type_delete_attr,
     MPII_Type_set_attr, MPII_Type_get_attr
 }
-//WIN
-//WINattribute_calls! {
-//WIN    Win, MPI_Win_set_attr, MPI_Win_get_attr, MPI_Win_delete_attr,
-//WIN    MPII_Win_set_attr, MPII_Win_get_attr
-//WIN}
+
+attribute_calls! {
+    Win, MPI_Win_set_attr, MPI_Win_get_attr, MPI_Win_delete_attr,
+    MPII_Win_set_attr, MPII_Win_get_attr
+}

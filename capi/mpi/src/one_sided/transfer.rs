@@ -1,0 +1,111 @@
+//! Put, get and the accumulate family, with their request forms.
+
+use mpi_shim::rma::Target;
+use raw::{Buffer, Builtin, Datatype};
+
+use crate::prelude::*;
+
+#[inline(always)]
+fn target(
+    rank: Rank,
+    displacement: isize,
+    count: c_int,
+    datatype: Type,
+) -> Result<Target<'static>> {
+    Ok(Target::new(rank, displacement, count, datatype.object())?)
+}
+
+/// The origin of a call that fetches. Under `MPI_NO_OP` its arguments mean nothing.
+#[inline(always)]
+fn operand(
+    op: Builtin,
+    address: Pointer,
+    count: c_int,
+    datatype: Handle<Datatype>,
+) -> Result<Option<Buffer<'static>>> {
+    (op != Builtin::NoOp)
+        .then(|| datatype.get()?.buffer(address, count))
+        .transpose()
+}
+
+/// Defines each operation, and its form that gives a request for `$rank` of `$win`.
+macro_rules! operations {
+    ($(
+        fn $plain:ident, $requesting:ident ($($argument:ident: $type:ty),* $(,)?)
+        on $win:ident[$rank:ident] $body:block
+    )*) => {$(
+        entry! {
+            unsafe fn $plain($($argument: $type),*) $body
+
+            unsafe fn $requesting($($argument: $type,)* request: New<Pending>) {
+                $win.check_locked($rank)?;
+                $body
+                request.start($win.request($rank)?, $win.handle())?
+            }
+        }
+    )*};
+}
+
+operations! {
+    fn MPI_Put, MPI_Rput(
+        origin: Pointer, origin_count: c_int, origin_type: Type,
+        rank: Rank, displacement: isize, count: c_int, datatype: Type, win: Win,
+    ) on win[rank] {
+        let origin = origin_type.buffer(origin, origin_count)?;
+        win.put(origin, target(rank, displacement, count, datatype)?)?
+    }
+
+    fn MPI_Get, MPI_Rget(
+        origin: Pointer, origin_count: c_int, origin_type: Type,
+        rank: Rank, displacement: isize, count: c_int, datatype: Type, win: Win,
+    ) on win[rank] {
+        let origin = origin_type.buffer(origin, origin_count)?;
+        win.get(origin, target(rank, displacement, count, datatype)?)?
+    }
+
+    fn MPI_Accumulate, MPI_Raccumulate(
+        origin: Pointer, origin_count: c_int, origin_type: Type,
+        rank: Rank, displacement: isize, count: c_int, datatype: Type, op: Op, win: Win,
+    ) on win[rank] {
+        let origin = origin_type.buffer(origin, origin_count)?;
+        win.accumulate(origin, target(rank, displacement, count, datatype)?, op.builtin()?)?
+    }
+
+    fn MPI_Get_accumulate, MPI_Rget_accumulate(
+        origin: Pointer, origin_count: c_int, origin_type: Handle<Datatype>,
+        result: Pointer, result_count: c_int, result_type: Type,
+        rank: Rank, displacement: isize, count: c_int, datatype: Type, op: Op, win: Win,
+    ) on win[rank] {
+        let (op, result) = (op.builtin()?, result_type.buffer(result, result_count)?);
+        let origin = operand(op, origin, origin_count, origin_type)?;
+        win.get_accumulate(origin, result, target(rank, displacement, count, datatype)?, op)?
+    }
+}
+
+/// One item, or none if there is no target, for which programs pass null buffers.
+#[inline(always)]
+fn single(rank: Rank) -> c_int {
+    (rank != Rank::NULL).into()
+}
+
+entry! {
+    unsafe fn MPI_Fetch_and_op(
+        origin: Pointer, result: Pointer, datatype: Type, rank: Rank, displacement: isize, op: Op,
+        win: Win,
+    ) {
+        let (op, result) = (op.builtin()?, datatype.buffer(result, single(rank))?);
+        let origin = operand(op, origin, single(rank), Handle::new(datatype.handle()))?;
+        win.get_accumulate(origin, result, Target::like(result, rank, displacement), op)?
+    }
+
+    unsafe fn MPI_Compare_and_swap(
+        origin: Pointer, compare: Pointer, result: Pointer, datatype: Type, rank: Rank,
+        displacement: isize, win: Win,
+    ) {
+        if rank != Rank::NULL {
+            let item = |address| datatype.buffer(address, 1);
+            let target = target(rank, displacement, 1, datatype)?;
+            win.compare_and_swap(item(origin)?, item(compare)?, item(result)?, target)?
+        }
+    }
+}
