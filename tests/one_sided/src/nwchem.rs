@@ -1,0 +1,103 @@
+//! Debian's NWChem, which reaches MPI through Global Arrays and ARMCI-MPI.
+
+use std::path::Path;
+use std::process::Command;
+
+use testkit::{Confined, Finished, Run, farside, guest, scratch};
+
+use crate::{LINKS, SECONDS, mappings, mpirun, runs_all, source};
+
+const NWCHEM: &str = "/usr/bin/nwchem.mpich";
+/// The RHF/6-31G* energy of `water.nw`, in hartrees.
+const ENERGY: f64 = -76.010_504_991_042;
+const TOLERANCE: f64 = 1e-8;
+
+/// The values of `ARMCI_USE_WIN_ALLOCATE`: `MPI_Win_allocate`, and `MPI_Win_create`.
+const WINDOW_MODES: [&str; 2] = ["1", "0"];
+
+#[track_caller]
+fn assert_energies(finished: &Finished, count: usize) {
+    let energy = |line: &str| {
+        line.trim()
+            .strip_prefix("Total SCF energy =")?
+            .trim()
+            .parse()
+            .ok()
+    };
+    let energies: Vec<f64> = finished.stdout.lines().filter_map(energy).collect();
+    let are_right = energies
+        .iter()
+        .all(|energy| (energy - ENERGY).abs() < TOLERANCE);
+    assert!(
+        are_right && energies.len() == count,
+        "{energies:?}\n{finished}"
+    );
+}
+
+fn run_water(farside: Command, folder: &Path, ranks: usize, flags: &str, window_mode: &str) {
+    std::fs::copy(source("water.nw"), folder.join("water.nw")).unwrap();
+    let finished = mpirun(farside, ranks, flags)
+        .args(["--stats", "stats", "env"])
+        .arg(format!("ARMCI_USE_WIN_ALLOCATE={window_mode}"))
+        .args([NWCHEM, "water.nw"])
+        .current_dir(folder)
+        .succeeds_within(SECONDS);
+    assert_energies(&finished, 1);
+    // Only this project's library leaves counters, so the system's MPICH did not run the job.
+    assert!(folder.join("stats").read_dir().unwrap().count() >= ranks);
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist` and nwchem-mpich"]
+fn water_has_its_energy_on_one_two_and_four_ranks_in_both_window_modes() {
+    for (row, ranks) in [1, 2, 4].into_iter().enumerate() {
+        for (column, mode) in WINDOW_MODES.into_iter().enumerate() {
+            let sample = LINKS[(row + column) % LINKS.len()];
+            for link in LINKS
+                .into_iter()
+                .filter(|&link| runs_all() || link == sample)
+            {
+                run_water(farside(), scratch().path(), ranks, link, mode);
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist` and nwchem-mpich"]
+fn water_has_its_energy_under_every_mapping() {
+    for flags in mappings() {
+        for mode in &WINDOW_MODES[..if runs_all() { 2 } else { 1 }] {
+            run_water(farside(), scratch().path(), 2, &flags, mode);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist`, nwchem-mpich and root"]
+fn water_has_its_energy_confined() {
+    let confined = Confined::start();
+    run_water(confined.farside(), confined.home(), 4, "", WINDOW_MODES[0]);
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist`, nwchem-mpich and QEMU"]
+fn water_has_its_energy_on_rxe_and_siw_in_the_guest() {
+    let script = r#"
+        cd "$TMPDIR"
+        for device in rxe0 siw0; do for mode in $4; do
+            rm -f water.*
+            ARMCI_USE_WIN_ALLOCATE=$mode "$1" mpirun -n 2 --device $device --stats $device "$2" "$3"
+        done; ls $device/*; done"#;
+    let modes = &WINDOW_MODES[..if runs_all() { 2 } else { 1 }];
+    let finished = guest(script)
+        .env("RXE_VM_MEMORY", "2G")
+        .args([
+            farside().get_program(),
+            NWCHEM.as_ref(),
+            source("water.nw").as_os_str(),
+        ])
+        .arg(modes.join(" "))
+        .succeeds_within(3 * SECONDS);
+    assert_energies(&finished, 2 * modes.len());
+}
