@@ -6,6 +6,7 @@ use std::process::Command;
 use testkit::{Finished, Run, dist, farside};
 
 use crate::DEADLINE;
+use crate::place::Place;
 
 fn run(words: &[&str]) -> Finished {
     farside().arg("run").args(words).finishes_within(DEADLINE)
@@ -53,4 +54,34 @@ fn the_library_path_alone_is_enough_and_a_bad_setting_is_named() {
     command.env("FARSIDE_LINK", "pigeon");
     let refused = command.finishes_within(DEADLINE);
     assert!(!refused.says("FARSIDE_LINK cannot be").status.success());
+}
+
+#[test]
+#[ignore = "needs root and target/dist"]
+fn doctor_finds_working_links_and_no_io_uring_in_a_container() {
+    let place = Place::confined();
+    let report = place.farside().arg("doctor").succeeds_within(DEADLINE);
+    report
+        .says("ok    shm link")
+        .says("ok    tcp link")
+        .says("plain sockets and epoll")
+        .says("note  io_uring        Operation not permitted")
+        .says("ok    farside run");
+}
+
+#[test]
+#[ignore = "needs root and target/dist"]
+fn doctor_fails_on_settings_that_cannot_work() {
+    let place = Place::confined();
+    for (flag, value, cause) in [
+        ("--io", "uring", "FARSIDE_IO"),
+        ("--addr", "nowhere0", "nowhere0"),
+        ("--device", "mlx9_9", "mlx9_9"),
+    ] {
+        let mut doctor = place.farside();
+        let report = doctor
+            .args(["doctor", flag, value])
+            .finishes_within(DEADLINE);
+        assert_eq!(report.says("FAIL").says(cause).status.code(), Some(1));
+    }
 }

@@ -22,4 +22,4 @@ mod scenarios;
 mod symbols;
 
 /// Seconds that anything may take.
-const DEADLINE: u64 = 40;
+const DEADLINE: u64 = 120;

@@ -13,13 +13,13 @@ const WITH_SYSFS_ENTRY: &str = r#"
     exec "$0" --dev soft0"#;
 
 /// What `docs/run.md` says.
-const PASSES: usize = 0;
+const PASSES: usize = 100;
 
-in_places!([shm]: none_fails);
+in_places!([shm tcp]: none_fails);
 
 fn none_fails(place: &Place) {
     let words = ["unshare", "--mount", "sh", "-ec", WITH_SYSFS_ENTRY, SUITE];
     let suite = place.run(words).succeeds_within(600);
     let passes = suite.stdout.lines().filter(|line| line.starts_with("pass"));
-    assert_eq!(passes.count(), PASSES, "{}", suite.stdout);
+    assert!(passes.count() >= PASSES, "{}", suite.stdout);
 }

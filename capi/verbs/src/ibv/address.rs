@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::atomic::Ordering;
 
 use provider::abi::{self, AhAttr, GRH_LEN, Gid, GlobalRoute, Wc, WcFlags};
 use provider::{AhHandle, Error, Result};
@@ -21,6 +22,13 @@ kind!(Ah, "address handle", abi::Ah, destroy_ah);
 type Header = [u8; GRH_LEN];
 
 fn create(pd: &Object<Pd>, attr: &AhAttr) -> Result<*mut abi::Ah> {
+    // An address without a GID is tolerated so that InfiniBand programs can send. With nothing to
+    // send from, the program is asking what the port takes, and gets a RoCE card's answer.
+    if attr.is_global == 0 && !pd.has_datagram_qp.load(Ordering::Relaxed) {
+        let reason = "is_global is 0, and a RoCE port needs a GID. soft0 does without one only in \
+            a protection domain that has a UD queue pair";
+        return Err(Error::invalid(reason));
+    }
     let address = Object::create(&pd.context, |_| {
         // SAFETY: the domain is live.
         let handle = unsafe { pd.device().create_ah(pd.handle, attr)? };

@@ -131,7 +131,7 @@ fn public_part(async_fd: c_int) -> VerbsContext {
         context: objects::Context {
             device: device::soft0(),
             ops,
-            cmd_fd: -1,
+            cmd_fd: async_fd, // Nothing reads it, but programs duplicate it.
             async_fd,
             num_comp_vectors: COMPLETION_VECTORS as c_int,
             abi_compat: ABI_IS_EXTENDED,

@@ -1,6 +1,7 @@
 //! Protection domains, memory regions and memory windows.
 
 use std::ffi::c_int;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use provider::abi::objects::{self, MwBind};
@@ -14,6 +15,8 @@ use crate::call::{Arg, field, lock, or_errno, or_null, or_value};
 
 pub struct Pd {
     pub handle: PdHandle,
+    /// Whether a UD queue pair has been made in it.
+    pub has_datagram_qp: AtomicBool,
 }
 kind!(Pd, "protection domain", objects::Pd, dealloc_pd);
 
@@ -43,7 +46,14 @@ pub fn create_pd(context: &Context) -> Result<Arc<Object<Pd>>> {
             handle: token as u32,
         };
         let handle = context.device.alloc_pd()?;
-        Ok((public, Pd { handle }))
+        let has_datagram_qp = false.into();
+        Ok((
+            public,
+            Pd {
+                handle,
+                has_datagram_qp,
+            },
+        ))
     })
 }
 

@@ -2,9 +2,10 @@
 
 use std::ffi::c_int;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use provider::abi::objects::{self, QpInitAttr};
-use provider::abi::{Gid, QpAttr, QpAttrMask, QpCap, QpState, RecvWr, SendWr, WrOpcode};
+use provider::abi::{Gid, QpAttr, QpAttrMask, QpCap, QpState, QpType, RecvWr, SendWr, WrOpcode};
 use provider::{PostError, QpHandle, QpInit, Result};
 
 use super::batch::{Batch, Operations};
@@ -56,6 +57,9 @@ pub unsafe fn create(
         // SAFETY: the domain and the queues are live.
         let (handle, qp_num) = unsafe { context.device.create_qp(pd.handle, &mut init)? };
         attr.cap = init.cap;
+        if init.qp_type == QpType::UD {
+            pd.has_datagram_qp.store(true, Ordering::Relaxed);
+        }
         let public = QpEx::around(objects::Qp {
             context: context.public(),
             qp_context: attr.qp_context,
