@@ -74,7 +74,7 @@ counters! {
     registrations,
     /// Bytes in those registrations.
     registered_bytes,
-    /// Queue pairs made.
+    /// Queue pairs in use.
     queue_pairs,
     /// Bytes of registered memory allocated for packets.
     buffer_bytes,
@@ -88,7 +88,7 @@ counters! {
     rma_server,
     /// Times that the progress thread found work.
     background_wakeups,
-    /// Nanoseconds that the application spent in MPI; counted only under the `stats` setting.
+    /// Nanoseconds that the application spent waiting or testing in MPI; counted only under the `stats` setting.
     mpi_nanoseconds,
     /// Nanoseconds since start-up.
     wall_nanoseconds,
@@ -105,6 +105,12 @@ impl Counters {
     pub(crate) fn count_payload(&mut self, len: usize) {
         self.payload_bytes += len as u64;
         self.message_sizes[(usize::BITS - len.leading_zeros()) as usize] += 1;
+    }
+
+    /// Counts a registration of `len` bytes.
+    pub(crate) fn count_registration(&mut self, len: usize) {
+        self.registrations += 1;
+        self.registered_bytes += len as u64;
     }
 
     /// Counts a copy of `len` bytes of payload.

@@ -22,6 +22,8 @@ mod datatype;
 pub mod engine;
 mod error;
 mod group;
+mod mapping;
+mod matching;
 mod op;
 #[doc(hidden)]
 pub mod pmi;

@@ -37,3 +37,10 @@ pub enum Error {
     #[error("MPI has been finalized")]
     Finalized,
 }
+
+impl From<verbs::Error> for Error {
+    #[cold]
+    fn from(error: verbs::Error) -> Self {
+        Self::Device(error.to_string())
+    }
+}

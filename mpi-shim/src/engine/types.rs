@@ -1,6 +1,7 @@
 //! The engine's vocabulary: who a message is for, what a receive accepts, and how each ended.
 
 use bytemuck::{Pod, Zeroable};
+use verbs::RemoteKey;
 
 /// A process's number in the whole job, hidden servers included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Pod, Zeroable)]
@@ -101,6 +102,19 @@ pub struct RemoteAddress {
 }
 
 impl RemoteAddress {
+    #[inline]
+    pub(crate) fn new(start: *const u8, key: RemoteKey) -> Self {
+        Self {
+            address: start.expose_provenance() as u64,
+            key: key.0.into(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn remote_key(self) -> RemoteKey {
+        RemoteKey(self.key as u32)
+    }
+
     /// The place `bytes` further on.
     #[inline]
     #[must_use]

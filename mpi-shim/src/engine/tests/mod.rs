@@ -1,0 +1,125 @@
+//! Jobs of threads, each rank with a device of its own.
+
+mod active;
+mod mappings;
+mod one_sided;
+mod progress;
+mod tagged;
+
+use settings::{Eager, Link, Progress, Rendezvous, Settings};
+
+use super::*;
+
+/// Soft0, whatever card the machine has.
+fn soft() -> Settings {
+    Settings::default().with_device("soft0".into())
+}
+
+/// Settings in which any two of link, eager, rendezvous and progress meet in every way.
+fn covering() -> Vec<Settings> {
+    let mut all = Vec::new();
+    for (row, eager) in [Eager::Send, Eager::Write, Eager::Datagram]
+        .into_iter()
+        .enumerate()
+    {
+        for (column, rendezvous) in [Rendezvous::Read, Rendezvous::Write, Rendezvous::Copy]
+            .into_iter()
+            .enumerate()
+        {
+            let progress = [Progress::Hybrid, Progress::Poll, Progress::Thread][(row + column) % 3];
+            let link = if (row + 2 * column) % 3 == 0 {
+                Link::Tcp
+            } else {
+                Link::Shm
+            };
+            all.push(
+                soft()
+                    .with_eager(eager)
+                    .with_rendezvous(rendezvous)
+                    .with_progress(progress)
+                    .with_link(link),
+            );
+        }
+    }
+    all
+}
+
+/// Runs a job, and finalizes it.
+fn job<T: Send>(size: usize, settings: &Settings, rank: impl Fn(&Engine) -> T + Sync) -> Vec<T> {
+    println!(
+        "{size} ranks: {} {} {} {}",
+        settings.link, settings.eager, settings.rendezvous, settings.progress
+    );
+    run_threads(size, settings, |engine| {
+        let outcome = rank(&engine);
+        engine.finalize().unwrap();
+        outcome
+    })
+}
+
+/// Runs a job under the default settings, and under each of the covering.
+fn everywhere(size: usize, rank: impl Fn(&Engine) + Sync) {
+    for settings in [soft(), soft().with_link(Link::Tcp)]
+        .into_iter()
+        .chain(covering())
+    {
+        job(size, &settings, &rank);
+    }
+}
+
+fn pattern(len: usize, seed: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed as u64).fill(&mut bytes[..len.min(1021)]);
+    // Doubling is quick without optimization, and the period is prime to every packet size.
+    let mut filled = 1021;
+    while filled < len {
+        bytes.copy_within(..filled.min(len - filled), filled);
+        filled *= 2;
+    }
+    bytes
+}
+
+fn at(peer: u32, tag: u32) -> Envelope {
+    Envelope {
+        peer: WorldRank(peer),
+        context: ContextId(3),
+        tag: Tag(tag),
+    }
+}
+
+/// Safe calls on slices. Those that only start take buffers that the test keeps until they end.
+impl Engine {
+    fn me(&self) -> u32 {
+        self.rank().0
+    }
+
+    fn tell(&self, to: Envelope, bytes: &[u8]) {
+        // SAFETY: it is a slice.
+        unsafe { self.send(to, bytes.as_ptr(), bytes.len(), SendMode::Standard) }.unwrap();
+    }
+
+    fn hear(&self, from: Envelope, capacity: usize) -> (Vec<u8>, Status) {
+        let mut bytes = vec![0; capacity];
+        // SAFETY: it is a slice.
+        let status = unsafe { self.recv(from, bytes.as_mut_ptr(), capacity) }.unwrap();
+        bytes.truncate(status.len);
+        (bytes, status)
+    }
+
+    fn start_send(&self, to: Envelope, bytes: &[u8], mode: SendMode) -> Request {
+        // SAFETY: the test keeps the bytes.
+        unsafe { self.lock().isend(to, bytes.as_ptr(), bytes.len(), mode) }
+    }
+
+    fn start_receive(&self, from: Envelope, buffer: &mut [u8]) -> Request {
+        // SAFETY: the test keeps the buffer.
+        unsafe { self.lock().irecv(from, buffer.as_mut_ptr(), buffer.len()) }
+    }
+
+    /// Swaps a value with the other rank of two.
+    fn swap<P: bytemuck::Pod>(&self, value: P) -> P {
+        let other = at(1 - self.me(), 999_999);
+        self.tell(other, bytemuck::bytes_of(&value));
+        bytemuck::pod_read_unaligned(&self.hear(other, size_of::<P>()).0)
+    }
+}

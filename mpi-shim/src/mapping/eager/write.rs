@@ -1,0 +1,346 @@
+//! The `write` mapping: RDMA WRITE into a ring that the peer polls.
+//!
+//! A device promises only that a WRITE's last word lands last. So the ring fills downwards, and the
+//! receiver always knows where the next packet ends. That word is a stamp: the packet's position
+//! plus a random salt, which the bytes of an earlier lap match by a chance of 2⁻⁶¹. Nothing
+//! is ever cleared, and a packet of up to 32 bytes is one cache line.
+//!
+//! ```text
+//! | slack for a packet that crosses the bottom | ... | payload, padding, frame, stamp | ... | control |
+//! ```
+
+use std::sync::atomic::{AtomicU64, Ordering, fence};
+
+use verbs::Access;
+
+use super::{Carrier, Flow, Payload};
+use crate::engine::wire::{Packets, Target, Wire};
+use crate::engine::{RemoteAddress, Result, WorldRank, random};
+use crate::mapping::packet::Frame;
+use crate::mapping::{Header, Packet, Plan};
+
+const LINE: usize = 64;
+/// A frame and a stamp.
+const TAIL: usize = size_of::<Frame>() + 8;
+/// Offsets from the ring's top of the words that the peer writes: how many bytes it has consumed,
+const CONSUMED: usize = 2 * LINE;
+/// and how often it has asked to be woken.
+const NOTICE: usize = CONSUMED + 8;
+/// Receives for the SENDs that wake a sleeper.
+pub const WAKES: usize = 8;
+
+/// The bytes that a packet takes in the ring.
+#[inline]
+fn footprint(len: usize) -> usize {
+    (len + TAIL).next_multiple_of(LINE)
+}
+
+/// What a peer needs to write into a ring.
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Ring {
+    top: RemoteAddress,
+    first_stamp: u64,
+}
+
+/// Random, but neither near a small integer nor ever zero, as stamps grow by whole lines.
+fn first_stamp() -> u64 {
+    random() & !(0b11 << 61) | 1 << 62 | 1
+}
+
+/// The rings of one pair of ranks. Counts bytes.
+struct Lane {
+    peer: usize,
+    flow: Flow,
+    /// The end of this side's ring, and of the peer's.
+    top: *mut u8,
+    remote_top: RemoteAddress,
+    /// The stamps of the next packet in, and of the next out.
+    expected: u64,
+    stamp: u64,
+    /// The last of the peer's notices that has been answered.
+    answered: u64,
+    notices: u64,
+    /// Whether the peer has been asked for a wake that has not come.
+    asked: bool,
+    memory: Packets,
+}
+
+impl Lane {
+    #[inline]
+    fn word(&self, from_top: isize) -> u64 {
+        // SAFETY: callers name an aligned word of the lane's memory. Acquire: whoever sees a stamp
+        // sees its packet.
+        unsafe { AtomicU64::from_ptr(self.top.offset(from_top).cast()) }.load(Ordering::Acquire)
+    }
+
+    /// How far below the top the next packet ends, if it has come.
+    #[inline]
+    fn peek(&self, ring: u32) -> Option<usize> {
+        let depth = (self.flow.consumed & (ring - 1)) as usize;
+        (self.word(-8 - depth as isize) == self.expected).then_some(depth)
+    }
+
+    /// Follows each WRITE that the peer may be waiting for.
+    #[inline]
+    fn wake_if_asked(&mut self, wire: &mut Wire) {
+        if self.word(NOTICE as isize) != self.answered && !self.wake(wire) {
+            wire.list(self.peer);
+        }
+    }
+
+    #[cold]
+    fn wake(&mut self, wire: &mut Wire) -> bool {
+        let has_room = wire.has_room(self.peer);
+        if has_room {
+            self.answered = self.word(NOTICE as isize);
+            wire.post_wake(self.peer);
+        }
+        has_room
+    }
+}
+
+pub struct Rings {
+    /// In the order of connection, so that polling looks only at peers that have connected.
+    lanes: Vec<Lane>,
+    /// Each rank's place in `lanes`, or a number beyond it.
+    places: Vec<u32>,
+    /// The lane to look at first.
+    cursor: usize,
+    /// A power of two, and at least four times the largest footprint.
+    ring: u32,
+    packet: usize,
+}
+
+impl Rings {
+    pub fn new(plan: &Plan) -> Self {
+        Self {
+            lanes: Vec::new(),
+            places: vec![u32::MAX; plan.ranks],
+            cursor: 0,
+            ring: plan.window as u32,
+            packet: plan.packet,
+        }
+    }
+
+    #[inline]
+    fn lane(&mut self, peer: usize) -> Option<&mut Lane> {
+        self.lanes.get_mut(self.places[peer] as usize)
+    }
+
+    #[cold]
+    fn take_wakes(&mut self, wire: &mut Wire) {
+        while let Some(arrival) = wire.arrivals.pop_front() {
+            // SAFETY: the receive names no memory.
+            unsafe { wire.post_receives(arrival.link, None, 0..1) };
+            if let Some(lane) = self.lane(arrival.link) {
+                lane.asked = false;
+            }
+        }
+    }
+
+    /// Posts a packet of more than one line.
+    #[inline(never)]
+    fn post_long(
+        wire: &mut Wire,
+        peer: usize,
+        to: RemoteAddress,
+        payload: Payload<'_>,
+        last: &[u8; LINE],
+    ) {
+        let size = footprint(payload.len());
+        let mut padded = [0; 2 * LINE];
+        padded[LINE..].copy_from_slice(last);
+        let trailer = &padded[2 * LINE - (size - payload.len())..];
+        let lends = payload.may_lend && size > wire.links[peer].queue.inline;
+        // SAFETY: a payload that may be lent stays valid while the link is lending.
+        if !(lends && unsafe { wire.write_in_place(peer, to, payload.body, trailer) })
+            && wire.post_copy(
+                peer,
+                Target::Write(to),
+                [payload.prefix, payload.body, trailer],
+                size,
+            )
+        {
+            wire.counters.count_copy(payload.body.len());
+        }
+    }
+}
+
+/// The last line of a packet.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, align(64))]
+struct Last {
+    payload: [u8; LINE - TAIL],
+    frame: Frame,
+    stamp: u64,
+}
+
+impl Carrier for Rings {
+    #[inline(always)]
+    fn post(&mut self, wire: &mut Wire, peer: usize, header: Header, payload: Payload<'_>) -> bool {
+        let (ring, len) = (self.ring, payload.len());
+        let size = footprint(len) as u32;
+        let Some(lane) = self.lane(peer) else {
+            return false;
+        };
+        if lane.flow.outstanding() + size > ring {
+            // A packet that waits here may tell this rank to stop, so it is read before more is sent.
+            if lane.peek(ring).is_none() {
+                lane.flow.acknowledge(lane.word(CONSUMED as isize) as u32);
+            }
+            if lane.flow.outstanding() + size > ring {
+                return false;
+            }
+        }
+        if !wire.has_room(peer) {
+            return false;
+        }
+        let depth = (lane.flow.sent & (ring - 1)) + size;
+        let to = lane.remote_top.offset(u64::from(depth).wrapping_neg());
+        let frame = Frame {
+            header,
+            len: len as u32,
+            consumed: lane.flow.report(),
+        };
+        let mut last = Last {
+            payload: [0; LINE - TAIL],
+            frame,
+            stamp: lane.stamp,
+        };
+        lane.flow.sent = lane.flow.sent.wrapping_add(size);
+        lane.stamp = lane.stamp.wrapping_add(size.into());
+        if let Some(space) = last.payload.get_mut(..len) {
+            let (prefix, body) = space.split_at_mut(payload.prefix.len());
+            prefix.copy_from_slice(payload.prefix);
+            body.copy_from_slice(payload.body);
+            wire.post_copy(peer, Target::Write(to), [bytemuck::bytes_of(&last)], LINE);
+        } else {
+            Self::post_long(wire, peer, to, payload, bytemuck::cast_ref(&last));
+        }
+        lane.wake_if_asked(wire);
+        true
+    }
+
+    #[inline(always)]
+    fn next(&mut self, wire: &mut Wire) -> Option<Packet> {
+        if !wire.arrivals.is_empty() {
+            self.take_wakes(wire);
+        }
+        for _ in 0..self.lanes.len() {
+            self.cursor = if self.cursor + 1 < self.lanes.len() {
+                self.cursor + 1
+            } else {
+                0
+            };
+            let lane = &mut self.lanes[self.cursor];
+            let Some(depth) = lane.peek(self.ring) else {
+                continue;
+            };
+            let end = lane.top.wrapping_sub(depth);
+            // SAFETY: the stamp shows that the frame before it has landed.
+            let Frame {
+                header,
+                len,
+                consumed,
+            } = unsafe { end.sub(TAIL).cast::<Frame>().read() };
+            let len = len as usize;
+            if len > self.packet {
+                wire.lose(lane.peer, "it wrote an oversized packet");
+                return None;
+            }
+            lane.flow.acknowledge(consumed);
+            let start = end.wrapping_sub(footprint(len));
+            return Some(Packet {
+                source: WorldRank(lane.peer as u32),
+                header,
+                start,
+                len,
+            });
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn release(&mut self, wire: &mut Wire, packet: &Packet) {
+        let (lane, size) = (&mut self.lanes[self.cursor], footprint(packet.len) as u32);
+        lane.flow.consumed = lane.flow.consumed.wrapping_add(size);
+        lane.expected = lane.expected.wrapping_add(size.into());
+        if lane.flow.unreported() >= self.ring / 4 && !self.report(wire, packet.source.index()) {
+            wire.list(packet.source.index());
+        }
+    }
+
+    fn report(&mut self, wire: &mut Wire, peer: usize) -> bool {
+        let ring = self.ring;
+        let Some(lane) = self.lane(peer) else {
+            return true;
+        };
+        if lane.flow.unreported() >= ring / 4 {
+            if !wire.has_room(peer) {
+                return false;
+            }
+            let (word, to) = (
+                u64::from(lane.flow.report()),
+                lane.remote_top.offset(CONSUMED as u64),
+            );
+            wire.post_copy(peer, Target::Write(to), [&word.to_ne_bytes()], 8);
+        }
+        lane.word(NOTICE as isize) == lane.answered || lane.wake(wire)
+    }
+
+    fn nudge(&mut self, wire: &mut Wire, peer: usize) -> bool {
+        self.lane(peer).is_some_and(|lane| lane.wake(wire))
+    }
+
+    fn prepare(&mut self, wire: &mut Wire, peer: usize) -> Result<Ring> {
+        // SAFETY: the receives name no memory.
+        unsafe { wire.post_receives(peer, None, 0..WAKES as u32) };
+        let height = footprint(self.packet) + self.ring as usize;
+        if self.lane(peer).is_none() {
+            let memory = wire.allocate(
+                height + 4 * LINE,
+                Access::LOCAL_WRITE | Access::REMOTE_WRITE,
+            )?;
+            self.places[peer] = self.lanes.len() as u32;
+            self.lanes.push(Lane {
+                peer,
+                flow: Flow::default(),
+                top: memory.start().wrapping_add(height),
+                remote_top: RemoteAddress::default(),
+                expected: first_stamp(),
+                stamp: 0,
+                answered: 0,
+                notices: 0,
+                asked: false,
+                memory,
+            });
+        }
+        let lane = &self.lanes[self.places[peer] as usize];
+        Ok(Ring {
+            top: lane.memory.remote().offset(height as u64),
+            first_stamp: lane.expected,
+        })
+    }
+
+    fn meet(&mut self, peer: usize, ring: Ring) {
+        if let Some(lane) = self.lane(peer) {
+            (lane.remote_top, lane.stamp) = (ring.top, ring.first_stamp);
+        }
+    }
+
+    fn before_sleep(&mut self, wire: &mut Wire) {
+        for lane in &mut self.lanes {
+            if !lane.asked && wire.has_room(lane.peer) {
+                (lane.asked, lane.notices) = (true, lane.notices + 1);
+                wire.write_word_signalled(
+                    lane.peer,
+                    lane.remote_top.offset(NOTICE as u64),
+                    lane.notices,
+                );
+            }
+        }
+        // The notices are out before the rings are looked at again.
+        fence(Ordering::SeqCst);
+    }
+}
