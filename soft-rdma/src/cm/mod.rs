@@ -7,6 +7,7 @@ mod protocol;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::RawFd;
+use std::time::Instant;
 
 use provider::abi::{
     Access, AhAttr, CmEventType, GlobalRoute, Mtu, PortSpace, QpAttr, QpAttrMask, QpState,
@@ -56,6 +57,8 @@ struct Endpoint {
     peer: Option<SocketAddr>,
     door: Option<Door>,
     knock: Option<Knock>,
+    /// When a knock first found no listener.
+    refused: Option<Instant>,
     /// The peer's device, and its endpoint there or else zero.
     device: Option<Address>,
     remote: u32,
@@ -175,6 +178,7 @@ impl Manager {
             peer: None,
             door: None,
             knock: None,
+            refused: None,
             device: None,
             remote: 0,
             ours: ConnParam::default(),

@@ -1,22 +1,22 @@
-//! Gives a server that has just accepted a connection time to listen on its port again.
+//! Gives a server that is about to listen time to do so.
 //!
-//! Programs such as perftest close their listener, tell the client to connect, and only then listen
-//! again. On a card the client loses that race, since it takes milliseconds to make a queue pair.
-//! Here it would often win, and be rejected.
+//! Programs such as qperf and perftest tell the client to connect, and only then listen. On a card
+//! the client loses that race, since it takes milliseconds to make a queue pair. Here it would often
+//! win, and be rejected.
 
 use std::mem;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-const GRACE: Duration = Duration::from_secs(2);
+const GRACE: Duration = Duration::from_millis(100);
+/// For a server that has accepted before, and so is likelier to be slow than absent.
+const LONG_GRACE: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub struct Patience {
     /// Where this device's latest request was accepted.
     server: Option<SocketAddr>,
-    /// When that server was first found not to listen.
-    missed: Option<Instant>,
     /// The endpoints that will knock again, and when.
     waiting: Vec<u32>,
     due: Option<Instant>,
@@ -24,13 +24,14 @@ pub struct Patience {
 
 impl Patience {
     pub fn remember(&mut self, server: Option<SocketAddr>) {
-        (self.server, self.missed) = (server, None);
+        self.server = server;
     }
 
-    /// Whether endpoint `id`, which found no listener at `peer`, is to knock again later.
-    pub fn postpones(&mut self, id: u32, peer: SocketAddr) -> bool {
+    /// Whether endpoint `id`, which has found no listener at `peer` `since` then, knocks again.
+    pub fn postpones(&mut self, id: u32, peer: SocketAddr, since: Instant) -> bool {
         let now = Instant::now();
-        let waits = self.server == Some(peer) && now - *self.missed.get_or_insert(now) < GRACE;
+        let is_known = self.server == Some(peer);
+        let waits = now - since < if is_known { LONG_GRACE } else { GRACE };
         if waits {
             self.waiting.push(id);
             self.due.get_or_insert(now + PAUSE);

@@ -162,9 +162,10 @@ impl Manager {
         };
         let is_refused = errno == Errno::CONNREFUSED && endpoint.space == PortSpace::TCP;
         endpoint.state = State::Connecting;
+        let since = *endpoint.refused.get_or_insert_with(Instant::now);
         if let Some(peer) = endpoint.peer
             && is_refused
-            && self.patience.postpones(id, peer)
+            && self.patience.postpones(id, peer, since)
         {
             return;
         }
