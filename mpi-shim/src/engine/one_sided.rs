@@ -172,12 +172,10 @@ impl Core {
         if !is_inline || self.wire.deferred(link) > 0 {
             marks.borrowing = self.wire.links[link].issued;
         }
-        let ticket = Ticket {
+        Ticket {
             peer,
             sequence: marks.borrowing,
-        };
-        self.wire.connect(link, &mut self.channel);
-        ticket
+        }
     }
 
     /// Does an operation on this rank's own memory.

@@ -247,7 +247,10 @@ impl Core {
         let can_run_more = self.run_active(peer);
         self.send_backlog(peer);
         self.send_segments(peer);
-        self.wire.resume(link);
+        if self.wire.deferred(link) > 0 {
+            self.wire.connect(link, &mut self.channel);
+            self.wire.resume(link);
+        }
         let has_reported = self.channel.report(&mut self.wire, link);
         can_run_more
             || !has_reported

@@ -4,6 +4,9 @@ mod client;
 mod memory;
 mod reply;
 
+use std::io::Write;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 pub use client::Client;
@@ -59,4 +62,22 @@ pub fn from_env() -> Result<Box<dyn Bootstrap>> {
         Some(client) => Box::new(client),
         None => Box::new(InMemory::alone()),
     })
+}
+
+/// Feeds a server's words to a client of a small job, for fuzzing. Any result is right but a panic
+/// or a hang.
+pub fn fuzz(words: &[u8]) {
+    let Ok((ours, mut server)) = UnixStream::pair() else {
+        return;
+    };
+    // The socket's buffer must hold it all, as nothing reads meanwhile.
+    let _ = server.write_all(&words[..words.len().min(32 << 10)]);
+    let _ = server.shutdown(Shutdown::Write);
+    if let Ok(mut client) = Client::new(ours, WorldRank(1), 3) {
+        let _ = (
+            client.hosts(),
+            client.gather("name", "value"),
+            client.finalize(),
+        );
+    }
 }

@@ -96,7 +96,8 @@ fn more_atomics_than_a_queue_holds_all_count_once() {
 #[test]
 fn a_revoked_key_fails_the_engine_and_names_the_peer() {
     run_threads(2, &soft(), |engine| {
-        let remote = engine.swap(engine.allocate(8).unwrap().remote());
+        let revoked = engine.allocate(8).unwrap().remote();
+        let remote = engine.swap(revoked);
         if engine.me() == 0 {
             // SAFETY: the bytes are static, and the device refuses the key.
             unsafe {

@@ -129,9 +129,11 @@ fn a_peer_that_dies_ends_the_wait_connected_or_not() {
         (soft(), false),
         (soft().with_eager(Eager::Datagram), true),
     ] {
+        let swapped = Barrier::new(2);
         run_threads(2, &settings, |engine| {
             if connected {
                 engine.swap(0u8);
+                swapped.wait();
             }
             if engine.me() == 0 {
                 let error = engine
@@ -145,10 +147,6 @@ fn a_peer_that_dies_ends_the_wait_connected_or_not() {
                     engine.wait(engine.start_send(at(1, 0), b"late", Standard)),
                     Err(error)
                 );
-            } else if connected {
-                engine
-                    .wait_until(|core| (!core.is_sending()).then_some(()))
-                    .unwrap();
             }
         });
     }

@@ -193,7 +193,10 @@ impl Wire {
         *counter += 1;
         self.counters.wire_bytes += len as u64;
         let queue = &mut self.links[link].queue;
-        let (number, signal) = queue.claim(if len == operation.len { ALWAYS } else { SELDOM });
+        let (number, signal) = match verb {
+            Verb::Read if self.plan.writes_complete_early => queue.claim_overtakable(),
+            _ => queue.claim(if len == operation.len { ALWAYS } else { SELDOM }),
+        };
         if let Some(finish) = finish {
             queue.then(finish);
         }

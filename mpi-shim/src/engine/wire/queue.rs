@@ -43,6 +43,9 @@ pub struct SendQueue {
     pub inline: usize,
     /// The last request that reads the application's memory in place.
     pub lent: u64,
+    /// The highest request whose completion has been seen, and the READs that it may have overtaken.
+    highest: u64,
+    overtakable: VecDeque<u64>,
     /// Steps with the request that each waits for, in order.
     pending: VecDeque<(u64, Finish)>,
 }
@@ -110,12 +113,41 @@ impl SendQueue {
     /// Notes the completion of the request whose number ends in `low`.
     #[inline]
     pub fn complete(&mut self, low: u32) {
-        self.completed = self.posted - u64::from((self.posted as u32).wrapping_sub(low));
+        let request = self.posted - u64::from((self.posted as u32).wrapping_sub(low));
+        self.overtakable.pop_front_if(|read| *read == request);
+        self.highest = self.highest.max(request);
+        let before_read = self.overtakable.front().map_or(u64::MAX, |read| read - 1);
+        self.completed = self.highest.min(before_read);
+    }
+
+    /// Takes a slot for a READ that only its own completion vouches for. On iWARP a later request
+    /// may complete first.
+    pub fn claim_overtakable(&mut self) -> (u64, bool) {
+        self.overtakable.push_back(self.posted + 1);
+        self.claim(1)
     }
 
     #[inline]
     pub fn next_finished(&mut self) -> Option<Finish> {
         let is_due = |(request, _): &mut (u64, Finish)| *request <= self.completed;
         self.pending.pop_front_if(is_due).map(|(_, finish)| finish)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_completion_that_overtakes_a_read_does_not_finish_it() {
+        let mut queue = SendQueue::default();
+        queue.open(8, 0);
+        let (read, _) = queue.claim_overtakable();
+        queue.then(Finish::Report(Token::Ticket));
+        let (send, _) = queue.claim(1);
+        queue.complete(send as u32);
+        assert!(queue.next_finished().is_none());
+        queue.complete(read as u32);
+        assert!(queue.next_finished().is_some() && queue.is_settled());
     }
 }
