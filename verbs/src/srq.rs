@@ -1,6 +1,6 @@
 //! Shared receive queues.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::{fmt, mem};
 
 use provider::SrqHandle;
@@ -32,6 +32,10 @@ pub(crate) struct SrqCore {
     /// Alive until the gate is shut, which takes `&mut self`.
     pub handle: SrqHandle,
     queue: Arc<WorkQueue>,
+    /// What it was last told, for drivers that cannot be asked.
+    known: Mutex<SrqAttr>,
+    /// The bytes in front of each message, which its first queue pair settles.
+    header: OnceLock<u32>,
     /// Where its receives may complete, even after their queue pair has gone.
     cqs: Mutex<Vec<Weak<CqCore>>>,
 }
@@ -56,6 +60,8 @@ impl ProtectionDomain {
             id,
             handle,
             queue: WorkQueue::new(self, Weak::new(), sizes.max_wr, sizes.max_sge),
+            known: Mutex::new(sizes),
+            header: OnceLock::new(),
             cqs: Mutex::default(),
         });
         Ok(SharedReceiveQueue { core })
@@ -71,9 +77,9 @@ impl SharedReceiveQueue {
     /// As [`QueuePair::recv`](crate::QueuePair::recv), for any memory but lent.
     #[inline(always)]
     pub fn recv(&self, id: u64, memory: impl Into<Memory>) -> Result<(), Refused> {
-        let (core, memory) = (&*self.core, memory.into());
+        let (core, memory) = (&*self.core, mem::ManuallyDrop::new(memory.into()));
         let call = || core.pd.call(RecvWr::CALL);
-        if matches!(memory, Memory::Lent(_) | Memory::LentList(_)) {
+        if matches!(*memory, Memory::Lent(_) | Memory::LentList(_)) {
             return Err(Fault::LentToShared.refuse(call(), memory));
         }
         core.queue.ledger.lock().receive(call, id, memory, |wr| {
@@ -95,12 +101,15 @@ impl SharedReceiveQueue {
         raw::post_list(core.pd.device(), list, post)
     }
 
-    /// Its sizes, and its limit if that is armed.
+    /// Its sizes, and its limit if that is armed. Soft-iWARP tells the limit even once it has fired.
     pub fn query(&self) -> Result<SrqAttr> {
         let SrqCore { pd, handle, .. } = &*self.core;
         // SAFETY: the handle is alive.
         let attributes = unsafe { pd.context().query_srq(*handle) };
-        pd.call("query a shared receive queue").check(attributes)
+        match attributes {
+            Err(error) if error.errno == libc::EOPNOTSUPP => Ok(*lock(&self.core.known)),
+            _ => pd.call("query a shared receive queue").check(attributes),
+        }
     }
 
     /// Asks for one `SRQ_LIMIT_REACHED` event when fewer than `limit` receives are left.
@@ -154,9 +163,10 @@ impl SrqCore {
     ) -> Result<()> {
         pd.device()
             .check_owns(call, self.pd.device(), "shared receive queue")?;
-        if *self.queue.ledger.lock().header.get_or_insert(header) != header {
+        if *self.header.get_or_init(|| header) != header {
             return Err(call.invalid("datagram and connected queue pairs cannot share receives"));
         }
+        self.queue.ledger.lock().header = header;
         if cq.attach(&self.queue) {
             let mut cqs = lock(&self.cqs);
             cqs.retain(|cq| cq.strong_count() > 0);
@@ -167,7 +177,13 @@ impl SrqCore {
 
     fn modify(&self, attributes: SrqAttr, mask: SrqAttrMask) -> provider::Result<()> {
         // SAFETY: the handle is alive.
-        unsafe { self.pd.context().modify_srq(self.handle, &attributes, mask) }
+        unsafe { self.pd.context().modify_srq(self.handle, &attributes, mask) }?;
+        let mut known = lock(&self.known);
+        match mask == SrqAttrMask::LIMIT {
+            true => known.srq_limit = attributes.srq_limit,
+            false => known.max_wr = attributes.max_wr,
+        }
+        Ok(())
     }
 
     fn close(&mut self) -> Result<Vec<Completion>> {

@@ -247,11 +247,19 @@ impl Channel {
                         .check(manager.resolve_route(handle, state.timeout_ms))
                         .map(|()| None);
                 }
-                (CmEventType::ROUTE_RESOLVED, _) => {
-                    return call
-                        .check(manager.connect(handle, &state.offer))
-                        .map(|()| None);
-                }
+                (CmEventType::ROUTE_RESOLVED, _) => match manager.connect(handle, &state.offer) {
+                    Ok(()) => return Ok(None),
+                    // Soft-iWARP makes its TCP connection inside the call.
+                    Err(error) if error.errno == libc::ECONNREFUSED => Event::Rejected {
+                        endpoint,
+                        private_data: Vec::new(),
+                        by_peer: false,
+                    },
+                    Err(error) if error.errno == libc::ETIMEDOUT => {
+                        return Err(call.error(ErrorKind::Unreachable, error.to_string()));
+                    }
+                    Err(error) => return Err(call.failed(error)),
+                },
                 (CmEventType::CONNECT_RESPONSE, Some(qp)) => {
                     state.bound = true;
                     if let Err(error) = self.0.bring_up(call, handle, &qp, None) {

@@ -1,11 +1,13 @@
 //! What polling returns.
 
+use std::convert::Infallible;
+use std::mem;
 use std::ops::Deref;
 
 use provider::abi::{Wc, WcFlags};
 
 use crate::error::Call;
-use crate::ledger::{Entry, WorkQueue};
+use crate::ledger::{Entry, Ledger, WorkQueue, split_wr_id};
 use crate::{
     Buffer, Device, ErrorKind, Exposed, GRH_LEN, Memory, QpNumber, Refused, RemoteKey, WcOpcode,
     WcStatus,
@@ -112,68 +114,27 @@ pub struct Completion {
     memory: Memory,
     device: &'static str,
     signalled: bool,
-    datagram: bool,
 }
 
 impl Completion {
-    /// Joins the device's report to the request. Each received message has `header` bytes in front.
+    /// Takes the memory of an entry that [`settle`] has returned.
     #[inline(always)]
-    pub(super) fn new(device: &'static str, mut wc: Wc, entry: Entry, header: u32) -> Self {
-        let (mut memory, ok) = (entry.memory, wc.status == WcStatus::SUCCESS);
-        let received = entry.opcode == WcOpcode::RECV;
-        wc.wr_id = entry.id;
-        if !(ok && received) {
-            (wc.opcode, wc.byte_len) = (entry.opcode, if ok { entry.len } else { 0 });
-            wc.wc_flags = WcFlags::empty();
-        }
-        if received {
-            let placed = wc.opcode != WcOpcode::RECV_RDMA_WITH_IMM;
-            let (mut start, mut end) = (
-                header as usize,
-                if placed { wc.byte_len as usize } else { 0 },
-            );
-            wc.byte_len = wc.byte_len.saturating_sub(header);
-            memory.for_each_span(|span| {
-                span.select_clamped(start, end);
-                let (_, capacity) = span.whole();
-                (start, end) = (start.saturating_sub(capacity), end.saturating_sub(capacity));
-            });
-        }
+    pub(super) fn new(device: &'static str, wc: &Wc, entry: &mut Entry) -> Self {
         Self {
-            work: WorkCompletion(wc),
-            memory,
+            work: WorkCompletion(*wc),
             device,
-            signalled: entry.wanted,
-            datagram: ok && header > 0,
+            signalled: entry.summary.wanted,
+            memory: mem::take(&mut entry.memory),
         }
-    }
-
-    /// The completion of a request of which the device has not spoken.
-    pub(super) fn inferred(
-        device: &'static str,
-        status: WcStatus,
-        qp_num: u32,
-        entry: Entry,
-    ) -> Self {
-        Self::new(
-            device,
-            Wc {
-                status,
-                qp_num,
-                ..Wc::default()
-            },
-            entry,
-            0,
-        )
     }
 
     /// Takes all the requests of a queue that the device no longer has.
     pub(crate) fn flush(device: &Device, queue: &WorkQueue) -> Vec<Self> {
-        let number = queue.owner.upgrade().map_or(0, |qp| qp.number.0);
-        let entries = queue.ledger.lock().drain();
-        let flushed =
-            |entry| Self::inferred(device.static_name(), WcStatus::WR_FLUSH_ERR, number, entry);
-        entries.into_iter().map(flushed).collect()
+        let take = |mut wc| {
+            let mut ledger = queue.ledger.lock();
+            settle(&mut ledger, &mut wc).map(|entry| Self::new(device.static_name(), &wc, entry))
+        };
+        flushes(queue).filter_map(take).collect()
     }
 
     /// Whether the request asked for a completion. If not, it is here to return memory or to fail.
@@ -218,7 +179,12 @@ impl Completion {
     /// The header of a datagram in one local buffer.
     pub(crate) fn header(&self) -> Option<&[u8; GRH_LEN]> {
         match &self.memory {
-            Memory::Local(buffer) if self.datagram => buffer.whole().first_chunk(),
+            Memory::Local(buffer) if self.is_ok() && self.opcode() == WcOpcode::RECV => {
+                let (whole, selected) = (buffer.whole(), buffer.as_ptr());
+                whole
+                    .first_chunk()
+                    .filter(|header| header.as_ptr_range().end == selected)
+            }
             _ => None,
         }
     }
@@ -246,6 +212,63 @@ impl Deref for Completion {
     fn deref(&self) -> &WorkCompletion {
         &self.work
     }
+}
+
+/// Ends the request that `wc` reports, and rewrites `wc` for the program. Gives nothing if the
+/// request has ended already, or if it succeeded and neither has memory nor asked for a completion.
+#[inline(always)]
+pub(super) fn settle<'a>(ledger: &'a mut Ledger, wc: &mut Wc) -> Option<&'a mut Entry> {
+    let header = ledger.header;
+    let entry = ledger.vacate(split_wr_id(wc.wr_id).1)?;
+    wc.wr_id = entry.summary.id;
+    if wc.status != WcStatus::SUCCESS {
+        settle_failure(entry, wc);
+    } else if entry.summary.opcode == WcOpcode::RECV {
+        let placed = if wc.opcode == WcOpcode::RECV_RDMA_WITH_IMM {
+            0
+        } else {
+            wc.byte_len
+        };
+        wc.byte_len = wc.byte_len.saturating_sub(header);
+        select(&mut entry.memory, header as usize, placed as usize);
+    } else {
+        (wc.opcode, wc.byte_len) = (entry.summary.opcode, entry.summary.len);
+        wc.wc_flags = WcFlags::empty();
+        entry.keep = None;
+        return entry.is_worth_reporting().then_some(entry);
+    }
+    Some(entry)
+}
+
+#[cold]
+fn settle_failure(entry: &mut Entry, wc: &mut Wc) {
+    (wc.opcode, wc.byte_len, entry.keep) = (entry.summary.opcode, 0, None);
+    if wc.opcode == WcOpcode::RECV {
+        select(&mut entry.memory, 0, 0);
+    }
+}
+
+/// What the device would have reported had it flushed a queue that it no longer has.
+pub(super) fn flushes(queue: &WorkQueue) -> impl Iterator<Item = Wc> {
+    let qp_num = queue.owner.upgrade().map_or(0, |qp| qp.number.0);
+    let (status, abandoned) = (WcStatus::WR_FLUSH_ERR, queue.ledger.lock().abandoned());
+    abandoned.into_iter().map(move |wr_id| Wc {
+        wr_id,
+        status,
+        qp_num,
+        ..Wc::default()
+    })
+}
+
+/// Selects `start..end` of the buffers' capacities, laid end to end.
+#[inline(always)]
+fn select(memory: &mut Memory, mut start: usize, mut end: usize) {
+    let Ok(()) = memory.try_for_each_span(|span| {
+        span.select_clamped(start, end);
+        let (_, capacity) = span.whole();
+        (start, end) = (start.saturating_sub(capacity), end.saturating_sub(capacity));
+        Ok::<_, Infallible>(())
+    });
 }
 
 fn advice(status: WcStatus) -> &'static str {

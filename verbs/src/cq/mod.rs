@@ -2,6 +2,7 @@
 
 mod channel;
 mod completion;
+mod routes;
 mod watchdog;
 
 use std::collections::VecDeque;
@@ -19,12 +20,13 @@ use rustc_hash::FxHashMap;
 
 pub use channel::CompletionChannel;
 pub use completion::{Completion, WorkCompletion};
+use routes::Routes;
 use watchdog::Watchdog;
 
 use crate::error::Call;
-use crate::ledger::{Entry, WorkQueue, split_wr_id};
+use crate::ledger::{WorkQueue, split_wr_id};
 use crate::sync::{lock, unique_id};
-use crate::{Capability, Device, Memory, Result, WcStatus, wait};
+use crate::{Capability, Device, Result, wait};
 
 /// How many completions are fetched from the device at once.
 const BATCH: usize = 16;
@@ -47,10 +49,13 @@ pub struct CompletionQueue {
     batch: Box<[Wc; BATCH]>,
     next: usize,
     end: usize,
-    /// A cache of [`Members::queues`].
-    routes: FxHashMap<u64, Arc<WorkQueue>>,
+    /// The report of an unsignalled request, which succeeded if the device has spoken of a later one.
+    inferred: Wc,
+    /// The device's name.
+    label: &'static str,
+    routes: Routes,
     /// The requests of stopped queue pairs.
-    flushed: VecDeque<Completion>,
+    flushed: VecDeque<Wc>,
     watchdog: Option<Watchdog>,
     #[cfg(feature = "tokio")]
     watch: wait::Watch,
@@ -64,7 +69,7 @@ pub(crate) struct CqCore {
     pub handle: CqHandle,
     /// No other lock is taken under this one.
     members: Mutex<Members>,
-    /// Whether a work queue has stopped or left since the poller last looked.
+    /// Whether a work queue has stopped since the poller last looked.
     changed: AtomicBool,
 }
 
@@ -101,7 +106,9 @@ impl CompletionQueue {
             batch: Box::default(),
             next: 0,
             end: 0,
-            routes: FxHashMap::default(),
+            inferred: Wc::default(),
+            label: device.static_name(),
+            routes: Routes::new(),
             flushed: VecDeque::new(),
             watchdog: device.may_not_flush().then(Watchdog::new),
             #[cfg(feature = "tokio")]
@@ -140,36 +147,35 @@ impl CompletionQueue {
     }
 
     /// Takes the oldest completion, if there is one. A request that failed is a completion too.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self) -> Result<Option<Completion>> {
         loop {
             if self.next == self.end && !self.fetch()? {
-                return Ok(self.when_empty());
+                return Ok(None);
             }
-            let wc = &self.batch[self.next % BATCH];
+            let wc = &mut self.batch[self.next % BATCH];
             let (queue_id, key) = split_wr_id(wc.wr_id);
-            let Some(queue) = self.routes.get(&queue_id) else {
+            let Some(queue) = self.routes.get(queue_id) else {
                 self.learn_route(queue_id);
                 continue;
             };
-            // The ledger is unlocked before an entry is dropped, which may call the device.
-            let (device, mut ledger) = (self.core.device.static_name(), queue.ledger.lock());
-            if let Some(earlier) = ledger.retire_earlier(key) {
-                drop(ledger);
-                if is_worth_reporting(&earlier) {
-                    let completion =
-                        Completion::inferred(device, WcStatus::SUCCESS, wc.qp_num, earlier);
-                    return Ok(Some(completion));
+            let mut ledger = queue.ledger.lock();
+            let wc = match ledger.finished_before(key) {
+                Some(wr_id) => {
+                    self.inferred = Wc {
+                        wr_id,
+                        qp_num: wc.qp_num,
+                        ..Wc::default()
+                    };
+                    &mut self.inferred
                 }
-                continue;
-            }
-            let (entry, header) = (ledger.retire(key), ledger.header.unwrap_or(0));
-            drop(ledger);
-            self.next += 1;
-            if let Some(entry) = entry
-                && (is_worth_reporting(&entry) || wc.status != WcStatus::SUCCESS)
-            {
-                return Ok(Some(Completion::new(device, *wc, entry, header)));
+                None => {
+                    self.next += 1;
+                    wc
+                }
+            };
+            if let Some(entry) = completion::settle(&mut ledger, wc) {
+                return Ok(Some(Completion::new(self.label, wc, entry)));
             }
         }
     }
@@ -235,51 +241,48 @@ impl CompletionQueue {
         }
     }
 
-    /// Whether the device had any completions for the batch.
-    #[inline]
+    /// Refills the batch, and returns whether it has anything.
+    #[inline(always)]
     fn fetch(&mut self) -> Result<bool> {
         // SAFETY: the device writes only initialised completions.
         let space = unsafe { slice::from_raw_parts_mut(self.batch.as_mut_ptr().cast(), BATCH) };
         (self.end, self.next) = (self.core.poll(space)?, 0);
-        Ok(self.end > 0)
+        Ok(self.end > 0 || self.fetch_flushed())
     }
 
     /// Caches the route of the next completion, or skips it if its queue has gone.
     #[cold]
     fn learn_route(&mut self, queue_id: u64) {
-        let queue = lock(&self.core.members).queues.get(&queue_id).cloned();
+        let members = lock(&self.core.members);
+        let (queue, count) = (members.queues.get(&queue_id).cloned(), members.queues.len());
+        drop(members);
         match queue {
-            Some(queue) => {
-                // A queue that is never empty would otherwise keep every route for ever.
-                if self.routes.len() == self.routes.capacity() {
-                    self.routes.retain(|_, queue| Arc::strong_count(queue) > 1);
-                }
-                self.routes.insert(queue_id, queue);
-            }
+            Some(queue) => self.routes.insert(queue, count),
             None => self.next += 1,
         }
     }
 
     /// What the device will never report comes after all that it has.
-    #[inline]
-    fn when_empty(&mut self) -> Option<Completion> {
+    #[inline(never)]
+    fn fetch_flushed(&mut self) -> bool {
         if let Some(watchdog) = &mut self.watchdog {
             watchdog.tick(&self.core);
         }
         if self.core.changed.load(Relaxed) {
             self.collect_stopped();
         }
-        self.flushed.pop_front()
+        if let Some(wc) = self.flushed.pop_front() {
+            (self.batch[0], self.end) = (wc, 1);
+        }
+        self.end > 0
     }
 
     #[cold]
     fn collect_stopped(&mut self) {
         self.core.changed.swap(false, Acquire);
         let stopping = mem::take(&mut lock(&self.core.members).stopping);
-        self.routes.clear();
         for queue in stopping.values() {
-            self.flushed
-                .extend(Completion::flush(&self.core.device, queue));
+            self.flushed.extend(completion::flushes(queue));
         }
     }
 
@@ -316,12 +319,6 @@ impl CompletionQueue {
     }
 }
 
-/// Whether the program is to hear that a request succeeded.
-#[inline]
-fn is_worth_reporting(entry: &Entry) -> bool {
-    entry.wanted || !matches!(entry.memory, Memory::None)
-}
-
 impl CqCore {
     #[inline]
     pub fn device(&self) -> &Device {
@@ -346,7 +343,6 @@ impl CqCore {
         let mut members = lock(&self.members);
         members.queues.remove(&queue.id);
         members.stopping.remove(&queue.id);
-        self.changed.store(true, Release);
     }
 
     #[inline]

@@ -77,22 +77,24 @@ impl Memory {
         self.try_into().ok()
     }
 
+    /// Visits each buffer until one fails. A single buffer costs no loop.
     #[inline(always)]
-    pub(crate) fn for_each_span(&mut self, visit: impl FnMut(&mut Span)) {
-        self.spans().iter_mut().for_each(visit);
-    }
-
-    #[inline(always)]
-    pub(crate) fn spans(&mut self) -> &mut [Span] {
-        use std::slice::from_mut;
-        match self {
-            Self::None => &mut [],
-            Self::Local(one) => Buffer::spans(from_mut(one)),
-            Self::Exposed(one) => Buffer::spans(from_mut(one)),
-            Self::Lent(one) => Buffer::spans(from_mut(one)),
+    pub(crate) fn try_for_each_span<E>(
+        &mut self,
+        mut visit: impl FnMut(&mut Span) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let list = match self {
+            Self::None => return Ok(()),
+            Self::Local(Buffer { span, .. })
+            | Self::Exposed(Buffer { span, .. })
+            | Self::Lent(Buffer { span, .. }) => return visit(span),
             Self::LocalList(list) => Buffer::spans(list),
             Self::ExposedList(list) => Buffer::spans(list),
             Self::LentList(list) => Buffer::spans(list),
+        };
+        for span in list {
+            visit(span)?;
         }
+        Ok(())
     }
 }

@@ -113,6 +113,9 @@ impl<T: Connected> QueuePair<T> {
         }?;
         *lock(&inner.target) = (!target.is_empty()).then(|| backing.clone());
         window.key = RemoteKey(key);
+        // SAFETY: the window is alive and borrowed exclusively. Drivers read its present key from
+        // here at the next bind, and libibverbs leaves it to the program to keep that up to date.
+        unsafe { (*inner.handle.0).rkey = key };
         Ok(RemoteBuffer {
             key: window.key,
             ..remote

@@ -79,7 +79,7 @@ impl QpCore {
             }
         });
         core.set_ready(false);
-        core.recv.ledger.lock().header = Some(header);
+        core.recv.ledger.lock().header = header;
         for (queue, cq) in core.queues() {
             cq.attach(queue);
         }
@@ -96,7 +96,6 @@ impl QpCore {
         let mut ledger = self.send.ledger.lock();
         if matches!(ledger.gate, Gate::Open | Gate::Early) {
             ledger.gate = if ready { Gate::Open } else { Gate::Early };
-            ledger.reserve_silent();
         }
     }
 

@@ -4,6 +4,7 @@ mod connect;
 mod core;
 mod options;
 mod post;
+mod rules;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -42,7 +43,7 @@ pub struct QpId(pub(crate) u64);
 /// ```
 pub struct QueuePair<T = Rc> {
     pub(crate) core: Arc<QpCore>,
-    rules: post::Rules,
+    rules: rules::Rules,
     origin: Origin,
     /// Its first packet's sequence number.
     psn: u32,
@@ -64,7 +65,7 @@ impl ProtectionDomain {
             gid_index: options.gid_index,
         };
         let qp = QueuePair {
-            rules: post::Rules::new::<T>(device, origin.port)?,
+            rules: rules::Rules::new::<T>(device, origin.port)?,
             core: QpCore::new(call, self, T::TYPE, options)?,
             origin,
             psn: fastrand::u32(..1 << 24),

@@ -1,86 +1,32 @@
 //! Posting to a queue pair.
 
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
 
 use provider::MwHandle;
-use provider::abi::{BindMw, MwBindInfo, QpType, RecvWr, SendFlags, SendWr, WrOpcode};
+use provider::abi::{BindMw, MwBindInfo, RecvWr, SendFlags, SendWr, WrOpcode};
 
 use super::{Connected, QpCore, QueuePair, Rc, Service, Ud};
 use crate::error::Call;
-use crate::ledger::{Entry, Fault, Gate, Keep, Ledger, MAX_MESSAGE};
+use crate::ledger::{Fault, Gate, Keep, Ledger, Summary};
 use crate::memory::Span;
 use crate::raw::{self, Segment, WorkRequest};
 use crate::sync::SpinGuard;
 use crate::{
-    AddressHandle, Capability, Device, Error, Memory, ReadSink, Refused, RemoteBuffer, Request,
-    Result, Source, Transport, WcOpcode,
+    AddressHandle, Capability, Error, Memory, ReadSink, Refused, RemoteBuffer, Request, Result,
+    Source, WcOpcode,
 };
 
 /// How many requests, and segments, of a batch go to the device in one call.
 const BATCH: usize = 32;
 const BATCH_SEGMENTS: usize = 256;
 
-/// What a queue pair's device takes. Whatever breaks these never reaches the driver, so that a
-/// refusal by the driver is rare enough to be fatal.
-pub(super) struct Rules {
-    immediate: bool,
-    atomics: bool,
-    invalidation: bool,
-    /// A later completion says nothing of a READ on Soft-iWARP.
-    signal_reads: bool,
-    mtu: usize,
-}
-
-impl Rules {
-    pub fn new<T: Service>(device: &Device, port: u8) -> Result<Self> {
-        let mtu = match T::TYPE {
-            QpType::UD => device.port(port)?.active_mtu.bytes().unwrap_or(0) as usize,
-            _ => MAX_MESSAGE,
-        };
-        Ok(Self {
-            immediate: device.supports(Capability::Immediate),
-            atomics: device.supports(Capability::Atomics),
-            invalidation: device.supports(Capability::WindowType2),
-            signal_reads: device.transport() == Transport::IWARP,
-            mtu,
-        })
-    }
-
-    /// The opcode of the completion of a request that moves `len` bytes.
-    #[inline(always)]
-    fn check(&self, wr: &SendWr, len: usize) -> Result<WcOpcode, Fault> {
-        let given = |has: bool, needed, opcode| has.then_some(opcode).ok_or(Fault::Lacks(needed));
-        let immediate = |opcode| given(self.immediate, Capability::Immediate, opcode);
-        let invalidation = |opcode| given(self.invalidation, Capability::WindowType2, opcode);
-        let atomic = |opcode| {
-            given(self.atomics, Capability::Atomics, opcode)?;
-            // SAFETY: an atomic's constructor fills this member.
-            let aligned = unsafe { wr.wr.atomic.remote_addr }.is_multiple_of(8);
-            (aligned && len == 8 && wr.num_sge == 1)
-                .then_some(opcode)
-                .ok_or(Fault::NotAWord)
-        };
-        match wr.opcode {
-            WrOpcode::SEND => Ok(WcOpcode::SEND),
-            WrOpcode::RDMA_WRITE => Ok(WcOpcode::RDMA_WRITE),
-            WrOpcode::RDMA_READ => Ok(WcOpcode::RDMA_READ),
-            WrOpcode::SEND_WITH_IMM => immediate(WcOpcode::SEND),
-            WrOpcode::RDMA_WRITE_WITH_IMM => immediate(WcOpcode::RDMA_WRITE),
-            WrOpcode::ATOMIC_FETCH_AND_ADD => atomic(WcOpcode::FETCH_ADD),
-            WrOpcode::ATOMIC_CMP_AND_SWP => atomic(WcOpcode::COMP_SWAP),
-            WrOpcode::SEND_WITH_INV => invalidation(WcOpcode::SEND),
-            _ => invalidation(WcOpcode::LOCAL_INV),
-        }
-    }
-}
-
 impl<T: Service> QueuePair<T> {
     /// Posts a receive, which may fill the whole capacity of `memory`. On a [`Ud`] queue pair the
     /// first [`GRH_LEN`](crate::GRH_LEN) bytes are taken by a header.
     #[inline(always)]
     pub fn recv(&self, id: u64, memory: impl Into<Memory>) -> Result<(), Refused> {
-        let (core, memory) = (&*self.core, memory.into());
+        let (core, memory) = (&*self.core, ManuallyDrop::new(memory.into()));
         let call = || core.pd.call(RecvWr::CALL);
         if core.srq.is_some() {
             return Err(Fault::Shared.refuse(call(), memory));
@@ -93,17 +39,18 @@ impl<T: Service> QueuePair<T> {
 
     /// Posts a request to the send queue. One that is refused never runs later.
     #[inline(always)]
-    pub fn post(&self, mut request: Request<'_, T>) -> Result<(), Refused> {
-        let core = &*self.core;
-        let mut ledger = core.send.ledger.lock();
-        let wr = match self.stage(&mut ledger, &mut request) {
-            Ok(wr) => wr,
-            Err(fault) => return Err(fault.refuse(core.pd.call(SendWr::CALL), request.memory)),
-        };
-        drop(request);
+    pub fn post(&self, request: Request<'_, T>) -> Result<(), Refused> {
+        let (core, mut request) = (&*self.core, ManuallyDrop::new(request));
+        let (mut ledger, mut wr) = (core.send.ledger.lock(), request.raw.wr);
+        if let Err(fault) = self.stage(&mut ledger, &mut request, &mut wr) {
+            let memory = ManuallyDrop::new(mem::take(&mut request.memory));
+            return Err(fault.refuse(core.pd.call(SendWr::CALL), memory));
+        }
         // SAFETY: the gate is open, so the handle is alive, and the ledger owns what `wr` names.
-        unsafe { core.pd.context().post_send(core.handle, &wr) }
-            .map_err(|cut| core.refuse(ledger, wr.wr_id, cut.error))
+        match unsafe { core.pd.context().post_send(core.handle, &wr) } {
+            Ok(()) => Ok(()),
+            Err(cut) => Err(core.refuse(ledger, wr.wr_id, cut.error)),
+        }
     }
 
     /// Posts `requests` in order, with one doorbell for up to 32, and removes those that were
@@ -126,8 +73,9 @@ impl<T: Service> QueuePair<T> {
         let mut segments = arrayvec::ArrayVec::<Segment, BATCH_SEGMENTS>::new();
         let (mut ledger, mut outcome) = (core.send.ledger.lock(), Ok(()));
         for request in requests.iter_mut().take(BATCH) {
-            match self.stage(&mut ledger, request) {
-                Ok(wr) => list.push(wr),
+            let mut wr = request.raw.wr;
+            match self.stage(&mut ledger, request, &mut wr) {
+                Ok(()) => list.push(wr),
                 Err(fault) => outcome = Err(fault.error(core.pd.call(SendWr::CALL))),
             }
             // The last request may leave its segments in the ledger.
@@ -156,12 +104,17 @@ impl<T: Service> QueuePair<T> {
         (accepted, Err(core.take_back(ledger, refused, error)))
     }
 
-    /// Checks `request`, moves its memory into `ledger`, and returns what to post. That points at
-    /// the ledger's segments.
+    /// Checks `request`, moves its memory into `ledger`, and completes `wr`, a copy of its raw
+    /// form. That then points at the ledger's segments.
     #[inline(always)]
-    fn stage(&self, ledger: &mut Ledger, request: &mut Request<'_, T>) -> Result<SendWr, Fault> {
-        let (room, mut wr) = (ledger.room()?, request.raw.wr);
-        let (mut count, mut len) = ledger.gather(request.memory.spans(), Span::selection)?;
+    fn stage(
+        &self,
+        ledger: &mut Ledger,
+        request: &mut Request<'_, T>,
+        wr: &mut SendWr,
+    ) -> Result<(), Fault> {
+        let fills = ledger.admit()?;
+        let (mut count, mut len) = ledger.gather(&mut request.memory, Span::selection)?;
         if !request.inline.is_empty() {
             (count, len) = (1, request.inline.len());
             if len > self.core.capacity.max_inline_data as usize {
@@ -171,7 +124,7 @@ impl<T: Service> QueuePair<T> {
             wr.send_flags |= SendFlags::INLINE;
         }
         wr.num_sge = count as i32;
-        let opcode = self.rules.check(&wr, len)?;
+        let opcode = self.rules.check(wr, len)?;
         if len as u64 > request.limit {
             return Err(Fault::OverRemote);
         }
@@ -182,20 +135,18 @@ impl<T: Service> QueuePair<T> {
         };
         let wanted = wr.send_flags.contains(SendFlags::SIGNALED);
         let signalled =
-            wanted || room == 1 || (opcode == WcOpcode::RDMA_READ && self.rules.signal_reads);
+            wanted || fills || (opcode == WcOpcode::RDMA_READ && self.rules.signal_reads);
         wr.send_flags.set(SendFlags::SIGNALED, signalled);
-        let entry = Entry {
+        let summary = Summary {
             id: wr.wr_id,
-            memory: mem::take(&mut request.memory),
-            keep,
             opcode,
             len: len as u32,
             wanted,
-            sequence: 0,
+            signalled,
         };
-        wr.wr_id = ledger.enter(entry, signalled);
+        wr.wr_id = ledger.enter(summary, &mut request.memory, keep);
         wr.sg_list = ledger.segments.as_ptr().cast();
-        Ok(wr)
+        Ok(())
     }
 
     /// Makes `destination` the ledger's path, and returns the one before if it was another.
@@ -222,9 +173,9 @@ impl<T: Service> QueuePair<T> {
     ///
     /// No safe request may ever be posted to this queue pair, or to any queue that completes where
     /// it does. Each request's memory belongs to the device, and its region and address handle
-    /// must stay alive, until it or a later request has completed or the queue pair is destroyed.
-    /// That holds for refused requests too, unless the device has [`Capability::ExactPosting`].
-    /// Inline bytes must be readable during the call.
+    /// must stay alive, until it or a later request has completed or the queue pair is destroyed;
+    /// on iWARP a later request says nothing of a READ. That holds for refused requests too, unless
+    /// the device has [`Capability::ExactPosting`]. Inline bytes must be readable during the call.
     #[inline]
     pub unsafe fn post_raw(&self, list: &mut [raw::Request<'_, T>]) -> Result<(), raw::Refused> {
         let (core, list) = (&*self.core, raw::Request::unwrap_all(list));
@@ -303,17 +254,16 @@ impl QpCore {
         keep: Keep,
     ) -> Result<u32> {
         let (context, mut ledger) = (self.pd.context(), self.send.ledger.lock());
-        ledger.room().map_err(|fault| fault.error(call))?;
-        let entry = Entry {
+        ledger.admit().map_err(|fault| fault.error(call))?;
+        let summary = Summary {
             id,
-            memory: Memory::None,
-            keep: Some(keep),
             opcode: WcOpcode::BIND_MW,
             len: 0,
             wanted: true,
-            sequence: 0,
+            signalled: true,
         };
-        let (wr_id, send_flags) = (ledger.enter(entry, true), SendFlags::SIGNALED);
+        let wr_id = ledger.enter(summary, &mut Memory::None, Some(keep));
+        let send_flags = SendFlags::SIGNALED;
         let posted = match new_key {
             Some(rkey) => {
                 let wr = SendWr {
@@ -365,12 +315,7 @@ impl QpCore {
             call.what = "post a request, and so stopped its queue pair,";
         }
         for (wr_id, memory) in refused {
-            if let Some(entry) = ledger.withdraw(wr_id) {
-                *memory = entry.memory;
-                if entry.opcode == WcOpcode::SEND && entry.keep.is_some() {
-                    ledger.path = entry.keep;
-                }
-            }
+            *memory = ledger.withdraw(wr_id);
         }
         raw::post_error(call, error)
     }
