@@ -105,6 +105,11 @@ impl<'a> Span<'a> {
         })
     }
 
+    /// Whether it is one block, or its blocks have at least `bytes` on average.
+    pub fn is_coarse(self, bytes: usize) -> bool {
+        self.blocks().nth((self.len / bytes).max(1)).is_none()
+    }
+
     /// Copies `len` bytes of the stream, from `skip` on, to `out`.
     ///
     /// # Safety

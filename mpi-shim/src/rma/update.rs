@@ -1,10 +1,14 @@
 //! What a call of the accumulate family does to its target, and how a CPU does it.
 
 use std::ops::Range;
+use std::ptr;
 
 use super::span::Span;
 use crate::Result;
 use crate::raw::{Basic, Builtin, Kernel};
+
+/// Blocks of this size on average are combined where they lie, instead of being packed first.
+const WORTH_A_KERNEL_CALL: usize = 256;
 
 /// How each element changes.
 #[derive(Clone, Copy)]
@@ -66,11 +70,23 @@ impl Update<'_> {
             // SAFETY: the contract is the same.
             return unsafe { self.apply_packed(0..target.len, target.pointer()) };
         };
+        let Change { op, element, .. } = self.change;
+        // Blocks are whole elements unless an element has a gap of its own.
+        let is_solid = element.datatype().true_extent() == element.size().cast_signed();
+        if is_solid && target.is_coarse(WORTH_A_KERNEL_CALL) {
+            let mut done = 0;
+            for block in target.blocks() {
+                let memory = ptr::with_exposed_provenance_mut(block.start);
+                // SAFETY: the block is the next bytes of the target's stream.
+                unsafe { self.apply_packed(done..done + block.len(), memory) };
+                done += block.len();
+            }
+            return;
+        }
         if let Some(result) = self.result {
             // SAFETY: the caller vouches for both sides.
             unsafe { target.copy_to(result) };
         }
-        let Change { op, element, .. } = self.change;
         let base = target.pointer();
         let combine = |skip, packed, len| {
             // SAFETY: the piece is whole elements of the target's stream.

@@ -109,8 +109,7 @@ impl Native {
 
     /// Whether a work request for each block costs less than packing them.
     fn is_worth_posting(&self, origin: Span, target: Span) -> bool {
-        let most_blocks = (target.len / WORTH_A_WORK_REQUEST).max(1);
-        let is_coarse = |span: Span| span.blocks().nth(most_blocks).is_none();
+        let is_coarse = |span: Span| span.is_coarse(WORTH_A_WORK_REQUEST);
         self.reach.contains(Reach::DIRECT) || is_coarse(origin) && is_coarse(target)
     }
 
