@@ -54,6 +54,8 @@ choices! {
         Shm = "shm",
         /// TCP only.
         Tcp = "tcp",
+        /// RoCEv2 over UDP, which cards and SoftRoCE speak. It has no connection manager.
+        Roce = "roce",
     }
 }
 

@@ -13,11 +13,13 @@
 #![forbid(unsafe_code)]
 
 mod choices;
+mod faults;
 mod logging;
 mod table;
 mod value;
 
 pub use choices::{Eager, Io, Link, Progress, Rendezvous, Rma};
+pub use faults::Faults;
 pub use logging::log_to_stderr;
 pub use table::{Entry, Settings, TABLE};
 pub use value::Secret;

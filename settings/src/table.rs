@@ -85,6 +85,10 @@ table! {
         "The IP address or interface that other hosts reach this one at; by default loopback";
     key: Option<Secret>, with_key(Secret), "key", "FARSIDE_KEY",
         "The secret that TCP peers must prove; by default per job under MPI, else a per-user file";
+    faults: Option<crate::Faults>, with_faults(crate::Faults), "faults", "FARSIDE_FAULTS",
+        "What soft0 does wrong on purpose, such as drop=0.01,delay=5us,rate=10Gbit,seed=7";
+    pcap: Option<PathBuf>, with_pcap(PathBuf), "pcap", "FARSIDE_PCAP",
+        "A folder in which each process records soft0's traffic for Wireshark";
     eager: Eager, with_eager(Eager), "eager", "FARSIDE_EAGER",
         "How MPI carries small messages";
     rendezvous: Rendezvous, with_rendezvous(Rendezvous), "rendezvous", "FARSIDE_RENDEZVOUS",

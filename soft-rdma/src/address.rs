@@ -5,7 +5,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
 
-/// All the addresses of this network namespace are one host.
+/// All the addresses of this network namespace are one host, except on the `roce` link.
 #[derive(Clone, Copy, Debug)]
 pub struct Host {
     pub ip: IpAddr,
@@ -36,6 +36,16 @@ impl Hash for Host {
 pub struct Address {
     pub host: Host,
     pub slot: u16,
+}
+
+impl Address {
+    /// The slot of a sender that is known only by its IP address.
+    pub const ANY_SLOT: u16 = 0;
+
+    /// Whether a packet from here may be from `peer`.
+    pub fn covers(self, peer: Self) -> bool {
+        self.host == peer.host && (self.slot == peer.slot || self.slot == Self::ANY_SLOT)
+    }
 }
 
 impl fmt::Display for Address {

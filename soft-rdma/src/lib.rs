@@ -8,6 +8,9 @@ mod address;
 mod cm;
 mod device;
 mod engine;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod harness;
 mod limits;
 mod link;
 mod memory;

@@ -85,6 +85,17 @@ impl Message {
         }
     }
 
+    /// As much of a message as `bytes` holds.
+    #[cfg(any(test, feature = "fuzzing"))]
+    pub fn from_front(bytes: &[u8]) -> Self {
+        let mut message = Self::zeroed();
+        bytemuck::bytes_of_mut(&mut message)
+            .iter_mut()
+            .zip(bytes)
+            .for_each(|(to, from)| *to = *from);
+        message
+    }
+
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         bytemuck::try_pod_read_unaligned(bytes)
             .ok()

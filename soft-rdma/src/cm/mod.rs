@@ -16,10 +16,13 @@ use provider::cm::{CmEvent, CmOption, ConnParam, REJECT_BY_PEER, UDP_QKEY};
 use provider::{CmId, Error, Result};
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
+use settings::Settings;
 use slab::Slab;
 
 use self::door::{Door, Knock};
 use self::message::Kind;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use self::message::Message;
 use self::patience::Patience;
 use crate::address::Address;
 use crate::limits::MAX_OBJECTS;
@@ -28,6 +31,8 @@ use crate::os::{Doing, EventQueue, Token, random, socket};
 
 /// 4.096 µs doubled this often, about a second, unless the program sets another.
 const ACK_TIMEOUT: u8 = 18;
+/// A millisecond, when faults lose packets. Probes keep a slow peer from counting against it.
+const LOSSY_ACK_TIMEOUT: u8 = 8;
 const EPHEMERAL_PORTS: std::ops::Range<u16> = 32768..61000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -103,8 +108,8 @@ impl Endpoint {
     }
 }
 
-#[derive(Default)]
 pub struct Manager {
+    ack_timeout: u8,
     channels: Slab<EventQueue<CmEvent>>,
     /// By random numbers, so that a late message finds nobody.
     endpoints: FxHashMap<u32, Endpoint>,
@@ -112,6 +117,23 @@ pub struct Manager {
 }
 
 impl Manager {
+    pub fn new(settings: &Settings) -> Self {
+        let loses_packets = settings
+            .faults
+            .as_ref()
+            .is_some_and(|faults| faults.drop + faults.reorder > 0.0);
+        Self {
+            ack_timeout: if loses_packets {
+                LOSSY_ACK_TIMEOUT
+            } else {
+                ACK_TIMEOUT
+            },
+            channels: Slab::new(),
+            patience: Default::default(),
+            endpoints: FxHashMap::default(),
+        }
+    }
+
     pub fn create_channel(&mut self) -> Result<(usize, RawFd)> {
         let queue = EventQueue::new()?;
         let fd = queue.fd();
@@ -186,7 +208,7 @@ impl Manager {
             is_passive: false,
             psn: random::<u32>() >> 8,
             remote_psn: 0,
-            timeout: ACK_TIMEOUT,
+            timeout: self.ack_timeout,
             traffic_class: 0,
         };
         self.endpoints.insert(id, endpoint);

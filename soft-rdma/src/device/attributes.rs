@@ -79,18 +79,23 @@ fn check_port(port: u8) -> Result<()> {
     }
 }
 
-pub fn port(port: u8) -> Result<PortAttr> {
+pub fn port(port: u8, active_mtu: Mtu, is_down: bool) -> Result<PortAttr> {
     /// `IBV_PORT_CM_SUP` and `IBV_PORT_IP_BASED_GIDS`.
     const CAPABILITIES: u32 = 1 << 16 | 1 << 26;
     const GRH_REQUIRED: u8 = 1;
+    const DISABLED: u8 = 3;
     const LINK_UP: u8 = 5;
     /// Four lanes of 25 Gb/s. It limits nothing.
     const WIDTH_AND_SPEED: (u8, u8) = (2, 32);
     check_port(port)?;
     Ok(PortAttr {
-        state: PortState::ACTIVE,
+        state: if is_down {
+            PortState::DOWN
+        } else {
+            PortState::ACTIVE
+        },
         max_mtu: Mtu::MTU_4096,
-        active_mtu: Mtu::MTU_4096,
+        active_mtu,
         gid_tbl_len: GID_TABLE_LEN as i32,
         port_cap_flags: CAPABILITIES,
         max_msg_sz: MAX_MESSAGE,
@@ -98,7 +103,7 @@ pub fn port(port: u8) -> Result<PortAttr> {
         max_vl_num: 1,
         active_width: WIDTH_AND_SPEED.0,
         active_speed: WIDTH_AND_SPEED.1,
-        phys_state: LINK_UP,
+        phys_state: if is_down { DISABLED } else { LINK_UP },
         link_layer: LINK_LAYER_ETHERNET,
         flags: GRH_REQUIRED,
         ..PortAttr::default()

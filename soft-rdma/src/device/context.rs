@@ -12,9 +12,11 @@ use provider::abi::{
 };
 use provider::cm::ConnectionManager;
 use provider::{
-    AhHandle, AsyncEvent, ChannelHandle, Context, CqHandle, CqInit, Features, MrHandle, MwHandle,
-    PdHandle, PostError, QpHandle, QpInit, Result, SrqHandle,
+    AhHandle, AsyncEvent, ChannelHandle, Context, CqHandle, CqInit, Error, Features, MrHandle,
+    MwHandle, PdHandle, PostError, QpHandle, QpInit, Result, SrqHandle,
 };
+
+use settings::Link;
 
 use super::{Device, Shared, attributes};
 use crate::engine::{Extent, Polled};
@@ -49,13 +51,7 @@ impl View {
             error,
         })?;
         // SAFETY: the caller's promise.
-        let outcome = unsafe {
-            engine
-                .transport
-                .post_send(number(qp), first, mw_type, &mut engine.fabric)
-        };
-        engine.finish_post();
-        outcome
+        unsafe { engine.post_send(number(qp), first, mw_type) }
     }
 }
 
@@ -101,7 +97,12 @@ unsafe impl Context for View {
     }
 
     fn query_port(&self, port: u8) -> Result<PortAttr> {
-        attributes::port(port)
+        let fabric = &self.shared.lock()?.fabric;
+        attributes::port(
+            port,
+            fabric.mtu(),
+            fabric.tap.as_ref().is_some_and(|tap| tap.is_down),
+        )
     }
 
     fn query_gid(&self, port: u8, index: u32) -> Result<Option<GidEntry>> {
@@ -109,7 +110,12 @@ unsafe impl Context for View {
     }
 
     fn connection_manager(&self) -> Result<&dyn ConnectionManager> {
-        Ok(self)
+        match self.shared.link {
+            Link::Roce => Err(Error::unsupported(
+                "the roce link has no connection manager; exchange queue pair numbers, or use another FARSIDE_LINK",
+            )),
+            _ => Ok(self),
+        }
     }
 
     fn async_fd(&self) -> RawFd {

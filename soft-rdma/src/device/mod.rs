@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use provider::abi::Access;
 use provider::cm::CmEvent;
 use provider::{Context, Error, MrHandle, PdHandle, Result};
-use settings::Settings;
+use settings::{Link, Settings};
 
 use self::context::View;
 use crate::address::Address;
@@ -30,6 +30,7 @@ struct Shared {
     engine: Lock<Engine>,
     generation: u32,
     address: Address,
+    link: Link,
     signals: Arc<Signals>,
     stop: AtomicBool,
     contexts_made: AtomicUsize,
@@ -106,6 +107,7 @@ impl Device {
         let engine = Engine::new(settings, signals.clone())?;
         let shared = Arc::new(Shared {
             address: engine.fabric.station.own,
+            link: settings.link,
             engine: Lock::new(engine),
             generation: fork::generation(),
             signals,

@@ -4,6 +4,7 @@
 //! the background thread in [`service`] takes it for them.
 
 mod objects;
+mod script;
 pub mod service;
 
 use std::mem::MaybeUninit;
@@ -11,19 +12,21 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use provider::abi::{QpType, Wc};
-use provider::{AsyncEvent, Result};
+use provider::abi::{MwType, QpType, SendWr, Wc, WcStatus};
+use provider::{AsyncEvent, PostError, Result};
 use rustc_hash::FxHashMap;
 use settings::Settings;
 use slab::Slab;
 
 pub use self::objects::Extent;
+use self::script::Script;
 use self::service::Signals;
 use crate::cm::Manager;
 use crate::link::Fabric;
 use crate::memory::{Directory, Interest};
 use crate::os::{EventQueue, random};
 use crate::transport::{Notice, Transport};
+use crate::wire::Qpn;
 
 /// A program that is away has come back once it has polled this often. One that arms a queue,
 /// looks once more and sleeps has not.
@@ -46,6 +49,7 @@ pub struct Engine {
     pub channels: Slab<EventQueue<u64>>,
     pub contexts: FxHashMap<usize, EventQueue<AsyncEvent>>,
     signals: Arc<Signals>,
+    script: Option<Box<Script>>,
     /// How many more polls bring the program back; zero while it is there.
     absence: u32,
     published: Interest,
@@ -73,10 +77,11 @@ impl Engine {
         let mut engine = Self {
             transport: Transport::new(fabric.station.own, directory, random()),
             fabric,
-            cm: Manager::default(),
+            cm: Manager::new(settings),
             channels: Slab::new(),
             contexts: FxHashMap::default(),
             signals,
+            script: settings.faults.as_ref().and_then(Script::new),
             absence: 0,
             published: Interest::empty(),
             is_dormant: false,
@@ -101,6 +106,9 @@ impl Engine {
         let mut received = self.fabric.receive_rings(&mut self.transport);
         if reads_streams && !self.fabric.streams.is_empty() {
             received |= self.fabric.receive_streams(&mut self.transport);
+        }
+        if self.fabric.delayed_until().is_some() {
+            self.fabric.release_delayed();
         }
         if self.transport.is_blocked() {
             self.transport.resume(&mut self.fabric);
@@ -162,7 +170,11 @@ impl Engine {
         let mut interest = self.transport.shared.cqs.interest();
         interest.set(Interest::SERVICE, self.absence > 0);
         if std::mem::replace(&mut self.published, interest) != interest {
-            self.transport.shared.directory.set_interest(interest);
+            self.transport
+                .shared
+                .directory
+                .doorbell()
+                .set_interest(interest);
         }
         self.fabric.watch_streams(self.absence > 0);
     }
@@ -190,9 +202,37 @@ impl Engine {
         self.stir();
     }
 
+    /// Binds in the list are for windows of `mw_type`.
+    ///
+    /// # Safety
+    /// `first` must be null or start a well-formed list.
+    #[inline]
+    pub unsafe fn post_send(
+        &mut self,
+        qp: Qpn,
+        first: *const SendWr,
+        mw_type: MwType,
+    ) -> std::result::Result<(), PostError<SendWr>> {
+        // SAFETY: the caller's promise.
+        let outcome = unsafe {
+            match self.script {
+                None => self.transport.post_send(
+                    qp,
+                    first,
+                    mw_type,
+                    WcStatus::SUCCESS,
+                    &mut self.fabric,
+                ),
+                Some(_) => self.post_scripted(qp, first, mw_type),
+            }
+        };
+        self.finish_post();
+        outcome
+    }
+
     /// As [`Self::finish_call`], but a burst's packets may wait for each other.
     #[inline]
-    pub fn finish_post(&mut self) {
+    fn finish_post(&mut self) {
         if self.fabric.has_errands {
             self.run_errands();
         }
@@ -280,9 +320,13 @@ impl Engine {
 
     fn sweep(&mut self, now: Instant) -> Option<Instant> {
         self.swept = now;
+        let script = self.follow_script(now);
         let due = self.transport.sweep_timers(&mut self.fabric);
         self.settle();
-        due
+        [due, script, self.fabric.delayed_until()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// What must be done now and then. Returns when it is next needed, if ever.
@@ -319,6 +363,8 @@ impl Engine {
     pub fn flush(&mut self) -> bool {
         self.transport.release_all_acks();
         self.step(true);
-        !self.fabric.streams.has_unsent() && !self.fabric.has_errands
+        !self.fabric.streams.has_unsent()
+            && !self.fabric.has_errands
+            && self.fabric.delayed_until().is_none()
     }
 }

@@ -113,6 +113,7 @@ impl Engine {
     /// Lets same-host peers reach a region directly, if it lies in the heap.
     fn publish(&mut self, key: Key, domain: Domain, extent: &Extent) {
         if extent.rights.intersects(Access::REMOTE)
+            && self.fabric.tap.is_none()
             && let Some(offset) = self
                 .fabric
                 .station

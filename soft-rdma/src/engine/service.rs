@@ -71,7 +71,7 @@ pub fn run(engine: &Lock<Engine>, stop: &AtomicBool) {
         if std::mem::take(&mut engine.is_stirred) {
             last_traffic = now;
         }
-        tick = if engine.fabric.streams.is_empty() {
+        tick = if engine.fabric.streams.is_empty() && engine.fabric.tap.is_none() {
             SLOW_TICK
         } else {
             FAST_TICK
@@ -127,7 +127,7 @@ impl Engine {
             self.leave()
         }
         // Only now, as a ring between this and the reading of the bells would be lost.
-        self.transport.shared.directory.answer_ring();
+        self.transport.shared.directory.doorbell().answer_ring();
         self.drain(true);
         is_starved
     }

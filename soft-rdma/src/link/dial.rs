@@ -84,6 +84,9 @@ impl Fabric {
 
     fn dial(&mut self, route: Route) {
         let peer = &mut self.peers[route.0 as usize];
+        if self.roce.is_some() {
+            return peer.carrier = Carrier::Roce;
+        }
         peer.tries += 1;
         let dialled = Handshake::dial(&mut self.station, peer.address).and_then(|handshake| {
             self.station
@@ -263,7 +266,7 @@ impl Fabric {
                     Carrier::Dialling(_) => {
                         (address.slot, address.host.ip) < (own.slot, own.host.ip)
                     }
-                    Carrier::Shm(_) | Carrier::Tcp(_) => false,
+                    _ => false,
                 };
                 if !gives_way || self.lost.contains(&route) {
                     return match handshake {

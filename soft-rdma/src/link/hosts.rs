@@ -12,18 +12,25 @@ use crate::os::Doing;
 const REMEMBERED: usize = 1 << 16;
 
 #[derive(Default)]
-pub struct Hosts(FxHashMap<IpAddr, bool>);
+pub struct Hosts {
+    known: FxHashMap<IpAddr, bool>,
+    /// Every address is a host of its own, as on the `roce` link.
+    pub are_distinct: bool,
+}
 
 impl Hosts {
     pub fn identify(&mut self, ip: IpAddr) -> Host {
         let ip = ip.to_canonical();
-        if self.0.len() == REMEMBERED {
-            self.0.clear();
+        if self.known.len() == REMEMBERED {
+            self.known.clear();
         }
-        let is_local = *self.0.entry(ip).or_insert_with(|| {
+        let is_local = *self.known.entry(ip).or_insert_with(|| {
             ip.is_loopback() || (!ip.is_multicast() && UdpSocket::bind((ip, 0)).is_ok())
         });
-        Host { ip, is_local }
+        Host {
+            ip,
+            is_local: is_local && !self.are_distinct,
+        }
     }
 
     /// The host that `FARSIDE_ADDR` names: an address of this one, or an interface that has one.

@@ -1,37 +1,50 @@
 //! The links that carry packets between device instances, and the table of peers that they lead to.
 
+mod capture;
 mod control;
 mod dial;
+pub mod faults;
 mod hello;
 mod hosts;
 mod multicast;
+mod roce;
 mod shm;
 mod station;
 mod streams;
+mod tap;
 mod tcp;
 
 use std::net::IpAddr;
 use std::time::Instant;
 
 use provider::Result;
+use provider::abi::Mtu;
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
-use settings::Settings;
+use settings::{Link, Settings};
 use slab::Slab;
 
 use self::control::Control;
 use self::dial::{Arrival, Handshake};
+use self::faults::Lane;
 pub use self::hello::{Hello, Verdict};
 use self::multicast::Membership;
+use self::roce::RoceLink;
 use self::shm::ShmLink;
 pub use self::station::Station;
 use self::streams::Streams;
+use self::tap::Tap;
 use self::tcp::TcpLink;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use self::tcp::handshake::Handshake as TcpHandshake;
 use crate::address::Address;
 use crate::memory::{Admission, DirectRequest, Hazard, Span};
 use crate::os::Token;
 use crate::transport::{Network, Path, Refusal, Route, Source, Transport};
 use crate::wire::{Header, Opcode};
+
+/// A queue pair's packets in flight when faults lose some.
+const LOSSY_WINDOW: u32 = 64;
 
 /// How far a handshake has got.
 pub enum Step {
@@ -77,6 +90,14 @@ enum Carrier {
     Dialling(Box<Handshake>),
     /// It is dialled again shortly.
     Postponed,
+    /// The fabric's one UDP socket.
+    Roce,
+}
+
+impl Carrier {
+    fn is_open(&self) -> bool {
+        !matches!(self, Self::Dialling(_) | Self::Postponed)
+    }
 }
 
 struct Peer {
@@ -84,6 +105,8 @@ struct Peer {
     carrier: Carrier,
     max_payload: u32,
     control: Control,
+    /// Packets that faults hold back.
+    lane: Lane,
     /// Dials so far.
     tries: u32,
 }
@@ -95,6 +118,7 @@ impl Peer {
             carrier: Carrier::Postponed,
             max_payload: shm::MAX_PAYLOAD,
             control: Control::default(),
+            lane: Lane::default(),
             tries: 0,
         }
     }
@@ -109,6 +133,8 @@ pub struct Fabric {
     /// The peers on `shm` links.
     rings: Vec<Route>,
     pub streams: Streams,
+    roce: Option<RoceLink>,
+    pub tap: Option<Box<Tap>>,
     /// Connections that have yet to say who they are.
     arrivals: Slab<Arrival>,
     groups: Slab<Membership>,
@@ -125,8 +151,13 @@ pub struct Fabric {
 impl Fabric {
     pub fn new(settings: &Settings) -> Result<Self> {
         let station = Station::open(settings)?;
+        let roce = (settings.link == Link::Roce)
+            .then(|| RoceLink::open(station.own.host.ip))
+            .transpose()?;
         Ok(Self {
-            streams: Streams::new(settings.io, &station.poller)?,
+            streams: Streams::new(settings.io, &station.poller, roce.as_ref())?,
+            roce,
+            tap: Tap::new(settings, station.own)?,
             station,
             peers: Slab::new(),
             routes: FxHashMap::default(),
@@ -139,6 +170,31 @@ impl Fabric {
             lost: Vec::new(),
             packets_sent: 0,
         })
+    }
+
+    #[inline]
+    fn transmit(
+        &mut self,
+        route: Route,
+        header: &Header,
+        payload: &[Span<'_>],
+    ) -> std::result::Result<(), Refusal> {
+        let peer = self.peers.get_mut(route.0 as usize).ok_or(Refusal::Full)?;
+        match &mut peer.carrier {
+            Carrier::Shm(link) => link.send(header, payload)?,
+            Carrier::Tcp(link) => self.streams.send(route, link, header, payload)?,
+            Carrier::Roce if let Some(link) = &mut self.roce => {
+                link.send(peer.address.host.ip, header, payload)?
+            }
+            _ => return Err(Refusal::Full),
+        }
+        self.packets_sent = self.packets_sent.wrapping_add(1);
+        Ok(())
+    }
+
+    /// The port's active MTU.
+    pub fn mtu(&self) -> Mtu {
+        self.roce.as_ref().map_or(Mtu::MTU_4096, |link| link.mtu)
     }
 
     /// Takes a batch from each `shm` link, and says whether anything came.
@@ -173,6 +229,10 @@ impl Fabric {
             Opcode::CONTROL => {
                 self.has_errands |= control.receive(&source, header, payload, &mut self.mail)
             }
+            _ if self
+                .tap
+                .as_mut()
+                .is_some_and(|tap| !tap.admits(&source, header, payload)) => {}
             _ => transport.receive(&source, header, payload),
         });
         if outcome.is_err() {
@@ -295,10 +355,22 @@ impl Network for Fabric {
 
     fn path(&mut self, address: Address) -> Option<Path> {
         let route = self.route(address)?;
+        let is_lossy = self.tap.as_ref().is_some_and(|tap| tap.is_lossy());
+        let window = if self.roce.is_some() {
+            Some(roce::WINDOW)
+        } else {
+            is_lossy.then_some(LOSSY_WINDOW)
+        };
+        let max_payload = if window.is_some() {
+            0
+        } else {
+            self.peers[route.0 as usize].max_payload
+        };
         Some(Path {
             route,
-            max_payload: self.peers[route.0 as usize].max_payload,
-            window: None,
+            max_payload,
+            window,
+            has_probes: self.roce.is_none(),
         })
     }
 
@@ -309,17 +381,11 @@ impl Network for Fabric {
         header: &Header,
         payload: &[Span<'_>],
     ) -> std::result::Result<(), Refusal> {
-        match self
-            .peers
-            .get_mut(route.0 as usize)
-            .map(|peer| &mut peer.carrier)
-        {
-            Some(Carrier::Shm(link)) => link.send(header, payload)?,
-            Some(Carrier::Tcp(link)) => self.streams.send(route, link, header, payload)?,
-            _ => return Err(Refusal::Full),
+        if self.tap.is_some() {
+            self.send_tapped(route, header, payload)
+        } else {
+            self.transmit(route, header, payload)
         }
-        self.packets_sent = self.packets_sent.wrapping_add(1);
-        Ok(())
     }
 
     fn multicast(
@@ -334,7 +400,7 @@ impl Network for Fabric {
     #[inline]
     fn admit(&mut self, route: Route, request: &DirectRequest) -> Option<Admission<'_>> {
         match &mut self.peers.get_mut(route.0 as usize)?.carrier {
-            Carrier::Shm(link) => link.admit(request),
+            Carrier::Shm(link) if self.tap.is_none() => link.admit(request),
             _ => None,
         }
     }

@@ -31,15 +31,17 @@ pub struct Station {
 impl Station {
     pub fn open(settings: &Settings) -> Result<Self> {
         let mut hosts = Hosts::default();
-        let host = hosts.own(settings.addr.as_deref())?;
+        let mut host = hosts.own(settings.addr.as_deref())?;
         let link = settings.link;
+        hosts.are_distinct = link == Link::Roce;
+        host.is_local = !hosts.are_distinct;
         let claim = |slot| -> rustix::io::Result<_> {
             let unix = socket::bind_abstract(&slot_name(slot), SocketType::SEQPACKET)?;
-            if link != Link::Tcp {
+            if matches!(link, Link::Auto | Link::Shm) {
                 socket::listen(&unix)?;
             }
             let tcp = match socket::bind_tcp(SocketAddr::new(host.ip, FIRST_PORT + slot)) {
-                _ if link == Link::Shm => None,
+                _ if matches!(link, Link::Shm | Link::Roce) => None,
                 // A sandbox may have no network at all, and shared memory needs none.
                 Err(errno)
                     if errno != Errno::ADDRINUSE
@@ -94,7 +96,7 @@ impl Station {
 
     pub fn listener(&self, kind: Listener) -> Option<&Descriptor> {
         match kind {
-            Listener::Unix => (self.link != Link::Tcp).then_some(&self.unix),
+            Listener::Unix => matches!(self.link, Link::Auto | Link::Shm).then_some(&self.unix),
             Listener::Tcp => self.tcp.as_ref(),
         }
     }
@@ -120,10 +122,10 @@ impl Station {
             ("address", self.own.to_string()),
             (
                 "ports",
-                if self.tcp.is_some() {
-                    ports
-                } else {
-                    "none".into()
+                match self.link {
+                    Link::Roce => format!("UDP {}", crate::wire::ROCE_PORT),
+                    _ if self.tcp.is_some() => ports,
+                    _ => "none".into(),
                 },
             ),
         ]

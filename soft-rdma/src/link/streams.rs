@@ -1,4 +1,4 @@
-//! The `tcp` links together: when their output leaves, and which of them are read.
+//! The links on sockets, together: when their output leaves, and which of them are read.
 
 use std::time::{Duration, Instant};
 
@@ -8,9 +8,11 @@ use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use settings::Io;
 
+use super::roce::RoceLink;
 use super::tcp::TcpLink;
 use super::tcp::io::{BATCH, Batcher, Direction};
 use super::{Carrier, Fabric, Failure, Peer};
+use crate::address::{Address, Host};
 use crate::memory::Span;
 use crate::os::{Poller, Token};
 use crate::transport::{Refusal, Route, Source, Transport};
@@ -32,6 +34,7 @@ pub struct Streams {
     /// The links with unsent bytes.
     unsent: Vec<Route>,
     has_enough: bool,
+    has_roce: bool,
     /// When the last post ended, and how many came in a burst up to it.
     burst: Option<(Instant, u32)>,
     /// Traffic wakes the background thread.
@@ -40,8 +43,10 @@ pub struct Streams {
 }
 
 impl Streams {
-    pub fn new(choice: Io, sleeper: &Poller) -> Result<Self> {
+    pub fn new(choice: Io, sleeper: &Poller, roce: Option<&RoceLink>) -> Result<Self> {
         let poller = Poller::new()?;
+        roce.iter()
+            .try_for_each(|link| poller.add(&link.socket, Token::Wake))?;
         sleeper.add(&poller.0, Token::Wake)?;
         Ok(Self {
             batcher: Batcher::new(choice)?,
@@ -49,6 +54,7 @@ impl Streams {
             routes: Vec::new(),
             unsent: Vec::new(),
             has_enough: false,
+            has_roce: roce.is_some(),
             burst: None,
             is_watched: true,
             checked: Instant::now(),
@@ -72,7 +78,7 @@ impl Streams {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.routes.is_empty()
+        self.routes.is_empty() && !self.has_roce
     }
 
     #[inline]
@@ -157,6 +163,28 @@ impl Fabric {
 
     /// Reads the links that have input, and says whether anything came.
     pub fn receive_streams(&mut self, transport: &mut Transport) -> bool {
+        if let Some(link) = &mut self.roce {
+            return link.receive(|ip, header, payload| {
+                let address = Address {
+                    host: Host {
+                        ip,
+                        is_local: false,
+                    },
+                    slot: Address::ANY_SLOT,
+                };
+                let source = Source {
+                    route: Route::NONE,
+                    address,
+                };
+                if self
+                    .tap
+                    .as_mut()
+                    .is_none_or(|tap| tap.admits(&source, header, payload))
+                {
+                    transport.receive(&source, header, payload);
+                }
+            });
+        }
         let mut routes = ArrayVec::<Route, BATCH>::new();
         if self.streams.routes.len() <= FEW {
             routes.extend(self.streams.routes.iter().copied());
@@ -209,6 +237,10 @@ impl Fabric {
             Opcode::CONTROL => {
                 self.has_errands |= control.receive(&source, header, payload, &mut self.mail)
             }
+            _ if self
+                .tap
+                .as_mut()
+                .is_some_and(|tap| !tap.admits(&source, header, payload)) => {}
             _ => transport.receive(&source, header, payload),
         });
         if outcome.is_err() {

@@ -1,35 +1,19 @@
 //! What a device publishes to its same-host peers: enough to check a one-sided request without
 //! the owner's help, and when the owner wants waking.
 //!
-//! Only the owner writes it, but for `rung`. It lies at the front of the owner's heap file.
+//! Only the owner writes it, but for the doorbell. It lies at the front of the owner's heap file.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use provider::Result;
 use provider::abi::Access;
 
-use super::Domain;
+use super::{Domain, Doorbell};
 use crate::limits::{MAX_KEYS, MAX_QPS};
 use crate::os::Mapping;
 use crate::wire::{Key, Psn, Qpn};
-
-bitflags::bitflags! {
-    /// Kinds of packet, by who may be waiting for them.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Interest: u32 {
-        /// Every packet: the receiver may sleep on a completion event.
-        const ANY = 1;
-        /// The packet may make a solicited or failed completion.
-        const SOLICITED = 1 << 1;
-        /// Someone waits for it whether or not the receiver ever calls the library again.
-        const SERVICE = 1 << 2;
-    }
-}
-
-#[repr(C, align(128))]
-struct Line<T>(T);
 
 #[repr(C, align(64))]
 struct QpEntry {
@@ -51,8 +35,7 @@ struct KeyEntry {
 
 #[repr(C)]
 struct Layout {
-    interest: Line<AtomicU32>,
-    rung: Line<AtomicBool>,
+    doorbell: Doorbell,
     qps: [QpEntry; MAX_QPS],
     keys: [KeyEntry; MAX_KEYS],
 }
@@ -90,34 +73,13 @@ impl Directory {
     #[inline]
     fn layout(&self) -> &Layout {
         // SAFETY: the mapping is page-aligned and as large as the layout, which holds only
-        // atomics; `rung` is only ever given 0 or 1.
+        // atomics; its one flag is only ever given 0 or 1.
         unsafe { self.0.start().cast().as_ref() }
     }
 
-    /// Says which packets should wake the owner. The owner must look at its rings afterwards: the
-    /// fence pairs with the one in [`Self::should_ring`], so one side sees the other's store.
-    pub fn set_interest(&self, interest: Interest) {
-        self.layout().interest.0.store(interest.bits(), Relaxed);
-        fence(SeqCst);
-    }
-
-    /// Whether a sender that has just published packets of these `kinds` must ring the bell.
     #[inline]
-    pub fn should_ring(&self, kinds: Interest) -> bool {
-        fence(SeqCst);
-        self.layout().interest.0.load(Relaxed) & kinds.bits() != 0 && self.claim_ring()
-    }
-
-    /// Whether the caller is the first to ring since the owner last answered.
-    pub fn claim_ring(&self) -> bool {
-        let rung = &self.layout().rung.0;
-        !rung.load(SeqCst) && !rung.swap(true, SeqCst)
-    }
-
-    /// Lets peers ring again. The owner must look at its rings afterwards.
-    pub fn answer_ring(&self) {
-        self.layout().rung.0.store(false, Relaxed);
-        fence(SeqCst);
+    pub fn doorbell(&self) -> &Doorbell {
+        &self.layout().doorbell
     }
 
     pub fn open_qp(&self, qp: Qpn, domain: Domain, peer: Qpn, rights: Access) {

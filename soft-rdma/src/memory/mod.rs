@@ -2,6 +2,7 @@
 //! the copies and atomics themselves.
 
 mod directory;
+mod doorbell;
 pub mod guard;
 mod heap;
 mod keys;
@@ -9,7 +10,10 @@ mod peer;
 mod span;
 mod window;
 
-pub use directory::{Directory, Interest};
+use std::sync::atomic;
+
+pub use directory::Directory;
+pub use doorbell::{Doorbell, Interest};
 pub use heap::Heap;
 pub use keys::{Domain, KeyError, Keys};
 pub use peer::{Admission, DirectRequest, Hazard, PeerMemory};

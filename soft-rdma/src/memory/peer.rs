@@ -15,6 +15,7 @@ use crate::os::Descriptor;
 use crate::wire::{Key, Psn, Qpn};
 
 /// Names the queue pair and key that a requester is using this instant.
+#[derive(Default)]
 #[repr(transparent)]
 pub struct Hazard(AtomicU64);
 

@@ -2,9 +2,7 @@
 
 use std::net::IpAddr;
 
-use provider::abi::{
-    GRH_LEN, Gid, MULTICAST_QPN, QpType, SendFlags, Wc, WcFlags, WcOpcode, WcStatus,
-};
+use provider::abi::{GRH_LEN, MULTICAST_QPN, QpType, SendFlags, Wc, WcFlags, WcOpcode, WcStatus};
 
 use super::qp::{Blocked, QueuePair, Way};
 use super::requester::Pause;
@@ -14,7 +12,7 @@ use super::{Network, Resources, Route};
 use crate::address::Address;
 use crate::limits::PORT_MTU;
 use crate::memory::{Span, Spans};
-use crate::wire::{Extension, Flags, Header, Opcode, Traits};
+use crate::wire::{Extension, Flags, Header, Opcode, Traits, ip_header};
 
 /// A request's Q_Key with this bit set stands for the queue pair's own.
 const USE_OWN_QKEY: u32 = 1 << 31;
@@ -89,7 +87,7 @@ impl QueuePair {
                 None => Ok(()),
             });
         drop(payload);
-        self.check_sent(sent, Blocked(route.unwrap_or(Route(u32::MAX))), shared)?;
+        self.check_sent(sent, Blocked(route.unwrap_or(Route::NONE)), shared)?;
         if route.is_none() {
             // This datagram is lost, and the next one tries again.
             self.way = Way::Unknown;
@@ -140,8 +138,6 @@ impl QueuePair {
 
 /// The IP header that RoCEv2 puts at the front of a datagram's receive; an IPv4 one starts at byte 20.
 fn route_header(from: IpAddr, to: IpAddr, header: &Header) -> [u8; GRH_LEN] {
-    const UDP: u8 = 17;
-    const HOPS: u8 = 64;
     /// UDP, base and datagram headers, and the CRC.
     const OVERHEAD: u32 = 8 + 12 + 8 + 4;
     let immediate = if header.opcode.traits().contains(Traits::IMMEDIATE) {
@@ -149,25 +145,12 @@ fn route_header(from: IpAddr, to: IpAddr, header: &Header) -> [u8; GRH_LEN] {
     } else {
         0
     };
-    let udp_len = (OVERHEAD + immediate + header.len.next_multiple_of(4)) as u16;
+    let ip = ip_header(
+        from,
+        to,
+        (OVERHEAD + immediate + header.len.next_multiple_of(4)) as u16,
+    );
     let mut bytes = [0; GRH_LEN];
-    if let (IpAddr::V4(from), IpAddr::V4(to)) = (from, to) {
-        let ip = &mut bytes[20..];
-        let [high, low] = (20 + udp_len).to_be_bytes();
-        ip[..10].copy_from_slice(&[0x45, 0, high, low, 0, 0, 0x40, 0, HOPS, UDP]);
-        ip[12..16].copy_from_slice(&from.octets());
-        ip[16..].copy_from_slice(&to.octets());
-        let sum: u32 = ip
-            .chunks(2)
-            .map(|pair| u32::from(u16::from_be_bytes([pair[0], pair[1]])))
-            .sum();
-        let folded = (sum & 0xffff) + (sum >> 16);
-        ip[10..12].copy_from_slice(&(!((folded + (folded >> 16)) as u16)).to_be_bytes());
-    } else {
-        let [high, low] = udp_len.to_be_bytes();
-        bytes[..8].copy_from_slice(&[0x60, 0, 0, 0, high, low, UDP, HOPS]);
-        bytes[8..24].copy_from_slice(&Gid::from(from).0);
-        bytes[24..].copy_from_slice(&Gid::from(to).0);
-    }
+    bytes[GRH_LEN - ip.len()..].copy_from_slice(&ip);
     bytes
 }

@@ -1,8 +1,9 @@
 //! The direct path: a requester does a WRITE, READ or atomic on a same-host peer's memory itself.
 
-use provider::abi::{Access, QpType, WcStatus, WrOpcode};
+use provider::abi::{Access, QpState, QpType, SendFlags, SendWr, Wc, WcOpcode, WcStatus, WrOpcode};
 
-use super::qp::QueuePair;
+use super::cq::Frees;
+use super::qp::{QueuePair, Way};
 use super::requester::Pause;
 use super::{Network, Path, Resources};
 use crate::memory::{DirectRequest, Fault, Span, Spans};
@@ -12,6 +13,104 @@ use crate::wire::{Extension, Key};
 const FITS_IN_NOTIFICATION: u32 = 64;
 
 impl QueuePair {
+    #[inline]
+    fn direct_request(&self, right: Access, key: u32, address: u64, len: u32) -> DirectRequest {
+        DirectRequest {
+            requester: self.number,
+            responder: self.peer_qp(),
+            psn: self.psn(self.requester.assigned),
+            right,
+            key: Key(key),
+            address,
+            len,
+        }
+    }
+
+    /// Executes a WRITE or READ without queueing it, if nothing is ahead of it and nothing is wrong
+    /// with it. Otherwise the request takes the long way, which reports whatever is wrong.
+    ///
+    /// # Safety
+    /// The request must be well formed, and its inline data readable.
+    #[inline]
+    pub unsafe fn execute_at_once(
+        &mut self,
+        wr: &SendWr,
+        shared: &mut Resources,
+        net: &mut impl Network,
+    ) -> bool {
+        let is_inline = wr.send_flags.contains(SendFlags::INLINE);
+        let (right, opcode) = match wr.opcode {
+            WrOpcode::RDMA_WRITE => (Access::REMOTE_WRITE, WcOpcode::RDMA_WRITE),
+            WrOpcode::RDMA_READ if !is_inline => (Access::REMOTE_READ, WcOpcode::RDMA_READ),
+            _ => return false,
+        };
+        let (Way::Open(path), QpType::RC, QpState::RTS, true) = (
+            self.way,
+            self.service,
+            self.state(),
+            self.send_queue.requests.is_empty(),
+        ) else {
+            return false;
+        };
+        // SAFETY: the caller's promise, and the opcode selects this member of the union.
+        let (Some((list, len)), target) =
+            (unsafe { (self.send_queue.would_accept(wr), wr.wr.rdma) })
+        else {
+            return false;
+        };
+        let mut local = Spans::new();
+        let needs = if right == Access::REMOTE_READ {
+            Access::LOCAL_WRITE
+        } else {
+            Access::empty()
+        };
+        if is_inline {
+            for sge in list {
+                // SAFETY: the caller promises that inline data is readable.
+                local.push(unsafe {
+                    Span::new(
+                        std::ptr::with_exposed_provenance_mut(sge.addr as usize),
+                        sge.length as usize,
+                    )
+                });
+            }
+        } else if shared
+            .keys
+            .resolve(list, self.domain, needs, 0, len, &mut local)
+            .is_err()
+        {
+            return false;
+        }
+        let Some(admission) = net.admit(
+            path.route,
+            &self.direct_request(right, target.rkey, target.remote_addr, len),
+        ) else {
+            return false;
+        };
+        let copied = if right == Access::REMOTE_READ {
+            admission.target().scatter(&local)
+        } else {
+            admission.target().place(&local)
+        };
+        drop((admission, local));
+        if copied.is_ok() && self.send_queue.count_executed(wr) {
+            let wc = Wc {
+                wr_id: wr.wr_id,
+                opcode,
+                byte_len: len,
+                qp_num: self.number.get(),
+                ..Wc::default()
+            };
+            shared.cqs.push(
+                self.send_cq,
+                wc,
+                Frees::SendSlots(self.send_queue.completed()),
+                false,
+            );
+        }
+        copied.is_ok()
+    }
+
     /// Executes the current request if the peer admits it, and says whether it did.
     #[inline]
     pub fn execute_directly(
@@ -33,15 +132,7 @@ impl QueuePair {
         if self.service != QpType::RC || self.requester.reads > 0 {
             return Ok(false);
         }
-        let direct = DirectRequest {
-            requester: self.number,
-            responder: self.peer_qp(),
-            psn: self.psn(self.requester.assigned),
-            right,
-            key: Key(target.key),
-            address: target.address,
-            len: request.len,
-        };
+        let direct = self.direct_request(right, target.key, target.address, request.len);
         let Some(admission) = net.admit(path.route, &direct) else {
             return Ok(false);
         };

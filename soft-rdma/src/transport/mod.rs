@@ -17,15 +17,14 @@ mod replies;
 mod requester;
 mod responder;
 mod send_queue;
-#[cfg(test)]
-mod tests;
+
 mod timer;
 
 use std::mem::MaybeUninit;
 use std::net::IpAddr;
 use std::time::Instant;
 
-use provider::abi::{MwType, QpState, QpType, RecvWr, SendWr, Sge, Wc};
+use provider::abi::{MwType, QpState, QpType, RecvWr, SendWr, Sge, Wc, WcStatus};
 use provider::{Error, PostError, Result};
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -111,6 +110,7 @@ impl Transport {
     }
 
     /// Queues a list of requests, and starts on them. Binds in it are for windows of `mw_type`.
+    /// Unless `fate` is success, they fail with it in their turn.
     ///
     /// # Safety
     /// `first` must be null or start a well-formed list.
@@ -120,6 +120,7 @@ impl Transport {
         qp: Qpn,
         first: *const SendWr,
         mw_type: MwType,
+        fate: WcStatus,
         net: &mut impl Network,
     ) -> Posted<SendWr> {
         let refuse = |first_refused, error| PostError {
@@ -134,9 +135,16 @@ impl Transport {
         // SAFETY: the caller's promise.
         while let Some(request) = unsafe { next.as_ref() } {
             // SAFETY: the caller's promise.
+            if fate == WcStatus::SUCCESS
+                && unsafe { qp.execute_at_once(request, &mut self.shared, net) }
+            {
+                next = request.next;
+                continue;
+            }
+            // SAFETY: the caller's promise.
             if let Err(error) = unsafe {
                 qp.send_queue
-                    .push(request, mw_type, &self.shared.address_handles)
+                    .push(request, mw_type, fate, &self.shared.address_handles)
             } {
                 outcome = Err(refuse(next, error));
                 break;
@@ -145,7 +153,14 @@ impl Transport {
         }
         if qp.state() >= QpState::SQE {
             qp.flush_sends(&mut self.shared);
-        } else {
+        } else if !qp.send_queue.requests.is_empty() {
+            if fate != WcStatus::SUCCESS {
+                qp.explain(
+                    format_args!("a request fails with {fate}"),
+                    "FARSIDE_FAULTS asks for it",
+                );
+                qp.retire(&mut self.shared);
+            }
             qp.run(&mut self.shared, net);
         }
         outcome
@@ -223,7 +238,8 @@ impl Transport {
                 payload,
                 &mut self.shared,
             );
-        } else if !qp.uses(source.route) && qp.peer != Some(source.address) {
+        } else if !qp.uses(source.route) && !qp.peer.is_some_and(|peer| source.address.covers(peer))
+        {
             return;
         } else if traits.contains(Traits::RESPONSE) {
             return qp.on_response(header, payload, &mut self.shared);

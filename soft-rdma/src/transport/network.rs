@@ -11,6 +11,11 @@ use crate::wire::Header;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Route(pub u32);
 
+impl Route {
+    /// No path has it.
+    pub const NONE: Self = Self(u32::MAX);
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Path {
     pub route: Route,
@@ -19,6 +24,8 @@ pub struct Path {
     /// For a route that can lose packets, how many may be unacknowledged. `None` on one that
     /// delivers everything in order for as long as it lives.
     pub window: Option<u32>,
+    /// Whether the peer answers probes, which tell a slow peer from lost packets.
+    pub has_probes: bool,
 }
 
 /// Where a packet came from.

@@ -151,6 +151,34 @@ impl SendQueue {
         }
     }
 
+    /// The list and length of a WRITE or READ that [`Self::push`] would accept.
+    ///
+    /// # Safety
+    /// The request must be well formed.
+    #[inline]
+    pub unsafe fn would_accept<'a>(&self, wr: &'a SendWr) -> Option<(&'a [Sge], u32)> {
+        let has_list =
+            (wr.num_sge as u32).wrapping_sub(1) < self.cap.max_send_sge && !wr.sg_list.is_null();
+        // SAFETY: the caller's promise.
+        let list = has_list
+            .then(|| unsafe { std::slice::from_raw_parts(wr.sg_list, wr.num_sge as usize) })?;
+        let len: u64 = list.iter().map(|sge| u64::from(sge.length)).sum();
+        let most = if wr.send_flags.contains(SendFlags::INLINE) {
+            self.cap.max_inline_data
+        } else {
+            MAX_MESSAGE
+        };
+        (len <= most.into() && self.posted.wrapping_sub(self.freed) < self.cap.max_send_wr)
+            .then_some((list, len as u32))
+    }
+
+    /// Counts a request that has executed without being queued, and says whether it is signalled.
+    #[inline]
+    pub fn count_executed(&mut self, wr: &SendWr) -> bool {
+        self.posted = self.posted.wrapping_add(1);
+        (wr.send_flags | self.signal_all).contains(SendFlags::SIGNALED)
+    }
+
     /// Queues one request, or refuses it and changes nothing. A bind is for a window of `mw_type`.
     ///
     /// # Safety
@@ -160,6 +188,7 @@ impl SendQueue {
         &mut self,
         wr: &SendWr,
         mw_type: MwType,
+        status: WcStatus,
         handles: &Slab<AddressHandle>,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
@@ -179,7 +208,7 @@ impl SendQueue {
             first: 0,
             end: 0,
             placed: false,
-            status: WcStatus::SUCCESS,
+            status,
             storage: self.next_storage,
             sges: list.len() as u8,
         };

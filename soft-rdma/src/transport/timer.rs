@@ -22,7 +22,7 @@ enum Waiting {
     #[default]
     Nothing,
     ForAck(Instant),
-    /// On a lossless route the packets can only be late, so a timeout counts only once the peer has
+    /// The peer may only be slow, so a timeout counts only once the peer has
     /// answered this probe, which followed them.
     ForProbe(u64, Instant),
     /// The peer had no receive, and the wait that it asked for has yet to start.
@@ -137,7 +137,7 @@ impl QueuePair {
                 self.schedule(List::Ready, shared);
                 next.map_or(Waiting::Nothing, Waiting::ForAck)
             }
-            Waiting::ForAck(_) if path.window.is_none() => {
+            Waiting::ForAck(_) if path.has_probes => {
                 Waiting::ForProbe(net.probe(path.route), next?)
             }
             Waiting::ForProbe(probe, _) if net.answered(path.route) < probe => {

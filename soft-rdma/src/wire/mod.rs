@@ -2,13 +2,17 @@
 //! on the `shm` and `tcp` links.
 
 mod frame;
+mod icrc;
 mod numbers;
 mod opcode;
+mod roce;
 mod syndrome;
 
 pub use frame::{BASE_LEN, EXTENDED_LEN, Malformed};
+pub use icrc::{Flow, ip_header};
 pub use numbers::{Key, Psn, Qpn};
 pub use opcode::{Opcode, Traits};
+pub use roce::{ROCE_OVERHEAD, ROCE_PORT};
 pub use syndrome::{Nak, Syndrome, rnr_delay};
 
 bitflags::bitflags! {

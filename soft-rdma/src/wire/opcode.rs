@@ -73,6 +73,27 @@ impl Opcode {
         Self(READ_RESPONSE_FIRST + position)
     }
 
+    /// The opcode of one of the packets that this one is cut into.
+    pub fn part(self, is_first: bool, is_last: bool) -> Self {
+        let mut wanted = self.traits() - Traits::EXTENDED;
+        if !is_first {
+            wanted -= Traits::FIRST;
+        }
+        if !is_last {
+            wanted -= Traits::LAST | Traits::IMMEDIATE | Traits::INVALIDATE;
+        }
+        let of_service = (0..0x20).map(|operation| Self(self.0 & 0xe0 | operation));
+        [self]
+            .into_iter()
+            .chain(of_service)
+            .find(|opcode| opcode.traits() - Traits::EXTENDED == wanted)
+            .unwrap_or(self)
+    }
+
+    pub fn is_datagram(self) -> bool {
+        self.belongs_to(QpType::UD)
+    }
+
     #[inline]
     pub fn belongs_to(self, service: QpType) -> bool {
         self.0 & 0xe0 == Self::service_bits(service)

@@ -2,7 +2,13 @@
 //! the doorbell and tells of the peer's death.
 
 pub mod handshake;
+#[cfg(test)]
+mod model;
 mod ring;
+#[cfg(test)]
+mod tests;
+
+use std::sync::atomic;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
@@ -15,6 +21,8 @@ use crate::os::{Descriptor, Mapping};
 use crate::transport::Refusal;
 use crate::wire::{Flags, Header, Malformed, Opcode, Syndrome, Traits};
 
+const SLOTS: u32 = 256;
+const BULK_LEN: u32 = 2 << 20;
 /// Packets taken from one link before the others, and sending, get a turn.
 const BATCH: usize = 32;
 
@@ -85,7 +93,7 @@ impl ShmLink {
 
     #[inline]
     fn ring_for(&self, kinds: Interest) {
-        if self.peer.directory.should_ring(kinds) {
+        if self.peer.directory.doorbell().should_ring(kinds) {
             self.ring();
         }
     }
@@ -102,7 +110,7 @@ impl ShmLink {
 
     /// Wakes the peer's background thread, whatever its program is doing.
     pub fn wake_peer(&self) {
-        if self.peer.directory.claim_ring() {
+        if self.peer.directory.doorbell().claim_ring() {
             self.ring();
         }
     }

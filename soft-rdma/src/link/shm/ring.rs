@@ -7,20 +7,21 @@
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use super::atomic::{AtomicU32, AtomicU64};
+use super::{BULK_LEN, SLOTS};
 use crate::memory::{Hazard, Span};
 use crate::transport::Refusal;
 use crate::wire::{BASE_LEN, Extension, Header, Malformed};
 
-const SLOTS: u32 = 256;
 const SLOT_LEN: usize = 128;
-const BULK_LEN: u32 = 2 << 20;
+
 /// Both sides copy at once when a long message comes in pieces of this size.
 pub const MAX_PAYLOAD: u32 = 32 << 10;
 /// Light traffic goes back to the front of the bulk ring from here, and never touches the rest.
 const LIGHT_USE: u32 = 128 << 10;
 
+#[derive(Default)]
 #[repr(C, align(128))]
 struct Line<T>(T);
 
@@ -45,6 +46,24 @@ pub struct Ring {
 }
 
 impl Ring {
+    /// For atomics that are more than their bits.
+    #[cfg(test)]
+    #[allow(dead_code, reason = "only the model has such atomics")]
+    pub fn empty() -> Self {
+        let slot = |_| Slot {
+            first: Default::default(),
+            second: Default::default(),
+            rest: [0; _].into(),
+        };
+        Self {
+            consumed: Line::default(),
+            wants_room: Line::default(),
+            hazard: Line::default(),
+            slots: std::array::from_fn(slot),
+            bulk: [0; _].into(),
+        }
+    }
+
     #[inline]
     fn slot(&self, count: u32) -> &Slot {
         &self.slots[(count % SLOTS) as usize]
@@ -287,63 +306,5 @@ impl Consumer {
     pub fn take_wish_for_room(&self) -> bool {
         let wants_room = &self.ring().wants_room.0;
         wants_room.load(Relaxed) != 0 && wants_room.swap(0, Relaxed) != 0
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::VecDeque;
-
-    use super::*;
-    use crate::os::{Mapping, sealed_memfd};
-    use crate::wire::Opcode;
-
-    #[test]
-    fn packets_of_any_size_arrive_whole_and_in_order() {
-        let file = sealed_memfd("ring", size_of::<Ring>() as u64).unwrap();
-        let mapping = Mapping::new(&file, 0, size_of::<Ring>()).unwrap();
-        // SAFETY: the mapping is zeroed, and outlives both.
-        let (mut producer, mut consumer) = unsafe {
-            (
-                Producer::new(mapping.start().cast()),
-                Consumer::new(mapping.start().cast()),
-            )
-        };
-        let mut random = fastrand::Rng::with_seed(3);
-        let source: Vec<u8> = (0..2 * MAX_PAYLOAD).map(|_| random.u8(..)).collect();
-        let (mut queued, mut refusals) = (VecDeque::new(), 0);
-        for _ in 0..300 {
-            let most = [100, 200, 5000, MAX_PAYLOAD][random.usize(..4)];
-            for _ in 0..random.usize(..300) {
-                let opcode = if random.bool() {
-                    Opcode::FETCH_ADD
-                } else {
-                    Opcode::default()
-                };
-                let header = Header {
-                    opcode,
-                    len: random.u32(..=most),
-                    ..Header::default()
-                };
-                let bytes = &source[random.usize(..1000)..][..header.len as usize];
-                match producer.push(&header, &[bytes.into()]) {
-                    Ok(()) => queued.push_back((header, bytes)),
-                    Err(_) => refusals += 1,
-                }
-            }
-            for _ in 0..random.usize(..400) {
-                let mut arrived = None;
-                consumer
-                    .pop(|header, payload| arrived = Some((*header, payload.to_vec())))
-                    .unwrap();
-                assert_eq!(
-                    arrived,
-                    queued
-                        .pop_front()
-                        .map(|(header, bytes)| (header, bytes.to_vec()))
-                );
-            }
-        }
-        assert!(refusals > 0 && consumer.take_wish_for_room());
     }
 }

@@ -1,0 +1,138 @@
+//! The `roce` link: RoCEv2 on an unprivileged UDP socket. It has no connections and checks no key.
+
+use std::net::{IpAddr, SocketAddr};
+
+use provider::abi::Mtu;
+use provider::{Error, Result};
+use rustix::io::Errno;
+use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery};
+use rustix::net::{self, RecvFlags, SendFlags, SocketType};
+
+use crate::limits::PORT_MTU;
+use crate::memory::Span;
+use crate::os::{Descriptor, Doing, socket};
+use crate::transport::Refusal;
+use crate::wire::{Flow, Header, ROCE_OVERHEAD, ROCE_PORT};
+
+/// A queue pair's packets in flight: what fits in a socket of Linux's default size.
+pub const WINDOW: u32 = 24;
+/// Asked for; the kernel gives what `net.core.rmem_max` allows.
+const BUFFER_LEN: usize = 16 << 20;
+const BATCH: usize = 64;
+
+pub struct RoceLink {
+    pub socket: Descriptor,
+    /// The largest that the interface carries whole.
+    pub mtu: Mtu,
+    own: SocketAddr,
+    packet: Vec<u8>,
+    has_warned: bool,
+}
+
+impl RoceLink {
+    pub fn open(ip: IpAddr) -> Result<Self> {
+        let own = SocketAddr::new(ip, ROCE_PORT);
+        let socket =
+            socket::open(socket::family(own), SocketType::DGRAM).doing("make a UDP socket")?;
+        let bound = net::bind(&socket, &own);
+        if bound == Err(Errno::ADDRINUSE) {
+            let reason = format!(
+                "{own} is taken: the roce link needs an address for each process, which FARSIDE_ADDR sets, and cannot share a host with SoftRoCE"
+            );
+            return Err(Error::new(libc::EADDRINUSE, reason));
+        }
+        bound.doing(&format!("bind to {own}"))?;
+        match ip {
+            IpAddr::V4(_) => sockopt::set_ip_mtu_discover(&socket, Ipv4PathMtuDiscovery::DO),
+            IpAddr::V6(_) => sockopt::set_ipv6_mtu_discover(&socket, Ipv6PathMtuDiscovery::DO),
+        }
+        .and_then(|()| sockopt::set_socket_recv_buffer_size(&socket, BUFFER_LEN))
+        .doing("set up a UDP socket")?;
+        let room =
+            interface_mtu(&socket, ip).map_or(usize::MAX, |mtu| mtu.saturating_sub(ROCE_OVERHEAD));
+        let mtu = (2..=5)
+            .rev()
+            .map(Mtu)
+            .find(|mtu| mtu.bytes().is_some_and(|len| len as usize <= room))
+            .unwrap_or(Mtu::MTU_256);
+        Ok(Self {
+            socket,
+            mtu,
+            own,
+            packet: Vec::new(),
+            has_warned: false,
+        })
+    }
+
+    pub fn send(
+        &mut self,
+        to: IpAddr,
+        header: &Header,
+        payload: &[Span<'_>],
+    ) -> std::result::Result<(), Refusal> {
+        header
+            .write_roce(payload, Flow { from: self.own, to }, &mut self.packet)
+            .map_err(|_| Refusal::Fault)?;
+        match net::sendto(
+            &self.socket,
+            &self.packet,
+            SendFlags::empty(),
+            &SocketAddr::new(to, ROCE_PORT),
+        ) {
+            Err(Errno::AGAIN | Errno::INTR) => return Err(Refusal::Full),
+            Err(errno) if !std::mem::replace(&mut self.has_warned, true) => {
+                log::warn!("a packet of {} bytes to {to} is lost: {errno}", header.len)
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Hands over a batch of sound packets with their senders, and says whether anything came.
+    pub fn receive(&mut self, mut take: impl FnMut(IpAddr, &Header, Span<'_>)) -> bool {
+        self.packet.resize(PORT_MTU as usize + ROCE_OVERHEAD, 0);
+        for count in 0..BATCH {
+            let Ok((len, _, Some(from))) =
+                net::recvfrom(&self.socket, &mut self.packet[..], RecvFlags::empty())
+            else {
+                return count > 0;
+            };
+            let Ok(from) = SocketAddr::try_from(from) else {
+                continue;
+            };
+            match Header::read_roce(
+                &self.packet[..len],
+                Flow {
+                    from,
+                    to: self.own.ip(),
+                },
+            ) {
+                Ok((header, payload)) => take(from.ip(), &header, payload.into()),
+                Err(_) => log::debug!(
+                    "dropped {len} bytes from {from}, which are no RoCEv2 packet or have a bad CRC"
+                ),
+            }
+        }
+        true
+    }
+}
+
+/// The MTU of the interface that has `ip`. `None` for the addresses that loopback has unlisted.
+fn interface_mtu(socket: &Descriptor, ip: IpAddr) -> Option<usize> {
+    let interface = if_addrs::get_if_addrs()
+        .ok()?
+        .into_iter()
+        .find(|interface| interface.ip() == ip)?;
+    // SAFETY: zeros are a valid request, and a name is shorter than its field. The call writes
+    // only to the request, whose `ifru_mtu` it sets if it succeeds.
+    unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request
+            .ifr_name
+            .iter_mut()
+            .zip(interface.name.bytes())
+            .for_each(|(to, from)| *to = from as _);
+        (libc::ioctl(socket.raw(), libc::SIOCGIFMTU as _, &mut request) == 0)
+            .then_some(request.ifr_ifru.ifru_mtu as usize)
+    }
+}
