@@ -18,6 +18,18 @@ impl SettingFlags {
         Ok(settings)
     }
 
+    /// The name and text of each setting that is given, by flag or by variable. The key is left out.
+    pub fn chosen(&self) -> Vec<(&'static str, String)> {
+        let given = |entry: &'static Entry| {
+            let flag = self.0.iter().find(|(flag, _)| flag.name == entry.name);
+            let text = flag
+                .map(|(_, text)| text.clone())
+                .or_else(|| std::env::var(entry.variable).ok());
+            Some((entry.name, text.filter(|text| !text.is_empty())?))
+        };
+        entries().filter_map(given).collect()
+    }
+
     /// The flags as environment variables, for [`std::process::Command::envs`].
     pub fn variables(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let flags = self.0.iter();

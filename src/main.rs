@@ -3,6 +3,7 @@
 mod completions;
 mod devices;
 mod doctor;
+mod eval;
 mod flags;
 mod libraries;
 mod mpirun;
@@ -43,7 +44,13 @@ enum Command {
     Doctor(doctor::Arguments),
     Run(run::Arguments),
     Mpirun(mpirun::Arguments),
+    Eval(eval::Arguments),
+    Report(eval::ReportArguments),
     Completions(completions::Arguments),
+    #[command(name = farside_eval::RANK_SUBCOMMAND, hide = true)]
+    EvalRank {
+        order: String,
+    },
 }
 
 fn main() -> ExitCode {
@@ -52,7 +59,10 @@ fn main() -> ExitCode {
         Command::Doctor(arguments) => doctor::main(arguments),
         Command::Run(arguments) => run::main(arguments),
         Command::Mpirun(arguments) => mpirun::main(arguments),
+        Command::Eval(arguments) => eval::main(arguments),
+        Command::Report(arguments) => eval::report(arguments),
         Command::Completions(arguments) => completions::main(arguments),
+        Command::EvalRank { order } => farside_eval::run_rank(&order).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
         // A reader such as `head` has seen all that it wants.

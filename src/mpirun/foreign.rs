@@ -71,7 +71,7 @@ fn is_foreign(library: &str) -> bool {
 }
 
 /// The file that running `program` would execute.
-fn locate(program: &OsStr) -> Option<PathBuf> {
+pub fn locate(program: &OsStr) -> Option<PathBuf> {
     if program.as_encoded_bytes().contains(&b'/') {
         return std::path::absolute(program).ok();
     }

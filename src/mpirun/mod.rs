@@ -18,6 +18,7 @@ use settings::{Rma, Settings};
 
 use crate::flags::SettingFlags;
 use crate::libraries::Libraries;
+pub use foreign::{check_program, locate};
 use job::Job;
 
 /// The most processes in one job, servers included.
@@ -69,7 +70,7 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     allow_descriptors_for(size)?;
     let environment = environment(&arguments, &settings)?;
     if !arguments.system_mpi {
-        foreign::check_program(&arguments.command[0])?;
+        check_program(&arguments.command[0])?;
     }
 
     let mut cores = pinning::cores_for(size).filter(|_| !arguments.no_pin);

@@ -63,3 +63,27 @@ fn a_flag_overrides_its_variable() {
         "tcp\n"
     );
 }
+
+#[test]
+fn soft0_is_listed_in_both_forms() {
+    let list = |words| {
+        farside(words)
+            .env("FARSIDE_DEVICE", "soft0")
+            .succeeds_within(SECONDS)
+    };
+    list("devices")
+        .says("* soft0")
+        .says("active  4096  127.0.0.1");
+    let devices: Vec<serde_json::Value> =
+        serde_json::from_str(&list("devices --json").stdout).unwrap();
+    let soft0 = devices.last().unwrap();
+    assert!(
+        soft0["name"] == "soft0" && soft0["default"] == true && soft0["ports"][0]["mtu"] == 4096
+    );
+    assert!(
+        soft0["capabilities"]
+            .as_array()
+            .unwrap()
+            .contains(&"Atomics".into())
+    );
+}

@@ -1,6 +1,8 @@
 //! The `farside` command, as a user runs it.
 
 mod basics;
+mod eval;
+mod killed;
 mod mpirun;
 
 use std::process::Command;

@@ -1,0 +1,190 @@
+//! What the ranks of a built-in experiment run, and how they get orders and give results.
+
+mod bench;
+mod contraction;
+mod halo;
+mod hash_table;
+mod matching;
+mod messages;
+mod overlap;
+mod transfers;
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use anyhow::{Context, Result, ensure};
+use mpi_shim::{Communicator, Mpi, Op, Rank, Tag};
+use serde::{Deserialize, Serialize};
+
+use crate::catalogue::Metric;
+use crate::results::distinct;
+use bench::Bench;
+pub use overlap::OVERLAP_SIZE;
+
+/// The hidden subcommand of `farside` that calls [`run_rank`].
+pub const RANK_SUBCOMMAND: &str = "eval-rank";
+/// What tells a result from whatever else the ranks and their launcher print.
+const MARK: &str = "farside-eval: ";
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Workload {
+    Probe,
+    Messages,
+    Crossover,
+    Matching,
+    Overlap,
+    Segments,
+    SendReceive,
+    PutGet,
+    AlgorithmsByMessages,
+    AlgorithmsByWindows,
+    Memory,
+}
+
+/// One value from one run.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub metric: Metric,
+    pub case: String,
+    pub x: Option<u64>,
+    pub value: f64,
+}
+
+impl Sample {
+    pub fn new(metric: Metric, case: &str, x: Option<u64>, value: f64) -> Self {
+        Self {
+            metric,
+            case: case.into(),
+            x,
+            value,
+        }
+    }
+}
+
+/// A line that rank 0 prints.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    Sample(Sample),
+    Setup {
+        device: String,
+        hosts: usize,
+        defaults: Vec<String>,
+    },
+}
+
+impl Message {
+    pub fn parse_all(output: &str) -> Result<Vec<Self>> {
+        let lines = output.lines().filter_map(|line| line.split_once(MARK));
+        let messages: Vec<_> = lines
+            .map(|(_, json)| serde_json::from_str(json))
+            .collect::<Result<_, _>>()?;
+        ensure!(!messages.is_empty(), "the ranks printed no result");
+        Ok(messages)
+    }
+}
+
+/// What the ranks of one job are to do.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Order {
+    pub workload: Workload,
+    pub ranks: usize,
+    pub quick: bool,
+}
+
+/// Runs one rank of the job that `order`, the argument of [`RANK_SUBCOMMAND`], describes.
+pub fn run_rank(order: &str) -> Result<()> {
+    let order: Order =
+        serde_json::from_str(order).context("this command is for `farside eval` to run")?;
+    let mpi = Mpi::init()?;
+    let world = mpi.world();
+    ensure!(
+        world.size() == order.ranks,
+        "this rank's job has {} ranks, not {}; does the launcher serve PMI-1?",
+        world.size(),
+        order.ranks
+    );
+    let messages = perform(&world, &order)?;
+    for message in messages.iter().filter(|_| world.rank() == Rank(0)) {
+        println!("{MARK}{}", serde_json::to_string(message)?);
+    }
+    Ok(mpi.finalize()?)
+}
+
+fn perform(world: &Communicator, order: &Order) -> Result<Vec<Message>> {
+    let bench = Bench {
+        world,
+        quick: order.quick,
+    };
+    let steps: &[fn(Bench<'_>) -> Result<Vec<Sample>>] = match order.workload {
+        Workload::Probe => return Ok(vec![setup(world)?]),
+        Workload::Messages => &[messages::latency, messages::bandwidth],
+        Workload::Crossover => &[messages::crossover],
+        Workload::Matching => &[matching::past_queues],
+        Workload::Overlap => &[overlap::by_side, overlap::latency],
+        Workload::Segments => &[overlap::in_segments],
+        Workload::SendReceive => &[transfers::send_receive],
+        Workload::PutGet => &[transfers::put_and_get],
+        Workload::AlgorithmsByMessages => &[
+            halo::by_messages,
+            contraction::by_messages,
+            hash_table::by_messages,
+        ],
+        Workload::AlgorithmsByWindows => &[
+            halo::by_windows,
+            contraction::by_windows,
+            hash_table::by_windows,
+        ],
+        Workload::Memory => &[memory],
+    };
+    let samples = steps
+        .iter()
+        .map(|step| step(bench))
+        .collect::<Result<Vec<_>>>()?;
+    Ok(samples.into_iter().flatten().map(Message::Sample).collect())
+}
+
+fn setup(world: &Communicator) -> Result<Message> {
+    let host =
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(nix::sys::utsname::uname()?.nodename());
+    let mut hosts = vec![0; world.size()];
+    world.all_gather(&[host], &mut hosts)?;
+    let mapping = world.mapping();
+    Ok(Message::Setup {
+        device: world.device_name().into(),
+        hosts: distinct(hosts).len(),
+        defaults: vec![
+            format!("eager={}", mapping.eager),
+            format!("rendezvous={}", mapping.rendezvous),
+            format!("rma={}", mapping.rma),
+            format!("progress={}", mapping.progress),
+        ],
+    })
+}
+
+/// What a rank holds once it has exchanged a message with every other.
+fn memory(bench: Bench<'_>) -> Result<Vec<Sample>> {
+    let (world, Rank(me), size) = (bench.world, bench.world.rank(), bench.world.size() as i32);
+    for step in 1..size {
+        let (to, from, mut heard) = (
+            Rank((me + step) % size),
+            Rank((me + size - step) % size),
+            [-1],
+        );
+        world.send_receive(&[me], to, Tag(0), &mut heard, from, Tag(0))?;
+        ensure!(
+            heard == [from.0],
+            "rank {me} got wrong data from rank {from}"
+        );
+    }
+    let counters = world.counters();
+    let most = |(metric, count): (Metric, u64)| {
+        let count = world.all_reduce_value(count, Op::Max)?;
+        Ok(Sample::new(metric, "", Some(size as u64), count as f64))
+    };
+    [
+        (Metric::QueuePairs, counters.queue_pairs),
+        (Metric::BufferMemory, counters.buffer_bytes),
+    ]
+    .into_iter()
+    .map(most)
+    .collect()
+}

@@ -1,0 +1,88 @@
+//! Reads the counters that the ranks of the user's program leave under `FARSIDE_STATS`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use crate::catalogue::Metric;
+use crate::experiments::Sample;
+
+#[derive(Deserialize)]
+struct RankFile {
+    server: bool,
+    counters: BTreeMap<String, u64>,
+    message_sizes: Vec<u64>,
+}
+
+/// The mean time in MPI of the application's ranks, and the sums of every process's counts.
+pub fn read(folder: &Path) -> Result<Vec<Sample>> {
+    let mut ranks = Vec::new();
+    for entry in std::fs::read_dir(folder)? {
+        let text = std::fs::read(entry?.path())?;
+        ranks.push(serde_json::from_slice(&text).context("a rank left unreadable counters")?);
+    }
+    summarise(&ranks)
+}
+
+fn summarise(processes: &[RankFile]) -> Result<Vec<Sample>> {
+    let ranks: Vec<_> = processes.iter().filter(|process| !process.server).collect();
+    ensure!(
+        !ranks.is_empty(),
+        "no rank left its counters: the program must start and finalize Farside's MPI, \
+         and reach the report's folder"
+    );
+    let in_mpi = ranks
+        .iter()
+        .filter_map(|rank| rank.counters.get("mpi_nanoseconds"));
+    let seconds = in_mpi.map(|&time| time as f64 / 1e9).sum::<f64>() / ranks.len() as f64;
+    let mut samples = vec![Sample::new(Metric::MpiTime, "", None, seconds)];
+
+    // A bucket is known by the least size in it.
+    for (bucket, least) in [0]
+        .into_iter()
+        .chain((0..64).map(|bit| 1 << bit))
+        .enumerate()
+    {
+        let counts = ranks
+            .iter()
+            .filter_map(|rank| rank.message_sizes.get(bucket));
+        let count: f64 = counts.map(|&count| count as f64).sum();
+        if count > 0.0 {
+            samples.push(Sample::new(Metric::MessageSizes, "", Some(least), count));
+        }
+    }
+    let mut totals = BTreeMap::new();
+    for (name, &count) in processes.iter().flat_map(|process| &process.counters) {
+        *totals.entry(name).or_default() += count as f64;
+    }
+    totals.retain(|name, _| !name.ends_with("_nanoseconds"));
+    samples.extend(
+        totals
+            .iter()
+            .map(|(name, &sum)| Sample::new(Metric::Counter, name, None, sum)),
+    );
+    Ok(samples)
+}
+
+#[test]
+fn servers_count_towards_the_counters_but_not_the_time() {
+    let process = |server, nanoseconds| RankFile {
+        server,
+        counters: [("mpi_nanoseconds".into(), nanoseconds), ("sends".into(), 5)].into(),
+        message_sizes: vec![0, 0, 0, 0, 2],
+    };
+    let job = [
+        process(false, 1_000_000_000),
+        process(false, 0),
+        process(true, u64::MAX),
+    ];
+    let expected = [
+        Sample::new(Metric::MpiTime, "", None, 0.5),
+        Sample::new(Metric::MessageSizes, "", Some(8), 4.0),
+        Sample::new(Metric::Counter, "sends", None, 15.0),
+    ];
+    assert_eq!(summarise(&job).unwrap(), expected);
+    assert!(summarise(&job[2..]).is_err());
+}

@@ -1,0 +1,251 @@
+//! `farside eval` and `farside report`.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use mpi_shim::{Mpi, Rank, Tag};
+use serde_json::Value;
+use testkit::{Host, Run, guest, rerun_as, role, scratch};
+
+use crate::{SECONDS, assert_all_end, farside};
+
+fn eval(folder: &Path, flags: &str) -> Command {
+    let mut command = farside(&format!("eval --quick --out . {flags}"));
+    command.current_dir(folder);
+    command
+}
+
+fn results(folder: &Path) -> Value {
+    serde_json::from_slice(&fs::read(folder.join("results.json")).unwrap()).unwrap()
+}
+
+/// The first sample of the measurement whose key has these fields.
+#[track_caller]
+fn sample(results: &Value, metric: &str, variant: &str, case: &str, x: Option<u64>) -> f64 {
+    let wanted = |found: &&Value| {
+        found["metric"] == metric
+            && found["variant"] == variant
+            && found["case"] == case
+            && found["x"].as_u64() == x
+    };
+    let found = results["measurements"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(wanted);
+    found.unwrap_or_else(|| panic!("no {metric} under {variant}"))["samples"][0]
+        .as_f64()
+        .unwrap()
+}
+
+/// Has `eval` run the current test as the user's program, after `wrapper`.
+fn on_this_test(mut eval: Command, wrapper: &[&str]) -> Command {
+    let program = rerun_as("rank");
+    eval.arg("--")
+        .args(wrapper)
+        .arg(program.get_program())
+        .args(program.get_args());
+    eval.envs(
+        program
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
+    eval
+}
+
+/// Sends ten messages of 1000 bytes.
+fn small_program() {
+    let mpi = Mpi::init().unwrap();
+    let world = mpi.world();
+    for _ in 0..10 {
+        match world.rank() {
+            Rank(0) => world.send(&[7_u8; 1000], Rank(1), Tag(0)).unwrap(),
+            _ => drop(world.receive(&mut [0_u8; 1000], Rank(0), Tag(0)).unwrap()),
+        }
+    }
+    mpi.finalize().unwrap();
+}
+
+#[test]
+fn every_experiment_runs_and_the_report_can_be_drawn_again() {
+    let folder = scratch();
+    let folder = folder.path();
+    let finished = eval(folder, "--repeats 1 --link shm").succeeds_within(4 * SECONDS);
+    assert!(finished.stdout.starts_with("Findings\n"), "{finished}");
+    assert!(
+        finished.stderr.is_empty() && !finished.stdout.contains('\u{1b}'),
+        "{finished}"
+    );
+    finished
+        .says("N½")
+        .says("no clear winner")
+        .says("Settings to use");
+
+    let table = fs::read_to_string(folder.join("results.csv")).unwrap();
+    let experiments: BTreeSet<_> = table
+        .lines()
+        .skip(1)
+        .filter_map(|line| line.split(',').next())
+        .collect();
+    assert_eq!(experiments, farside_eval::EXPERIMENTS.into());
+    let results = results(folder);
+    let queue_pairs = |variant| sample(&results, "queue_pairs", variant, "", Some(16));
+    assert_eq!(
+        [queue_pairs("eager=send"), queue_pairs("eager=datagram")],
+        [15.0, 1.0]
+    );
+    let copies = |variant| sample(&results, "copies_per_byte", variant, "send/receive", None);
+    assert_eq!(
+        [copies("rendezvous=read"), copies("rendezvous=copy")],
+        [0.0, 2.0]
+    );
+
+    let report = |words| farside(words).current_dir(folder).succeeds_within(SECONDS);
+    report("report results.json --out again");
+    let page = |path| fs::read_to_string(folder.join(path)).unwrap();
+    assert!(page("index.html") == page("again/index.html"));
+    assert!(page("index.html").contains("<svg") && !page("index.html").contains("src="));
+    report("report results.json results.json").says("B is better in 0 and worse in 0");
+    assert!(page("farside-comparison/index.html").contains("shm in B"));
+}
+
+#[test]
+fn the_algorithms_are_right_on_three_ranks_over_tcp() {
+    let folder = scratch();
+    let flags = "--repeats 1 --only algorithms -n 3 --link tcp --rma native --eager-limit 0";
+    eval(folder.path(), flags)
+        .succeeds_within(SECONDS)
+        .says("Irregular contraction");
+}
+
+#[test]
+fn a_program_is_profiled_and_its_failures_are_shown_as_such() {
+    if role().is_some() {
+        return small_program();
+    }
+    let folder = scratch();
+    let mut command = eval(
+        folder.path(),
+        "--repeats 1 -n 2 --rendezvous read --progress poll",
+    );
+    command.args(["--baseline", "sh -c 'exit 0'"]);
+    let script = r#"[ "$FARSIDE_EAGER" = write ] && { echo "<b>broken" >&2; exit 3; }; exec "$@""#;
+    let finished = on_this_test(command, &["sh", "-c", script, "sh"]).finishes_within(SECONDS);
+    finished
+        .says("eager=write: failed")
+        .says("<b>broken")
+        .says("exited with status 3");
+    assert_eq!(finished.status.code(), Some(1));
+
+    let results = results(folder.path());
+    assert_eq!(
+        results["problems"].as_array().unwrap().len(),
+        1,
+        "{finished}"
+    );
+    assert_eq!(
+        sample(&results, "message_sizes", "rma=server", "", Some(512)),
+        10.0
+    );
+    assert_eq!(
+        sample(&results, "counter", "eager=send", "datagrams", None),
+        0.0
+    );
+    assert!(sample(&results, "counter", "eager=datagram", "datagrams", None) >= 10.0);
+    assert!(sample(&results, "mpi_time", "defaults", "", None) > 0.0);
+    assert!(sample(&results, "wall_time", "baseline", "", None) > 0.0);
+    assert!(
+        !fs::read_to_string(folder.path().join("index.html"))
+            .unwrap()
+            .contains("<b>broken")
+    );
+}
+
+#[test]
+fn an_interrupt_keeps_what_was_measured_and_leaves_no_rank() {
+    if role().is_some() {
+        return small_program();
+    }
+    let folder = scratch();
+    let script =
+        r#"[ "$FARSIDE_EAGER" = write ] && { echo $$ >> pids; exec sleep 600; }; exec "$@""#;
+    let mut run =
+        on_this_test(eval(folder.path(), "-n 2"), &["sh", "-c", script, "sh"]).background();
+    let pids = || -> Vec<i32> {
+        let text = fs::read_to_string(folder.path().join("pids")).unwrap_or_default();
+        text.lines().map(|line| line.parse().unwrap()).collect()
+    };
+    run.wait_for("the job that stalls", SECONDS, |_| pids().len() == 2);
+    run.signal_group(libc::SIGINT);
+    assert_eq!(
+        run.finishes_within(SECONDS)
+            .says("interrupted")
+            .status
+            .code(),
+        Some(130)
+    );
+    assert!(sample(&results(folder.path()), "wall_time", "eager=send", "", None) > 0.0);
+    assert_all_end(&pids());
+}
+
+#[test]
+fn bad_requests_are_refused_with_their_cause() {
+    let folder = scratch();
+    fs::write(folder.path().join("file"), "{}").unwrap();
+    for (words, cause) in [
+        ("eval --only speed", "messages, matching"),
+        ("eval --out file/report", "cannot write to file/report"),
+        ("eval --device nothing0", "nothing0"),
+        ("eval --launcher '", "unclosed quote"),
+        ("eval --launcher true", "printed no result"),
+        ("eval -- no-such-program", "no-such-program"),
+        ("report absent.json", "cannot read absent.json"),
+        ("report file", "not a results.json"),
+    ] {
+        let refused = farside(words).current_dir(&folder).finishes_within(SECONDS);
+        assert!(!refused.says(cause).status.success(), "{refused}");
+    }
+    let mut stalled = farside("eval --timeout 1 --launcher");
+    stalled
+        .arg("sh -c 'sleep 600'")
+        .current_dir(&folder)
+        .finishes_within(SECONDS)
+        .says("still running after 1s");
+    assert!(!folder.path().join("farside-report/results.json").exists());
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist`, mpich and root"]
+fn hydra_can_launch_the_jobs() {
+    let (folder, host) = (scratch(), Host::alone("host"));
+    let mut command = host.command(testkit::farside().get_program());
+    command.args("eval --quick --repeats 1 --only one-sided --link tcp --out .".split(' '));
+    command
+        .args(["--launcher", "mpiexec.hydra -hosts 127.0.0.1"])
+        .current_dir(&folder);
+    command.succeeds_within(SECONDS);
+    assert!(
+        sample(
+            &results(folder.path()),
+            "transfer_time",
+            "rma=server",
+            "get",
+            None
+        ) > 0.0
+    );
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist` and QEMU"]
+fn mappings_that_a_device_lacks_are_shown_as_that_in_the_guest() {
+    let script = r#""$1" eval --quick --repeats 1 --only one-sided --device siw0 \
+        --rendezvous read --rma native --progress poll --out "$TMPDIR""#;
+    let finished = guest(script)
+        .arg(testkit::farside().get_program())
+        .succeeds_within(3 * SECONDS);
+    finished
+        .says("eager=datagram: does not start on this device")
+        .says("put (rma=native)");
+}
