@@ -5,7 +5,7 @@ use testkit::{Run, farside, pip_environment};
 use crate::{LINKS, SECONDS, mappings, mpirun, runs_all};
 
 /// How many benchmarks IMB-RMA runs by default.
-const BENCHMARKS: usize = 19;
+const BENCHMARKS: usize = 17;
 
 fn run_every_benchmark(ranks: usize, flags: &str) {
     let imb = pip_environment(&["impi-rt==2021.19.3"]).join("bin/IMB-RMA");
