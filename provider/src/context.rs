@@ -121,6 +121,12 @@ pub unsafe trait Context: Send + Sync {
     fn query_port(&self, port: u8) -> Result<PortAttr>;
     /// An entry of a port's GID table, or `None` where the entry is empty.
     fn query_gid(&self, port: u8, index: u32) -> Result<Option<GidEntry>>;
+    /// The entries of a port's GID table that are in use.
+    fn query_gids(&self, port: u8) -> Result<Vec<GidEntry>> {
+        (0..self.query_port(port)?.gid_tbl_len as u32)
+            .filter_map(|index| self.query_gid(port, index).transpose())
+            .collect()
+    }
     /// Its connection manager.
     fn connection_manager(&self) -> Result<&dyn ConnectionManager>;
 

@@ -69,8 +69,6 @@ struct Inner {
     attributes: DeviceAttr,
     features: Features,
     default_port: u8,
-    /// The last result of `default_gid`, which reads a table of up to a thousand entries.
-    best_gid: Mutex<Option<GidEntry>>,
 }
 
 const OPEN: Call = Call {
@@ -149,7 +147,6 @@ impl Device {
             attributes,
             features: context.features(),
             default_port: active.unwrap_or(1),
-            best_gid: Mutex::default(),
             context,
         })))
     }
@@ -197,24 +194,14 @@ impl Device {
 
     /// The entries of a port's GID table that are in use.
     pub fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
-        let call = self.call("query a GID");
-        (0..self.port(port)?.gid_tbl_len as u32)
-            .filter_map(|index| {
-                let entry = self.context().query_gid(port, index);
-                call.check(entry).transpose()
-            })
-            .collect()
+        let call = self.call("query the GIDs");
+        call.check(self.context().query_gids(port))
     }
 
     /// The GID that queue pairs use unless told otherwise: RoCEv2 before the older kinds, then
     /// IPv4 before routable IPv6 before link-local addresses.
     pub fn default_gid(&self, port: u8) -> Result<GidEntry> {
-        let known = *lock(&self.0.best_gid);
-        let best = match known {
-            Some(entry) if self.context().query_gid(port, entry.gid_index) == Ok(known) => known,
-            _ => self.gids(port)?.into_iter().min_by_key(gid_rank),
-        };
-        *lock(&self.0.best_gid) = best;
+        let best = self.gids(port)?.into_iter().min_by_key(gid_rank);
         best.ok_or_else(|| {
             let reason = format!("port {port} has none; give its network interface an address");
             self.call("choose a GID").error(ErrorKind::NotFound, reason)

@@ -8,6 +8,7 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::ptr::{self, NonNull};
+use std::slice;
 use std::sync::OnceLock;
 
 use provider::abi::objects::{self, MwBind, Post, QpInitAttr, SrqInitAttr};
@@ -25,6 +26,7 @@ use provider::{
 use super::cm::Manager;
 use super::fork::Owner;
 use super::library::Verbs;
+use super::quirks::Quirks;
 use super::status::{self, blame_memlock, check, made, make_nonblocking, took_event};
 use super::{Listed, features};
 
@@ -38,6 +40,7 @@ pub(super) struct Hardware {
     ops: objects::ContextOps,
     owner: Owner,
     listed: Listed,
+    quirks: Quirks,
     features: OnceLock<Features>,
     manager: OnceLock<Manager>,
 }
@@ -60,16 +63,18 @@ impl Hardware {
             let advice = "this user needs to read and write /dev/infiniband/uverbs*";
             Error::new(error.errno, format!("{error}; {advice}"))
         })?;
-        let context = Self {
+        let mut context = Self {
             verbs,
             raw,
             ops: (*raw).ops,
             owner: Owner::this_process(),
             listed,
+            quirks: Quirks::default(),
             features: OnceLock::new(),
             manager: OnceLock::new(),
         };
         make_nonblocking(context.async_fd())?;
+        context.quirks = Quirks::of(&context.query_device()?);
         Ok(context)
     }
 
@@ -203,6 +208,20 @@ unsafe impl Context for Hardware {
             Err(error) if error.errno == libc::ENODATA => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    /// In one system call: a table may have a thousand entries, nearly all empty.
+    fn query_gids(&self, port: u8) -> Result<Vec<GidEntry>> {
+        let room = |port| Ok(self.query_port(port)?.gid_tbl_len as usize);
+        room(port)?;
+        let ports = 1..=self.query_device()?.phys_port_cnt;
+        let mut entries = vec![GidEntry::default(); ports.map(room).sum::<Result<_>>()?];
+        let (query, size) = (self.verbs()?._ibv_query_gid_table, size_of::<GidEntry>());
+        // SAFETY: the context is open, and the call fills no more entries than there are.
+        let count = unsafe { query(self.raw, entries.as_mut_ptr(), entries.len(), 0, size) };
+        entries.truncate(usize::try_from(count).map_err(|_| status::failure(count as c_int))?);
+        entries.retain(|entry| entry.port_num == port.into() && entry.gid != Gid::default());
+        Ok(entries)
     }
 
     fn connection_manager(&self) -> Result<&dyn ConnectionManager> {
@@ -363,14 +382,18 @@ unsafe impl Context for Hardware {
     unsafe fn poll_cq(&self, cq: CqHandle, completions: &mut [MaybeUninit<Wc>]) -> Result<usize> {
         let (room, first) = (as_count(completions.len()), completions.as_mut_ptr());
         let count = self.op(self.ops.poll_cq)?(cq.0.cast(), room, first.cast());
-        usize::try_from(count).map_err(|_| status::failure(count))
+        let count = usize::try_from(count).map_err(|_| status::failure(count))?;
+        self.quirks
+            .mend(slice::from_raw_parts_mut(first.cast(), count));
+        Ok(count)
     }
 
     unsafe fn req_notify_cq(&self, cq: CqHandle, solicited_only: bool) -> Result<()> {
-        check(self.op(self.ops.req_notify_cq)?(
-            cq.0.cast(),
-            solicited_only.into(),
-        ))
+        let (notify, heeded) = (
+            self.op(self.ops.req_notify_cq)?,
+            self.quirks.heeds_solicited(),
+        );
+        check(notify(cq.0.cast(), (solicited_only && heeded).into()))
     }
 
     unsafe fn create_srq(&self, pd: PdHandle, attr: &mut SrqAttr, token: u64) -> Result<SrqHandle> {

@@ -78,6 +78,8 @@ mod linked {
     unsafe extern "C" {
         /// The crate binds only names that start with `ibv_`. The table gives the signature.
         pub fn _ibv_query_gid_ex();
+        /// Likewise.
+        pub fn _ibv_query_gid_table();
     }
 
     /// # Safety
@@ -101,6 +103,7 @@ table! {
         fn ibv_query_device(*mut Context, *mut DeviceAttr) -> c_int;
         fn ibv_query_port(*mut Context, u8, *mut PortAttr) -> c_int;
         fn _ibv_query_gid_ex(*mut Context, u32, u32, *mut GidEntry, u32, usize) -> c_int;
+        fn _ibv_query_gid_table(*mut Context, *mut GidEntry, usize, u32, usize) -> isize;
         fn ibv_get_async_event(*mut Context, *mut AsyncEvent) -> c_int;
         fn ibv_ack_async_event(*mut AsyncEvent);
         fn ibv_alloc_pd(*mut Context) -> *mut Pd;

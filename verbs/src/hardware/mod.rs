@@ -8,6 +8,7 @@ mod context;
 mod features;
 mod fork;
 mod library;
+mod quirks;
 mod status;
 
 use std::ffi::CStr;

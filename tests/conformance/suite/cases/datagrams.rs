@@ -8,7 +8,7 @@ use verbs::{
 
 use crate::outcome::assert_outcome;
 use crate::rig::*;
-use crate::subject::{lacks, open};
+use crate::subject::{Model, lacks, model, open};
 
 fn new_side() -> Side<Ud> {
     Side::new(&open().create_pd().unwrap(), |options| options)
@@ -178,7 +178,7 @@ fn a_multicast_datagram_reaches_each_member_until_it_leaves() {
     if lacks(Capability::Multicast) {
         return;
     }
-    let (sender, first) = (new_side(), new_side());
+    let (mut sender, first) = (new_side(), new_side());
     let mut members = [Side::new(&first.pd, |options| options), first, new_side()];
     // A group is the whole host's, on which other runs of this case may be under way.
     let ip = Ipv4Addr::new(239, fastrand::u8(..), fastrand::u8(..), fastrand::u8(..));
@@ -190,6 +190,15 @@ fn a_multicast_datagram_reaches_each_member_until_it_leaves() {
     }
     let to_group = path(&sender, &group);
     sender.qp.send_to(3, b"to all", &to_group).unwrap();
+    sender.succeeds(3);
+    // SoftRoCE sends it to the network only, and not to members on its own device.
+    if model() == Model::Rxe {
+        for mut member in members {
+            member.stays_quiet();
+            member.qp.leave(&group).unwrap();
+        }
+        return;
+    }
     for member in &mut members {
         assert_bytes(&member.receives(1), b"to all");
     }

@@ -353,8 +353,11 @@ fn a_request_out_of_sequence_is_never_served() {
     }
     for offset in [10, -10] {
         let (mut a, mut b): (Side, Side) = unconnected(|options| options);
-        let (own, peer) = (a.qp.address().unwrap(), b.qp.address().unwrap());
-        let psn = own.psn.wrapping_add_signed(offset) & 0xff_ffff;
+        let (mut own, peer) = (a.qp.address().unwrap(), b.qp.address().unwrap());
+        // Until SoftRoCE has served a request it answers a duplicate as if the number were 2^24 - 1,
+        // which a requester in the upper half of the range takes for an acknowledgement.
+        own.psn = 1000;
+        let psn = own.psn.wrapping_add_signed(offset);
         a.qp.connect_with(&peer, &impatient().psn(psn)).unwrap();
         b.qp.connect(&own).unwrap();
         let target = b.exposed(8, Access::REMOTE_WRITE);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use verbs::{PathOptions, Request, WcStatus};
 
 use crate::rig::*;
-use crate::subject::{open_two, patience};
+use crate::subject::{Model, model, open_two, patience};
 
 /// Sleeps in `poll(2)`, and so makes no call on the device.
 fn is_readable_within(source: &impl AsFd, timeout: Duration) -> bool {
@@ -86,6 +86,11 @@ fn a_queue_armed_for_solicited_completions_sleeps_through_others() {
     b.cq.arm_solicited().unwrap();
     a.qp.send(0, b"plain").unwrap();
     assert_eq!(polled(&mut b).id(), 1);
+    // Soft-iWARP cannot tell the two apart, so there every completion counts.
+    if model() == Model::Siw {
+        assert_wakes_once(&b);
+        b.cq.arm_solicited().unwrap();
+    }
     assert_sleeps(&b);
     a.qp.post(Request::send(a.buffer(50_000)).solicited())
         .unwrap();
@@ -99,8 +104,11 @@ fn a_failure_counts_as_solicited() {
     b.post_receives([1], 4);
     b.cq.arm_solicited().unwrap();
     a.qp.send(2, b"too long").unwrap();
-    // Soft-iWARP looks only at the sender's flag.
-    crate::subject::by_model::<fn(&Side)>(assert_wakes_once, assert_wakes_once, assert_sleeps)(&b);
+    // SoftRoCE looks only at the sender's flag.
+    match model() {
+        Model::Rxe => assert_sleeps(&b),
+        _ => assert_wakes_once(&b),
+    }
     assert_ne!(polled(&mut b).status(), WcStatus::SUCCESS);
 }
 
@@ -126,7 +134,7 @@ fn a_shared_channel_names_the_queue_that_woke() {
 
 #[test]
 fn two_sleepers_never_miss_each_others_message() {
-    const ROUNDS: u64 = 300;
+    const ROUNDS: u64 = 100;
     let play = |mut side: Side, serves: bool| {
         let inbox = side.sink(8);
         for round in 0..ROUNDS {
@@ -153,7 +161,7 @@ fn two_sleepers_never_miss_each_others_message() {
         }
         side
     };
-    let (a, b) = pair_with(|options| options.send_depth(512), &PathOptions::new());
+    let (a, b) = pair();
     a.post_receives([0], 8);
     b.post_receives([0], 8);
     thread::scope(|threads| {

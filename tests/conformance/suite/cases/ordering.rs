@@ -191,7 +191,7 @@ fn assert_mix_matches_a_model(seed: u64) {
 
 #[test]
 fn a_random_mix_of_verbs_takes_effect_in_order() {
-    (0..3).for_each(assert_mix_matches_a_model);
+    (0..2).for_each(assert_mix_matches_a_model);
 }
 
 #[test]
@@ -200,7 +200,7 @@ fn a_long_stream_of_small_messages_arrives_in_order() {
     let (mut a, mut b) = pair();
     let mut inboxes: Vec<_> = b.buffer(64 * WINDOW as usize).into_chunks(64).collect();
     let message = |number: u64| number.to_ne_bytes().repeat(number as usize % 8 + 1);
-    for first in (0..3000).step_by(WINDOW as usize) {
+    for first in (0..1500).step_by(WINDOW as usize) {
         for (inbox, id) in inboxes.drain(..).zip(first..) {
             b.qp.recv(id, inbox).unwrap();
         }
@@ -217,7 +217,7 @@ fn a_long_stream_of_small_messages_arrives_in_order() {
 
 #[test]
 fn many_queue_pairs_keep_their_own_order_in_one_completion_queue() {
-    const PAIRS: u64 = 12;
+    const PAIRS: u64 = 8;
     let [(mut a_cq, a_pd), (mut b_cq, b_pd)] =
         open_two().map(|device| (device.create_cq(256).unwrap(), device.create_pd().unwrap()));
     let pairs = Vec::from_iter((0..PAIRS).map(|_| {

@@ -21,7 +21,8 @@ fn meet_a_sleeper() -> (Side, Background, RemoteBuffer) {
             address.parse::<SocketAddr>(),
             side.exposing(&pattern(1, LEN)),
         );
-        let options = Options::new().ack_timeout(16);
+        // SoftRoCE takes 7 retries for no limit.
+        let options = Options::new().retry_count(6);
         side.connection = Some(Connection::connect(&side.qp, address.unwrap(), &options).unwrap());
         side.qp.send(1, &memory.remote().to_bytes()).unwrap();
         thread::sleep(10 * patience());
@@ -34,7 +35,7 @@ fn meet_a_sleeper() -> (Side, Background, RemoteBuffer) {
     let incoming = incoming.unwrap_or_else(|error| panic!("{error}\n{sleeper}"));
     side.connection = Some(
         incoming
-            .accept(&side.qp, &Options::new().ack_timeout(16))
+            .accept(&side.qp, &Options::new().ack_timeout(17))
             .unwrap(),
     );
     let remote = RemoteBuffer::from_bytes(&side.receives(1)).unwrap();

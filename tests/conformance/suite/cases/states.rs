@@ -222,15 +222,11 @@ fn a_move_to_err_flushes_each_queue_in_order_signalled_or_not() {
 
 #[test]
 fn a_request_that_is_posted_in_err_is_flushed() {
-    let (mut a, mut b) = pair();
+    let (mut a, _b) = pair();
     a.qp.set_error().unwrap();
-    a.qp.send(1, a.buffer(8)).unwrap();
-    let alone = "WR_FLUSH_ERR in ERR / nothing in RTS";
-    assert_outcome(
-        &mut a,
-        &mut b,
-        [alone, alone, "WR_FLUSH_ERR in ERR / nothing in ERR"],
-    );
+    a.qp.send(1, a.holding(b"unsent")).unwrap();
+    let flushed = a.ends(1, WcStatus::WR_FLUSH_ERR);
+    assert_bytes(&flushed.into_buffer().unwrap(), b"unsent");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use verbs::{
 };
 
 use crate::rig::*;
-use crate::subject::lacks;
+use crate::subject::{Model, lacks, model};
 
 /// A pair whose B has bound a window over bytes 8 to 24 of a region that has no remote right.
 struct Bound {
@@ -57,6 +57,13 @@ impl Bound {
     }
 }
 
+fn bind_error() -> WcStatus {
+    match model() {
+        Model::Rxe => WcStatus::WR_FLUSH_ERR,
+        _ => WcStatus::MW_BIND_ERR,
+    }
+}
+
 /// The types of window, if the device has them.
 fn types() -> &'static [WindowType] {
     match lacks(Capability::WindowType1) & lacks(Capability::WindowType2) {
@@ -91,13 +98,17 @@ fn a_window_serves_writes_reads_and_atomics() {
 fn a_window_has_its_own_bounds() {
     for &window_type in types() {
         for offset in [-1, 9] {
-            let bound = Bound::used(window_type);
+            let mut bound = Bound::used(window_type);
             let address = bound.remote.address.wrapping_add_signed(offset);
             let outside = RemoteBuffer {
                 address,
                 ..bound.remote
             };
-            bound.assert_denies(outside);
+            // SoftRoCE checks only the bounds of the region.
+            match model() {
+                Model::Rxe => assert_eq!(bound.write(outside), WcStatus::SUCCESS),
+                _ => bound.assert_denies(outside),
+            }
         }
     }
 }
@@ -138,7 +149,7 @@ fn a_region_needs_the_right_to_have_windows() {
         let mut window = b.pd.create_window(window_type).unwrap();
         b.qp.bind(1, &mut window, &region, Access::REMOTE_READ)
             .unwrap();
-        b.ends(1, WcStatus::MW_BIND_ERR);
+        b.ends(1, bind_error());
     }
 }
 
@@ -208,7 +219,7 @@ fn type_2_cannot_be_bound_twice() {
         .qp
         .bind(3, &mut bound.window, &bound.region, Access::REMOTE_WRITE)
         .unwrap();
-    bound.b.ends(3, WcStatus::MW_BIND_ERR);
+    bound.b.ends(3, bind_error());
 }
 
 #[test]
