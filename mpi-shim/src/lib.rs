@@ -36,6 +36,8 @@ mod request;
 pub mod rma;
 mod safe;
 mod staging;
+#[cfg(test)]
+mod tests;
 mod topology;
 mod types;
 

@@ -1,0 +1,394 @@
+//! Every collective against its definition, at sizes that reach each algorithm.
+
+use super::{Array, assert_fails, job, job_with};
+use crate::raw::{Blocks, Builtin, Collective, Comm, Op};
+use crate::{Class, Rank, Result, Status, Tag};
+
+/// The item at `index` of what `rank` contributes.
+fn item(rank: usize, index: usize) -> u64 {
+    ((rank as u64) << 24 | index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1 << 32
+}
+
+/// Composes two maps x ↦ ax + b, which is associative and does not commute.
+fn compose(first: u64, second: u64) -> u64 {
+    let [(a, b), (c, d)] = [first, second].map(|map| ((map >> 32) as u32, map as u32));
+    u64::from(a.wrapping_mul(c)) << 32 | u64::from(b.wrapping_mul(c).wrapping_add(d))
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Case {
+    size: usize,
+    rank: usize,
+    count: usize,
+    root: usize,
+    stride: usize,
+    is_blocking: bool,
+    is_in_place: bool,
+    is_ordered: bool,
+    is_varying: bool,
+}
+
+impl Case {
+    /// The five choices are the bits of `choices`.
+    fn new(comm: &Comm, count: usize, choices: usize) -> Self {
+        let bit = |index: usize| choices >> index & 1 == 1;
+        Self {
+            size: comm.size(),
+            rank: comm.rank().index(),
+            count,
+            root: (choices + count) % comm.size(),
+            stride: 1 + usize::from(bit(0)),
+            is_blocking: bit(1),
+            is_in_place: bit(2),
+            is_ordered: bit(3),
+            is_varying: bit(4),
+        }
+    }
+
+    fn run(self, comm: &Comm, collective: Collective<'_>) -> Result<()> {
+        // SAFETY: the buffers are arrays that outlive the call.
+        unsafe {
+            match self.is_blocking {
+                true => comm.run(collective),
+                false => comm.start(collective)?.wait(comm.process(), &mut { Status::EMPTY }),
+            }
+        }
+    }
+
+    fn op(self) -> Op {
+        if !self.is_ordered {
+            return Op::Builtin(Builtin::Sum);
+        }
+        Op::user(false, move |input, inout, count, _| {
+            for index in (0..count).map(|index| index * self.stride) {
+                // SAFETY: both hold `count` aligned words, `stride` apart.
+                unsafe {
+                    let result = inout.cast::<u64>().add(index);
+                    *result = compose(*input.cast::<u64>().add(index), *result);
+                }
+            }
+        })
+    }
+
+    /// The reduction over `ranks` of each of `indices`.
+    fn reduced(self, ranks: std::ops::Range<usize>, indices: std::ops::Range<usize>) -> impl Iterator<Item = u64> {
+        let op = if self.is_ordered { compose } else { u64::wrapping_add };
+        indices.map(move |index| ranks.clone().map(|rank| item(rank, index)).reduce(op).unwrap())
+    }
+
+    /// The items in the block between two ranks. Some of a varying case's are empty.
+    fn count_between(self, first: usize, second: usize) -> usize {
+        if self.is_varying { self.count * ((first + second + 1) % 3) } else { self.count }
+    }
+
+    fn counts(self, other: usize) -> Vec<usize> {
+        (0..self.size).map(|rank| self.count_between(rank, other)).collect()
+    }
+
+    fn with_blocks<R>(self, array: &Array, counts: &[usize], then: impl FnOnce(Blocks<'_>) -> R) -> R {
+        let parts = array.parts(counts);
+        then(if self.is_varying { Blocks::Listed(&parts) } else { Blocks::Uniform(parts[0]) })
+    }
+
+    fn data(self, rank: usize, count: usize) -> Array {
+        Array::new(self.stride, (0..count).map(|index| item(rank, index)))
+    }
+
+    /// An output that holds `input` if the case is in place.
+    fn output_for(self, input: &Array) -> Array {
+        Array::new(self.stride, input.items().into_iter().map(|item| item * u64::from(self.is_in_place)))
+    }
+}
+
+fn broadcast(comm: &Comm, case: Case) -> Result<()> {
+    let data = case.data(case.rank, case.count);
+    case.run(comm, Collective::Broadcast { buffer: Some(data.all()), root: case.root.into() })?;
+    data.assert_holds(case.data(case.root, case.count).items(), case);
+    Ok(())
+}
+
+fn gathers_and_scatter(comm: &Comm, case: Case) -> Result<()> {
+    let (counts, root, varying) = (case.counts(0), case.root.into(), case.is_varying);
+    let own = case.data(case.rank, counts[case.rank]);
+    let table = |has: &dyn Fn(usize) -> bool| {
+        let block = |rank| (0..counts[rank]).map(move |index| item(rank, index) * u64::from(has(rank)));
+        Array::new(case.stride, (0..case.size).flat_map(block))
+    };
+    let (full, is_root) = (table(&|_| true), case.rank == case.root);
+
+    let all = table(&|rank| case.is_in_place && rank == case.rank);
+    let send = (!case.is_in_place).then(|| own.all());
+    case.with_blocks(&all, &counts, |receive| case.run(comm, Collective::AllGather { send, receive }))?;
+    all.assert_holds(full.items(), ("all-gather", case));
+
+    let all = table(&|rank| case.is_in_place && rank == case.rank);
+    let has_own = !(case.is_in_place && is_root);
+    case.with_blocks(&all, &counts, |blocks| {
+        let (send, receive) = (has_own.then(|| own.all()), is_root.then_some(blocks));
+        case.run(comm, Collective::Gather { send, receive, root, varying })
+    })?;
+    if is_root {
+        all.assert_holds(full.items(), ("gather", case));
+    }
+
+    let piece = Array::zeroed(case.stride, counts[case.rank]);
+    case.with_blocks(&all, &counts, |blocks| {
+        let (send, receive) = (is_root.then_some(blocks), has_own.then(|| piece.all()));
+        case.run(comm, Collective::Scatter { send, receive, root, varying })
+    })?;
+    if has_own {
+        piece.assert_holds(own.items(), ("scatter", case));
+    }
+    Ok(())
+}
+
+fn all_to_all(comm: &Comm, case: Case) -> Result<()> {
+    let counts = case.counts(case.rank);
+    let block = |from: usize, to: usize| (0..case.count_between(from, to)).map(move |index| item(from * 64 + to, index));
+    let input = Array::new(case.stride, (0..case.size).flat_map(|to| block(case.rank, to)));
+    let output = case.output_for(&input);
+    case.with_blocks(&input, &counts, |send| {
+        let send = (!case.is_in_place).then_some(send);
+        case.with_blocks(&output, &counts, |receive| case.run(comm, Collective::AllToAll { send, receive }))
+    })?;
+    output.assert_holds((0..case.size).flat_map(|from| block(from, case.rank)), case);
+    Ok(())
+}
+
+fn reductions(comm: &Comm, case: Case) -> Result<()> {
+    let (input, op, items) = (case.data(case.rank, case.count), &case.op(), 0..case.count);
+    let send = (!case.is_in_place).then(|| input.all());
+    let total: Vec<_> = case.reduced(0..case.size, items.clone()).collect();
+
+    let output = case.output_for(&input);
+    case.run(comm, Collective::AllReduce { send, receive: output.all(), op })?;
+    output.assert_holds(total.clone(), ("all-reduce", case));
+
+    let (output, root) = (case.output_for(&input), case.root.into());
+    if case.rank == case.root {
+        case.run(comm, Collective::Reduce { send, receive: Some(output.all()), op, root })?;
+        output.assert_holds(total, ("reduce", case));
+    } else {
+        case.run(comm, Collective::Reduce { send: Some(input.all()), receive: None, op, root })?;
+    }
+
+    for exclusive in [false, true] {
+        let output = case.output_for(&input);
+        case.run(comm, Collective::Scan { send, receive: output.all(), op, exclusive })?;
+        match case.rank + usize::from(!exclusive) {
+            0 => output.assert_holds(case.output_for(&input).items(), ("exclusive scan", case)),
+            end => output.assert_holds(case.reduced(0..end, items.clone()), ("scan", exclusive, case)),
+        }
+    }
+    input.assert_holds(case.data(case.rank, case.count).items(), ("input", case));
+    Ok(())
+}
+
+fn reduce_scatter(comm: &Comm, case: Case) -> Result<()> {
+    let counts = case.counts(0);
+    let (first, count): (usize, _) = (counts[..case.rank].iter().sum(), counts[case.rank]);
+    let input = case.data(case.rank, counts.iter().sum());
+    let (output, op) = (case.output_for(&input), &case.op());
+    let send = (!case.is_in_place).then(|| input.all().address.cast_const());
+    let counts: Vec<_> = counts.iter().map(|&count| count as i32).collect();
+    let counts = case.is_varying.then_some(&counts[..]);
+    case.run(comm, Collective::ReduceScatter { send, receive: output.part(0, count), counts, op })?;
+    let own = Array::new(1, output.items().into_iter().take(count));
+    own.assert_holds(case.reduced(0..case.size, first..first + count), case);
+    Ok(())
+}
+
+/// Rows of five choices in which each two choices take all four pairs of values.
+const PAIRWISE: [usize; 6] = [0b00000, 0b00111, 0b11001, 0b01110, 0b10110, 0b11101];
+
+/// Runs every collective on the last `size` ranks of `world`, in reverse order.
+fn check(world: &Comm, size: usize, counts: &[usize], choices: &[usize]) -> Result<()> {
+    let from_end = world.size() - 1 - world.rank().index();
+    let Some(comm) = world.split((from_end < size).then_some(0), from_end as i32)? else { return Ok(()) };
+    for (&count, &choices) in counts.iter().flat_map(|count| choices.iter().map(move |it| (count, it))) {
+        let case = Case::new(&comm, count, choices);
+        case.run(&comm, Collective::Barrier)?;
+        broadcast(&comm, case)?;
+        reductions(&comm, case)?;
+        // These have a block for each rank.
+        let case = Case { count: count.min(2100), ..case };
+        gathers_and_scatter(&comm, case)?;
+        all_to_all(&comm, case)?;
+        reduce_scatter(&comm, case)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn short_collectives_are_right_in_every_form() {
+    let every: Vec<_> = (0..32).collect();
+    for is_crowded in [false, true] {
+        job_with(7, is_crowded, |world| {
+            (1..=3).try_for_each(|size| check(world, size, &[0, 3], &every))?;
+            (4..=7).try_for_each(|size| check(world, size, &[1, 200], &PAIRWISE))
+        });
+    }
+}
+
+#[test]
+fn long_collectives_are_right() {
+    job(4, |world| {
+        check(world, 2, &[2051], &PAIRWISE)?;
+        check(world, 3, &[12_301], &PAIRWISE)?;
+        check(world, 4, &[2051], &[0b01000, 0b01110, 0b00010, 0b10100])
+    });
+}
+
+#[test]
+fn a_share_too_long_to_hold_for_every_rank_is_reduced_in_turns() {
+    job(4, |world| {
+        let case = Case::new(world, 280_000, 0b01110);
+        let (data, op) = (case.data(case.rank, case.count), &case.op());
+        case.run(world, Collective::AllReduce { send: None, receive: data.all(), op })?;
+        let expected = (0..case.count).step_by(997).flat_map(|index| case.reduced(0..4, index..index + 1));
+        assert!(data.items().into_iter().step_by(997).eq(expected));
+        Ok(())
+    });
+}
+
+#[test]
+fn collectives_that_relay_among_many_ranks_are_right() {
+    job(9, |world| check(world, 9, &[2100], &[0b00010, 0b11100]));
+    for is_crowded in [false, true] {
+        job_with(18, is_crowded, |world| check(world, 18, &[2], &[0b00010, 0b01101, 0b11010]));
+    }
+}
+
+#[test]
+fn an_all_to_all_among_more_ranks_than_its_window_is_right() {
+    job_with(35, true, |world| all_to_all(world, Case::new(world, 1, 0b10010)));
+}
+
+#[test]
+fn no_rank_leaves_a_barrier_before_the_last_has_arrived() {
+    for is_crowded in [false, true] {
+        job_with(5, is_crowded, |world| {
+            let (process, nothing) = (world.process(), Array::zeroed(1, 0));
+            let (last, mut status) = (Rank(3), Status::EMPTY);
+            // SAFETY: the buffer is empty.
+            unsafe {
+                if world.rank() == last {
+                    (0..4).try_for_each(|_| world.receive(nothing.all(), Rank::ANY, Tag(0), &mut status))?;
+                }
+                let mut barrier = world.start(Collective::Barrier)?;
+                if world.rank() != last {
+                    assert!((0..100).all(|_| barrier.test(process, &mut status).is_none()));
+                    world.send(nothing.all(), last, Tag(0), crate::raw::Mode::Standard)?;
+                }
+                barrier.wait(process, &mut status)
+            }
+        });
+    }
+}
+
+#[test]
+fn non_blocking_collectives_overlap_each_other_and_blocking_ones() {
+    job(3, |world| {
+        let case = Case::new(world, 40, 0b00010);
+        let arrays: Vec<_> = (0..9).map(|round| case.data(case.rank + round, 40)).collect();
+        let mut requests = Vec::new();
+        for (round, array) in arrays.iter().enumerate() {
+            let (buffer, root) = (Some(array.all()), (round % 3).into());
+            // SAFETY: the arrays outlive the waits.
+            requests.push(unsafe { world.start(Collective::Broadcast { buffer, root }) }?);
+            reductions(world, case)?;
+        }
+        for (round, request) in requests.iter_mut().enumerate().rev() {
+            request.wait(world.process(), &mut { Status::EMPTY })?;
+            arrays[round].assert_holds(case.data(round % 3 + round, 40).items(), round);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn bad_arguments_and_disagreeing_counts_are_errors_that_leave_the_communicator_usable() {
+    job(2, |world| {
+        for choices in [0, 0b10] {
+            let case = Case::new(world, 4, choices);
+            let (data, root) = (case.data(0, 4), Rank(0));
+            assert_fails(case.run(world, Collective::Broadcast { buffer: Some(data.all()), root: Rank(2) }), Class::Root);
+            assert_fails(case.run(world, Collective::Broadcast { buffer: None, root }), Class::Buffer);
+            let op = &Op::Builtin(Builtin::Replace);
+            assert_fails(case.run(world, Collective::AllReduce { send: None, receive: data.all(), op }), Class::Op);
+            for (counts, class) in [([4, 2], Class::Truncate), ([2, 4], Class::Count)] {
+                let buffer = Some(data.part(0, counts[case.rank]));
+                let outcome = case.run(world, Collective::Broadcast { buffer, root });
+                assert_eq!(outcome.err().map(|error| error.class()), (case.rank == 1).then_some(class));
+            }
+            reductions(world, case)?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_periodic_dimension_of_two_keeps_its_directions_apart() {
+    job(4, |world| {
+        let grid = world.create_cartesian(&[2, 2], &[true, false])?.unwrap();
+        for choices in 0..4 {
+            let case = Case::new(&grid, 1, choices);
+            let (input, output) = (case.data(case.rank, 4), Array::zeroed(case.stride, 4));
+            let [send, receive] = [&input, &output].map(|it| Blocks::Uniform(it.part(0, 1)));
+            case.run(&grid, Collective::NeighborAllToAll { send, receive })?;
+            let (across, beside) = (case.rank ^ 2, case.rank ^ 1);
+            let sides = if case.rank % 2 == 0 { [0, item(beside, 2)] } else { [item(beside, 3), 0] };
+            output.assert_holds([item(across, 1), item(across, 0), sides[0], sides[1]], case);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn each_group_of_an_intercommunicator_gets_the_data_of_the_other() {
+    job(5, |world| {
+        let is_first = world.rank().0 < 2;
+        let local = world.split(Some(is_first.into()), 0)?.unwrap();
+        let inter = local.create_inter(Rank(0), Some(world), Rank(if is_first { 2 } else { 0 }), Tag(1))?;
+        let (me, remote) = (world.rank().index(), if is_first { 2..5 } else { 0..2 });
+        let root = match me {
+            1 => Rank::ROOT,
+            0 => Rank::NULL,
+            _ => Rank(1),
+        };
+        for choices in 0..16 {
+            let case = Case::new(&inter, 6, choices);
+            let (input, op, varying) = (case.data(me, 6), &case.op(), false);
+            let run = |collective| case.run(&inter, collective);
+            let [sum, all, swapped, share, copy, total, gathered, piece] =
+                [6, remote.len(), remote.len(), 6 / case.size, 6, 6, 3, 1].map(|count| Array::zeroed(case.stride, count));
+            fn each(array: &Array) -> Blocks<'_> {
+                Blocks::Uniform(array.part(0, 1))
+            }
+            run(Collective::Barrier)?;
+            run(Collective::AllReduce { send: Some(input.all()), receive: sum.all(), op })?;
+            sum.assert_holds(case.reduced(remote.clone(), 0..6), case);
+            run(Collective::AllGather { send: Some(input.part(0, 1)), receive: each(&all) })?;
+            all.assert_holds(remote.clone().map(|rank| item(rank, 0)), case);
+            run(Collective::AllToAll { send: Some(each(&input)), receive: each(&swapped) })?;
+            swapped.assert_holds(remote.clone().map(|rank| item(rank, case.rank)), case);
+            let (send, count) = (Some(input.all().address.cast_const()), 6 / case.size);
+            run(Collective::ReduceScatter { send, receive: share.all(), counts: None, op })?;
+            share.assert_holds(case.reduced(remote.clone(), case.rank * count..(case.rank + 1) * count), case);
+
+            run(Collective::Broadcast { buffer: Some(if is_first { input.all() } else { copy.all() }), root })?;
+            run(Collective::Reduce { send: Some(input.all()), receive: Some(total.all()), op, root })?;
+            run(Collective::Gather { send: Some(input.part(0, 1)), receive: Some(each(&gathered)), root, varying })?;
+            run(Collective::Scatter { send: Some(each(&input)), receive: Some(piece.all()), root, varying })?;
+            if me == 1 {
+                total.assert_holds(case.reduced(2..5, 0..6), case);
+                gathered.assert_holds((2..5).map(|rank| item(rank, 0)), case);
+            } else if !is_first {
+                copy.assert_holds(case.data(1, 6).items(), case);
+                piece.assert_holds([item(1, case.rank)], case);
+            }
+            assert_fails(run(Collective::AllReduce { send: None, receive: sum.all(), op }), Class::Buffer);
+        }
+        Ok(())
+    });
+}

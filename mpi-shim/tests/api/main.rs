@@ -1,0 +1,54 @@
+//! The safe API as a user sees it, with ranks as threads.
+
+mod collectives;
+mod examples;
+mod mappings;
+mod scopes;
+
+use mpi_shim::{Class, Communicator, Rank, Result, Settings, run_threads};
+
+fn soft0() -> Settings {
+    Settings::default().with_device("soft0".into())
+}
+
+fn job<T: Send>(size: usize, rank: impl Fn(&Communicator) -> Result<T> + Sync) -> Vec<T> {
+    run_threads(size, &soft0(), rank).unwrap()
+}
+
+/// The other rank of two.
+fn peer(world: &Communicator) -> Rank {
+    Rank(1 - world.rank().0)
+}
+
+#[track_caller]
+fn assert_fails<T>(outcome: Result<T>, class: Class) {
+    assert_eq!(outcome.err().map(|error| error.class()), Some(class));
+}
+
+#[test]
+fn a_rank_that_fails_ends_the_job_with_its_own_error() {
+    let outcome = run_threads(3, &soft0(), |world| match world.rank() {
+        Rank(1) => world.send(&[0_u8], Rank(3), mpi_shim::Tag(0)),
+        _ => world.barrier(),
+    });
+    assert_eq!(
+        outcome.unwrap_err().to_string(),
+        "there is no rank 3 in a group of 3"
+    );
+}
+
+#[test]
+fn a_communicator_that_outlives_its_job_only_fails() {
+    let world = job(2, |world| Ok(world.clone())).remove(0);
+    assert_fails(world.barrier(), Class::Other);
+    assert_fails(world.send(&[1_u8], Rank(1), mpi_shim::Tag(0)), Class::Other);
+    let mut room = [0_u8];
+    assert_fails(
+        world.scope(|scope| {
+            scope
+                .receive(&mut room, Rank(1), mpi_shim::Tag(0))
+                .map(drop)
+        }),
+        Class::Other,
+    );
+}
