@@ -1,7 +1,7 @@
 //! Every collective against its definition, at sizes that reach each algorithm.
 
 use super::{Array, assert_fails, job, job_with};
-use crate::raw::{Blocks, Builtin, Collective, Comm, Op};
+use crate::raw::{Blocks, Builtin, Cartesian, Collective, Comm, Op};
 use crate::{Class, Rank, Result, Status, Tag};
 
 /// The item at `index` of what `rank` contributes.
@@ -330,7 +330,7 @@ fn bad_arguments_and_disagreeing_counts_are_errors_that_leave_the_communicator_u
 #[test]
 fn a_periodic_dimension_of_two_keeps_its_directions_apart() {
     job(4, |world| {
-        let grid = world.create_cartesian(&[2, 2], &[true, false])?.unwrap();
+        let grid = world.create_cartesian(Cartesian::new(&[2, 2], &[true, false])?)?.unwrap();
         for choices in 0..4 {
             let case = Case::new(&grid, 1, choices);
             let (input, output) = (case.data(case.rank, 4), Array::zeroed(case.stride, 4));
