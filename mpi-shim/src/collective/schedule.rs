@@ -358,8 +358,9 @@ impl<'a> Schedule<'a> {
             Blocks::Uniform(first) => {
                 let all = repeated(first, first.count.saturating_mul(count))?;
                 // SAFETY: the contract is the same.
+                let all = unsafe { self.open(all, access) }?;
                 Ok(Parts::Even {
-                    all: unsafe { self.open(all, access) }?,
+                    all,
                     each: first.bytes(),
                 })
             }

@@ -337,7 +337,7 @@ fn a_periodic_dimension_of_two_keeps_its_directions_apart() {
             let [send, receive] = [&input, &output].map(|it| Blocks::Uniform(it.part(0, 1)));
             case.run(&grid, Collective::NeighborAllToAll { send, receive })?;
             let (across, beside) = (case.rank ^ 2, case.rank ^ 1);
-            let sides = if case.rank % 2 == 0 { [0, item(beside, 2)] } else { [item(beside, 3), 0] };
+            let sides = if case.rank.is_multiple_of(2) { [0, item(beside, 2)] } else { [item(beside, 3), 0] };
             output.assert_holds([item(across, 1), item(across, 0), sides[0], sides[1]], case);
         }
         Ok(())
