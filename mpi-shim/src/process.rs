@@ -39,7 +39,7 @@ impl Process {
         let visible = engine.size() - engine.mapping().servers;
         Arc::new(Self {
             world: Group::of((0..visible as u32).map(WorldRank).collect()),
-            is_crowded: false,
+            is_crowded: engine.is_crowded(),
             contexts: Contexts::default(),
             attached: Attached::default(),
             rma: rma::Service::start(&engine, settings),
