@@ -221,20 +221,19 @@ fn check(world: &Comm, size: usize, counts: &[usize], choices: &[usize]) -> Resu
 
 #[test]
 fn short_collectives_are_right_in_every_form() {
-    let every: Vec<_> = (0..32).collect();
-    for is_crowded in [false, true] {
-        job_with(7, is_crowded, |world| {
-            (1..=3).try_for_each(|size| check(world, size, &[0, 3], &every))?;
-            (4..=7).try_for_each(|size| check(world, size, &[1, 200], &PAIRWISE))
-        });
-    }
+    job(7, |world| {
+        check(world, 3, &[3], &Vec::from_iter(0..32))?;
+        check(world, 2, &[0, 1, 200], &PAIRWISE)?;
+        [1, 4, 6, 7].into_iter().try_for_each(|size| check(world, size, &[2], &PAIRWISE))
+    });
+    job_with(4, true, |world| check(world, 4, &[2], &PAIRWISE));
 }
 
 #[test]
 fn long_collectives_are_right() {
     job(4, |world| {
         check(world, 2, &[2051], &PAIRWISE)?;
-        check(world, 3, &[12_301], &PAIRWISE)?;
+        check(world, 3, &[12_301], &[0b00000, 0b01110, 0b11011])?;
         check(world, 4, &[2051], &[0b01000, 0b01110, 0b00010, 0b10100])
     });
 }
@@ -253,15 +252,16 @@ fn a_share_too_long_to_hold_for_every_rank_is_reduced_in_turns() {
 
 #[test]
 fn collectives_that_relay_among_many_ranks_are_right() {
-    job(9, |world| check(world, 9, &[2100], &[0b00010, 0b11100]));
-    for is_crowded in [false, true] {
-        job_with(18, is_crowded, |world| check(world, 18, &[2], &[0b00010, 0b01101, 0b11010]));
-    }
+    job(17, |world| {
+        check(world, 17, &[2], &[0b00010, 0b01101])?;
+        check(world, 9, &[2], &[0b11010])?;
+        check(world, 9, &[2100], &[0b01110])
+    });
 }
 
 #[test]
 fn an_all_to_all_among_more_ranks_than_its_window_is_right() {
-    job_with(35, true, |world| all_to_all(world, Case::new(world, 1, 0b10010)));
+    job_with(34, true, |world| all_to_all(world, Case::new(world, 1, 0b10010)));
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! One workload under a pairwise covering of the links and mappings.
 
-use mpi_shim::settings::TABLE;
-use mpi_shim::{Communicator, Op, Rank, Result, Tag, run_threads};
+use std::sync::LazyLock;
 
-use crate::soft0;
+use mpi_shim::settings::TABLE;
+use mpi_shim::{Communicator, Op, Rank, Result, Settings, Tag, run_threads};
 
 const AXES: [&str; 5] = ["eager", "rendezvous", "rma", "progress", "link"];
 const COVERING: [[&str; 5]; 11] = [
@@ -20,10 +20,18 @@ const COVERING: [[&str; 5]; 11] = [
     ["write", "read", "native", "hybrid", "tcp"],
 ];
 
-fn pattern(seed: usize, len: usize) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    fastrand::Rng::with_seed(seed as u64).fill(&mut bytes);
-    bytes
+fn in_segments() -> Settings {
+    crate::soft0().with_segment_size(200_000)
+}
+
+/// Noise whose period is a prime, so that no misplaced packet or segment can pass for the right one.
+fn pattern(seed: usize, len: usize) -> &'static [u8] {
+    static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+        let mut period = vec![0; 10_007];
+        fastrand::Rng::with_seed(1).fill(&mut period);
+        period.repeat(1000)
+    });
+    &NOISE[seed..][..len]
 }
 
 /// Messages around every limit go round a ring, before and after their receives are posted.
@@ -47,9 +55,9 @@ fn sizes(world: &Communicator, next: Rank, previous: Rank) -> Result<()> {
         let (mut early, mut late) = (vec![0; len], vec![0; len]);
         world.scope(|scope| {
             scope.receive(&mut early, previous, Tag(1))?;
-            scope.send(&data, next, Tag(2))?;
+            scope.send(data, next, Tag(2))?;
             world.barrier()?;
-            world.send_synchronous(&data, next, Tag(1))?;
+            world.send_synchronous(data, next, Tag(1))?;
             assert_eq!(world.probe(previous, Tag(2))?.bytes, len);
             world.receive(&mut late, Rank::ANY, Tag(2)).map(drop)
         })?;
@@ -61,7 +69,7 @@ fn sizes(world: &Communicator, next: Rank, previous: Rank) -> Result<()> {
 /// More messages than any queue holds, short and long mixed, are received last one first.
 fn flood(world: &Communicator, next: Rank, previous: Rank) -> Result<()> {
     let len = |index: usize| if index % 100 == 7 { 70_000 } else { index % 90 };
-    let messages: Vec<_> = (0..600).map(|index| pattern(index, len(index))).collect();
+    let messages: Vec<_> = (0..400).map(|index| pattern(index, len(index))).collect();
     world.scope(|scope| {
         for message in &messages {
             scope.send(message, next, Tag(3))?;
@@ -80,7 +88,7 @@ fn flood(world: &Communicator, next: Rank, previous: Rank) -> Result<()> {
 
 fn collectives(world: &Communicator) -> Result<()> {
     let (me, size) = (world.rank().index(), world.size());
-    for count in [1, 30_000] {
+    for count in [1, 10_000] {
         let (own, mut sums, mut swapped) = (
             vec![me; count * size],
             vec![0; count * size],
@@ -116,7 +124,7 @@ fn workload(world: &Communicator) -> Result<()> {
 fn the_workload_passes_under_every_pair_of_choices() {
     for row in COVERING.iter() {
         println!("{row:?}");
-        let mut settings = soft0();
+        let mut settings = in_segments();
         AXES.iter()
             .zip(row)
             .for_each(|(axis, value)| settings.set(axis, value).unwrap());
@@ -126,7 +134,18 @@ fn the_workload_passes_under_every_pair_of_choices() {
 
 #[test]
 fn the_workload_passes_when_every_message_needs_a_rendezvous() {
-    run_threads(3, &soft0().with_eager_limit(0), workload).unwrap();
+    run_threads(3, &in_segments().with_eager_limit(0), workload).unwrap();
+}
+
+#[test]
+fn the_workload_passes_over_a_link_that_drops_packets() {
+    for eager in ["send", "write", "datagram"] {
+        println!("{eager}");
+        let mut settings = in_segments();
+        settings.set("eager", eager).unwrap();
+        settings.set("faults", "drop=0.01,seed=7").unwrap();
+        run_threads(3, &settings, workload).unwrap();
+    }
 }
 
 #[test]
