@@ -84,7 +84,7 @@ impl Engine {
             script: settings.faults.as_ref().and_then(Script::new),
             absence: 0,
             published: Interest::empty(),
-            is_dormant: false,
+            is_dormant: true,
             is_stirred: false,
             steps: 0,
             empty_polls: 0,

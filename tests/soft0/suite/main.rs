@@ -1,5 +1,8 @@
 //! Tests of what only the software device does.
 
+mod capture;
 mod failures;
+mod faults;
 mod links;
 mod rig;
+mod roce;

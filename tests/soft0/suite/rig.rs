@@ -18,6 +18,12 @@ pub fn on(link: Link) -> Settings {
         .with_key(Secret::new(KEY))
 }
 
+/// On a loopback address that no other test is likely to have.
+pub fn on_roce() -> Settings {
+    let [a, b, c] = [(); 3].map(|()| fastrand::u8(1..255));
+    on(Link::Roce).with_addr(format!("127.{a}.{b}.{c}"))
+}
+
 /// Every way for two devices on one host to talk.
 pub fn links() -> [Settings; 3] {
     [
@@ -53,6 +59,24 @@ pub fn exchange(from: &mut Peer, to: &mut Peer, bytes: &[u8]) {
         .unwrap();
     assert!(to.complete().unwrap().into_buffer().unwrap()[..] == *bytes);
     assert_eq!(from.complete().unwrap().id(), 2);
+}
+
+/// WRITEs `len` bytes, and checks that a READ brings them back.
+pub fn read_and_write(from: &mut Peer, to: &Peer, len: usize) {
+    let (bytes, target) = (
+        noise(len as u64, len),
+        to.pd
+            .allocate_exposed(len, Access::LOCAL_WRITE | Access::REMOTE)
+            .unwrap(),
+    );
+    from.qp
+        .write(1, from.pd.allocate_from(&bytes).unwrap(), target.remote())
+        .unwrap();
+    from.qp
+        .read(2, from.pd.allocate_read_sink(len).unwrap(), target.remote())
+        .unwrap();
+    from.complete().unwrap();
+    assert!(from.complete().unwrap().into_exposed().unwrap().to_vec() == bytes);
 }
 
 fn to_text(bytes: &[u8]) -> String {
