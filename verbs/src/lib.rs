@@ -77,3 +77,7 @@ pub use qp::{Connected, QpId, QpOptions, QueuePair, Rc, Service, Uc, Ud};
 pub use request::{Request, Source};
 pub use settings::Settings;
 pub use srq::{SharedReceiveQueue, SrqId};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/verbs.md")]
+struct Manual;

@@ -192,9 +192,8 @@ impl SrqCore {
         }
         let leak = mem::ManuallyDrop::new((self.pd.clone(), self.queue.clone()));
         // SAFETY: the gate was open, and every queue pair held a share of `self`.
-        self.pd
-            .call(DESTROY)
-            .check(unsafe { self.pd.context().destroy_srq(self.handle) })?;
+        let destroyed = unsafe { self.pd.context().destroy_srq(self.handle) };
+        self.pd.call(DESTROY).check(destroyed)?;
         drop(mem::ManuallyDrop::into_inner(leak));
         self.queue.ledger.lock().gate = Gate::Destroyed;
         for cq in lock(&self.cqs).iter().filter_map(Weak::upgrade) {

@@ -150,7 +150,7 @@ impl CompletionQueue {
     #[inline(always)]
     pub fn poll(&mut self) -> Result<Option<Completion>> {
         loop {
-            if self.next == self.end && !self.fetch()? {
+            if self.next == self.end && self.fetch()? == 0 {
                 return Ok(None);
             }
             let wc = &mut self.batch[self.next % BATCH];
@@ -241,13 +241,16 @@ impl CompletionQueue {
         }
     }
 
-    /// Refills the batch, and returns whether it has anything.
+    /// Refills the batch, and returns its length.
     #[inline(always)]
-    fn fetch(&mut self) -> Result<bool> {
+    fn fetch(&mut self) -> Result<usize> {
         // SAFETY: the device writes only initialised completions.
         let space = unsafe { slice::from_raw_parts_mut(self.batch.as_mut_ptr().cast(), BATCH) };
         (self.end, self.next) = (self.core.poll(space)?, 0);
-        Ok(self.end > 0 || self.fetch_flushed())
+        if self.end == 0 {
+            self.fetch_flushed();
+        }
+        Ok(self.end)
     }
 
     /// Caches the route of the next completion, or skips it if its queue has gone.
@@ -264,7 +267,7 @@ impl CompletionQueue {
 
     /// What the device will never report comes after all that it has.
     #[inline(never)]
-    fn fetch_flushed(&mut self) -> bool {
+    fn fetch_flushed(&mut self) {
         if let Some(watchdog) = &mut self.watchdog {
             watchdog.tick(&self.core);
         }
@@ -274,7 +277,6 @@ impl CompletionQueue {
         if let Some(wc) = self.flushed.pop_front() {
             (self.batch[0], self.end) = (wc, 1);
         }
-        self.end > 0
     }
 
     #[cold]
