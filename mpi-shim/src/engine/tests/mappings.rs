@@ -25,7 +25,7 @@ fn cost(settings: Settings, len: usize) -> [Counters; 2] {
 
 #[test]
 fn send_with_copy_uses_no_write_or_read_and_copies_on_both_sides() {
-    let settings = soft()
+    let settings = defaults()
         .with_eager(Eager::Send)
         .with_rendezvous(Rendezvous::Copy)
         .with_segment_size(16 << 10);
@@ -45,7 +45,7 @@ fn the_receiver_reads_and_the_sender_writes_in_segments_with_no_copy() {
         (Rendezvous::Write, [(4, 0), (0, 0)]),
     ] {
         let counts = cost(
-            soft()
+            defaults()
                 .with_eager(Eager::Send)
                 .with_rendezvous(rendezvous)
                 .with_segment_size(MIB / 4),
@@ -70,7 +70,7 @@ fn the_receiver_reads_and_the_sender_writes_in_segments_with_no_copy() {
 fn the_eager_limit_decides_on_a_rendezvous() {
     for (len, expected) in [(300_000, 0), (300_001, 1)] {
         assert_eq!(
-            cost(soft().with_eager_limit(300_000), len)[0].rendezvous_messages,
+            cost(defaults().with_eager_limit(300_000), len)[0].rendezvous_messages,
             expected
         );
     }
@@ -82,7 +82,7 @@ fn write_sends_only_to_wake_a_sleeper() {
     let turn = std::sync::Barrier::new(2);
     job(
         2,
-        &soft()
+        &defaults()
             .with_eager(Eager::Write)
             .with_progress(Progress::Poll),
         |engine| {
@@ -114,7 +114,7 @@ fn datagram_needs_one_queue_pair_and_survives_an_overrun() {
     // Rank 0 reads nothing until more has been sent to it than it has buffers for.
     let counts = job(
         RANKS as usize,
-        &soft()
+        &defaults()
             .with_eager(Eager::Datagram)
             .with_progress(Progress::Poll),
         |engine| {
@@ -158,22 +158,25 @@ fn refusals(settings: [Settings; 2]) -> [String; 2] {
 fn start_up_refuses_on_every_rank_with_the_reason() {
     let cases = [
         (
-            [soft(), soft().with_eager(Eager::Send)],
+            [defaults(), defaults().with_eager(Eager::Send)],
             "ranks disagree on FARSIDE_EAGER: it is auto on rank 0 and send on rank 1",
         ),
         (
-            [soft().with_eager_limit(9), soft()],
+            [defaults().with_eager_limit(9), defaults()],
             "FARSIDE_EAGER_LIMIT: it is 9 on rank 0 and unset on rank 1",
         ),
         (
-            [0; 2].map(|size| soft().with_segment_size(size)),
+            [0; 2].map(|size| defaults().with_segment_size(size)),
             "FARSIDE_SEGMENT_SIZE cannot be 0: expected 256 to 1073741824",
         ),
         (
-            [2; 2].map(|servers| soft().with_rma(Rma::Server).with_servers(servers)),
+            [2; 2].map(|servers| defaults().with_rma(Rma::Server).with_servers(servers)),
             "FARSIDE_SERVERS is 2 in a job of 2",
         ),
-        ([soft(), soft().with_device("absent0".into())], "absent0"),
+        (
+            [defaults(), defaults().with_device("absent0".into())],
+            "absent0",
+        ),
     ];
     for (settings, reason) in cases {
         for refusal in refusals(settings) {
@@ -181,6 +184,23 @@ fn start_up_refuses_on_every_rank_with_the_reason() {
                 refusal.starts_with("MPI cannot start: ") && refusal.contains(reason),
                 "{refusal}"
             );
+        }
+    }
+}
+
+#[test]
+fn a_mapping_starts_or_names_what_the_device_lacks() {
+    for (eager, need) in [
+        (Eager::Write, "in-order placement of WRITEs"),
+        (Eager::Datagram, "UD queue pairs"),
+    ] {
+        let settings = defaults().with_eager(eager);
+        match Engine::start(&settings, Box::new(InMemory::alone())) {
+            Ok(engine) => assert!(is_possible(&settings) && engine.mapping().eager == eager),
+            Err(error) => assert!(
+                !is_possible(&settings) && error.to_string().contains(need),
+                "{error}"
+            ),
         }
     }
 }

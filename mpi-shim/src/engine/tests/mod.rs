@@ -1,6 +1,8 @@
 //! Jobs of threads, each rank with a device of its own.
 
 mod active;
+mod allocation;
+mod guest;
 mod mappings;
 mod one_sided;
 mod progress;
@@ -10,9 +12,20 @@ use settings::{Eager, Link, Progress, Rendezvous, Settings};
 
 use super::*;
 
-/// Soft0, whatever card the machine has.
-fn soft() -> Settings {
-    Settings::default().with_device("soft0".into())
+/// The variable that has these tests run on another device than soft0.
+const DEVICE: &str = "ENGINE_TEST_DEVICE";
+
+fn defaults() -> Settings {
+    Settings::default().with_device(std::env::var(DEVICE).unwrap_or("soft0".into()))
+}
+
+/// Whether the device has what `settings` need.
+fn is_possible(settings: &Settings) -> bool {
+    match (settings.device.as_deref(), settings.eager) {
+        (Some("rxe0" | "siw0"), Eager::Write) | (Some("siw0"), Eager::Datagram) => false,
+        (Some("soft0"), _) => true,
+        (_, eager) => eager != Eager::Auto,
+    }
 }
 
 /// Settings in which any two of link, eager, rendezvous and progress meet in every way.
@@ -33,7 +46,7 @@ fn covering() -> Vec<Settings> {
                 Link::Shm
             };
             all.push(
-                soft()
+                defaults()
                     .with_eager(eager)
                     .with_rendezvous(rendezvous)
                     .with_progress(progress)
@@ -41,6 +54,7 @@ fn covering() -> Vec<Settings> {
             );
         }
     }
+    all.retain(is_possible);
     all
 }
 
@@ -59,10 +73,18 @@ fn job<T: Send>(size: usize, settings: &Settings, rank: impl Fn(&Engine) -> T + 
 
 /// Runs a job under the default settings, and under each of the covering.
 fn everywhere(size: usize, rank: impl Fn(&Engine) + Sync) {
-    for settings in [soft(), soft().with_link(Link::Tcp)]
+    let automatic = [defaults(), defaults().with_link(Link::Tcp)]
         .into_iter()
-        .chain(covering())
-    {
+        .filter(is_possible);
+    for settings in automatic.chain(covering()) {
+        job(size, &settings, &rank);
+    }
+}
+
+/// Runs a job under each of the covering while soft0 loses, repeats and reorders packets.
+fn despite_faults(size: usize, rank: impl Fn(&Engine) + Sync) {
+    for mut settings in covering() {
+        settings.set("faults", "drop=0.01,duplicate=0.01,reorder=0.01,seed=7").unwrap();
         job(size, &settings, &rank);
     }
 }

@@ -17,14 +17,13 @@ fn on_each_link(rank: impl Fn(&Engine) + Sync) {
         (Link::Tcp, Eager::Send),
         (Link::Shm, Eager::Datagram),
     ] {
-        job(
-            2,
-            &soft()
-                .with_link(link)
-                .with_eager(eager)
-                .with_rma(Rma::Native),
-            &rank,
-        );
+        let settings = defaults()
+            .with_link(link)
+            .with_eager(eager)
+            .with_rma(Rma::Native);
+        if is_possible(&settings) {
+            job(2, &settings, &rank);
+        }
     }
 }
 
@@ -95,7 +94,7 @@ fn more_atomics_than_a_queue_holds_all_count_once() {
 
 #[test]
 fn a_revoked_key_fails_the_engine_and_names_the_peer() {
-    run_threads(2, &soft(), |engine| {
+    run_threads(2, &defaults(), |engine| {
         let revoked = engine.allocate(8).unwrap().remote();
         let remote = engine.swap(revoked);
         if engine.me() == 0 {

@@ -109,7 +109,7 @@ impl Task for Homebound {
 
 #[test]
 fn a_task_that_asks_for_it_runs_only_on_the_applications_threads() {
-    job(2, &soft().with_progress(Progress::Thread), |engine| {
+    job(2, &defaults().with_progress(Progress::Thread), |engine| {
         let other = at(1 - engine.me(), 0);
         let task = Homebound(
             std::thread::current().id(),
@@ -125,9 +125,9 @@ fn a_task_that_asks_for_it_runs_only_on_the_applications_threads() {
 #[test]
 fn a_peer_that_dies_ends_the_wait_connected_or_not() {
     for (settings, connected) in [
-        (soft(), true),
-        (soft(), false),
-        (soft().with_eager(Eager::Datagram), true),
+        (defaults(), true),
+        (defaults(), false),
+        (defaults().with_eager(Eager::Datagram), true),
     ] {
         let swapped = Barrier::new(2);
         run_threads(2, &settings, |engine| {
@@ -154,7 +154,7 @@ fn a_peer_that_dies_ends_the_wait_connected_or_not() {
 
 #[test]
 fn a_finalized_engine_says_so() {
-    run_threads(1, &soft(), |engine| {
+    run_threads(1, &defaults(), |engine| {
         engine.finalize().unwrap();
         assert_eq!(
             engine.wait(engine.start_send(at(0, 0), b"late", Standard)),

@@ -34,9 +34,8 @@ fn messages_of_every_size_arrive_whether_expected_or_not() {
     });
 }
 
-#[test]
-fn a_flood_from_every_rank_keeps_each_sender_in_order() {
-    const COUNT: usize = 400;
+/// Three ranks each send `count` messages to all, and receive with wildcards.
+fn flood(engine: &Engine, count: usize) {
     let len = |index: usize| {
         if index.is_multiple_of(40) {
             150_000
@@ -44,14 +43,13 @@ fn a_flood_from_every_rank_keeps_each_sender_in_order() {
             index * 37 % 5000
         }
     };
-    everywhere(3, |engine| {
-        let messages: Vec<_> = (0..COUNT).map(|index| pattern(len(index), index)).collect();
+        let messages: Vec<_> = (0..count).map(|index| pattern(len(index), index)).collect();
         let mut sends = Vec::new();
         for (tag, bytes) in (0..).zip(&messages) {
             sends.extend((0..3).map(|rank| engine.start_send(at(rank, tag), bytes, Standard)));
         }
         let mut next = [0; 3];
-        for _ in 0..3 * COUNT {
+        for _ in 0..3 * count {
             let (bytes, status) = engine.hear(at(u32::MAX, u32::MAX), 150_000);
             let index = &mut next[status.source.index()];
             assert!(
@@ -63,7 +61,16 @@ fn a_flood_from_every_rank_keeps_each_sender_in_order() {
         sends
             .into_iter()
             .for_each(|send| _ = engine.wait(send).unwrap());
-    });
+}
+
+#[test]
+fn a_flood_from_every_rank_keeps_each_sender_in_order() {
+    everywhere(3, |engine| flood(engine, 400));
+}
+
+#[test]
+fn a_flood_gets_through_a_faulty_network() {
+    despite_faults(3, |engine| flood(engine, 80));
 }
 
 #[test]
@@ -116,7 +123,7 @@ fn a_synchronous_send_waits_for_its_receive_and_can_be_cancelled_until_then() {
 
 #[test]
 fn a_cancelled_receive_takes_nothing_and_a_matched_message_is_hidden() {
-    job(1, &soft(), |engine| {
+    job(1, &defaults(), |engine| {
         let receive = engine.start_receive(at(0, 1), &mut []);
         engine.lock().cancel(receive);
         assert!(engine.wait(receive).unwrap().cancelled);
@@ -140,7 +147,7 @@ fn unexpected_payload_is_bounded_and_the_last_message_still_gets_through() {
     const LEN: usize = 16 << 10;
     const COUNT: usize = 2 * UNEXPECTED_LIMIT / LEN;
     for eager in [Eager::Write, Eager::Send] {
-        job(2, &soft().with_eager(eager), |engine| {
+        job(2, &defaults().with_eager(eager), |engine| {
             let bytes = pattern(LEN, 3);
             if engine.me() == 0 {
                 let mut sends = Vec::new();
@@ -174,9 +181,9 @@ fn unexpected_payload_is_bounded_and_the_last_message_still_gets_through() {
 #[test]
 fn ranks_that_all_call_each_other_at_once_get_one_connection_a_pair() {
     const RANKS: u32 = 8;
-    for eager in [Eager::Write, Eager::Send] {
+    for eager in [Eager::Auto, Eager::Send] {
         let start = std::sync::Barrier::new(RANKS as usize);
-        job(RANKS as usize, &soft().with_eager(eager), |engine| {
+        job(RANKS as usize, &defaults().with_eager(eager), |engine| {
             let own = [engine.me() as u8];
             start.wait();
             let sends: Vec<_> = (0..RANKS)

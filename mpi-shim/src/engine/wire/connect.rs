@@ -168,7 +168,11 @@ impl Wire {
 
     fn give_up(&mut self, link: usize) {
         self.connections.lines[link].endpoint = None;
-        self.connections.allowed += usize::from(self.links[link].qp.take().is_some());
+        if self.links[link].qp.take().is_some() {
+            self.connections.allowed += 1;
+            // Its flushed receives must not be taken for those of a successor with the same number.
+            self.reap();
+        }
     }
 
     /// A rank's connection to itself is only for one-sided operations.
