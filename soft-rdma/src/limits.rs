@@ -15,8 +15,9 @@ pub const MAX_QUEUE_DEPTH: u32 = 1 << 15;
 pub const MAX_CQ_ENTRIES: u32 = (1 << 22) - 1;
 pub const MAX_SGES: usize = 32;
 pub const MAX_INLINE: u32 = 1024;
-/// READs and atomics in flight on one queue pair.
-pub const MAX_READS: u8 = 16;
+/// READs and atomics in flight on one queue pair. As many as SoftRoCE allows, since perftest asks
+/// for as many as its peer has.
+pub const MAX_READS: u8 = 128;
 pub const MAX_MESSAGE: u32 = 1 << 31;
 pub const PORT_MTU: u32 = 4096;
 pub const GID_TABLE_LEN: u32 = 16;
