@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use settings::Progress;
+use settings::{Eager, Progress};
 
 use super::lock::Lock;
 use super::os::{self, Bell};
@@ -83,7 +83,14 @@ fn serve_events(lock: &Lock, bell: &Arc<Bell>) {
         if core.wire.activity == seen && core.prepare_to_sleep(Round::Background, seen) {
             let (descriptors, has_work) = (core.descriptors(), core.has_background_work());
             core.waiters.parked = (!has_work).then(|| Arc::clone(bell));
-            let events = core.unlocked(|| bell.wait(descriptors, has_work.then_some(TICK)));
+            // A WRITE that crosses the request for a wake raises no event.
+            let has_rings = core.wire.plan.mapping.eager == Eager::Write;
+            let patience = if has_work {
+                Some(TICK)
+            } else {
+                has_rings.then_some(TICK * LONGEST_TICK)
+            };
+            let events = core.unlocked(|| bell.wait(descriptors, patience));
             core.waiters.parked = None;
             core.take_events(events);
         } else {

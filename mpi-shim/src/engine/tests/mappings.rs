@@ -204,3 +204,32 @@ fn a_mapping_starts_or_names_what_the_device_lacks() {
         }
     }
 }
+
+#[test]
+fn a_rendezvous_copies_when_the_buffer_cannot_be_registered() {
+    for (rendezvous, exposer) in [(Rendezvous::Read, 0), (Rendezvous::Write, 1)] {
+        job(
+            2,
+            &defaults()
+                .with_eager(Eager::Send)
+                .with_rendezvous(rendezvous),
+            |engine| {
+                let (bytes, mut byte) = (pattern(200_000, 6), 0);
+                // This leaves buffers for packets, which need keys too.
+                engine.swap([0u8; 1024]);
+                // SAFETY: the byte outlives the regions, and no peer learns a key.
+                let take_key = || unsafe { engine.expose(&mut byte, 1) }.ok();
+                let keys: Vec<_> = std::iter::from_fn(take_key)
+                    .take_while(|_| engine.me() == exposer)
+                    .collect();
+                match engine.me() {
+                    0 => engine.tell(at(1, 0), &bytes),
+                    _ => assert!(engine.hear(at(0, 0), MIB).0 == bytes),
+                }
+                drop(keys);
+                let counted = engine.counters();
+                assert!(counted.reads + counted.writes == 0 && counted.copied_bytes >= 200_000);
+            },
+        );
+    }
+}

@@ -84,7 +84,9 @@ fn everywhere(size: usize, rank: impl Fn(&Engine) + Sync) {
 /// Runs a job under each of the covering while soft0 loses, repeats and reorders packets.
 fn despite_faults(size: usize, rank: impl Fn(&Engine) + Sync) {
     for mut settings in covering() {
-        settings.set("faults", "drop=0.01,duplicate=0.01,reorder=0.01,seed=7").unwrap();
+        settings
+            .set("faults", "drop=0.01,duplicate=0.01,reorder=0.01,seed=7")
+            .unwrap();
         job(size, &settings, &rank);
     }
 }

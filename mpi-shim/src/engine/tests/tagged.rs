@@ -43,24 +43,24 @@ fn flood(engine: &Engine, count: usize) {
             index * 37 % 5000
         }
     };
-        let messages: Vec<_> = (0..count).map(|index| pattern(len(index), index)).collect();
-        let mut sends = Vec::new();
-        for (tag, bytes) in (0..).zip(&messages) {
-            sends.extend((0..3).map(|rank| engine.start_send(at(rank, tag), bytes, Standard)));
-        }
-        let mut next = [0; 3];
-        for _ in 0..3 * count {
-            let (bytes, status) = engine.hear(at(u32::MAX, u32::MAX), 150_000);
-            let index = &mut next[status.source.index()];
-            assert!(
-                status.tag.0 as usize == *index && bytes == messages[*index],
-                "message {index}"
-            );
-            *index += 1;
-        }
-        sends
-            .into_iter()
-            .for_each(|send| _ = engine.wait(send).unwrap());
+    let messages: Vec<_> = (0..count).map(|index| pattern(len(index), index)).collect();
+    let mut sends = Vec::new();
+    for (tag, bytes) in (0..).zip(&messages) {
+        sends.extend((0..3).map(|rank| engine.start_send(at(rank, tag), bytes, Standard)));
+    }
+    let mut next = [0; 3];
+    for _ in 0..3 * count {
+        let (bytes, status) = engine.hear(at(u32::MAX, u32::MAX), 150_000);
+        let index = &mut next[status.source.index()];
+        assert!(
+            status.tag.0 as usize == *index && bytes == messages[*index],
+            "message {index}"
+        );
+        *index += 1;
+    }
+    sends
+        .into_iter()
+        .for_each(|send| _ = engine.wait(send).unwrap());
 }
 
 #[test]
