@@ -18,7 +18,7 @@ static struct ibv_qp_ex *looped_extended_qp(struct side *side, struct ibv_cq_ex 
         .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_SEND_WITH_IMM,
     };
     side->qp = MADE(ibv_create_qp_ex(side->context, &init));
-    connect_qp(side->qp, side->qp->qp_num);
+    connect_qp(side->qp, address_of(side->qp));
     return MADE(ibv_qp_to_qp_ex(side->qp));
 }
 

@@ -1,6 +1,11 @@
-/* Runs the scenario that the command line names, or else lists them all. */
+/* Runs the scenario that the command line names, or else lists them all.
+ *
+ *   NAME                             on soft0, forking any peer
+ *   NAME DEVICE PORT [SERVER]        one half of a pair, which meets the other over TCP */
 #include "harness.h"
 
+#include <arpa/inet.h>
+#include <netinet/tcp.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
@@ -10,6 +15,8 @@ static struct {
 } scenarios[64];
 static size_t scenario_count;
 static int peer_socket = -1;
+static const char *device_name = "soft0";
+static enum { BOTH, SERVER, CLIENT } half;
 
 void add_scenario(const char *name, void (*run)(void))
 {
@@ -18,8 +25,28 @@ void add_scenario(const char *name, void (*run)(void))
     scenarios[scenario_count++].run = run;
 }
 
+static void reach_other_half(const char *port, const char *server)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(atoi(port))};
+    peer_socket = socket(AF_INET, SOCK_STREAM, 0);
+    half = server ? CLIENT : SERVER;
+    if (server) {
+        CHECK(inet_pton(AF_INET, server, &address.sin_addr) == 1);
+        OK(connect(peer_socket, (struct sockaddr *)&address, sizeof address));
+    } else {
+        OK(bind(peer_socket, (struct sockaddr *)&address, sizeof address));
+        OK(listen(peer_socket, 1));
+        CHECK((peer_socket = accept(peer_socket, NULL, NULL)) >= 0);
+    }
+    OK(setsockopt(peer_socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)));
+}
+
 int main(int argc, char **argv)
 {
+    if (argc > 3) {
+        device_name = argv[2];
+        reach_other_half(argv[3], argv[4]);
+    }
     for (size_t i = 0; i < scenario_count; i++) {
         if (argc == 1) {
             puts(scenarios[i].name);
@@ -60,6 +87,11 @@ int status_of(pid_t child)
 
 void run_pair(void (*parent)(void), void (*child)(void))
 {
+    if (half != BOTH) {
+        (half == SERVER ? parent : child)();
+        meet();
+        return;
+    }
     pid_t pid = fork_peer();
     (pid ? parent : child)();
     meet();
@@ -102,12 +134,12 @@ char *map_pages(size_t pages)
     return map;
 }
 
-struct ibv_context *open_soft0(void)
+static struct ibv_context *open_device(void)
 {
-    int count;
-    struct ibv_device **devices = MADE(ibv_get_device_list(&count));
-    CHECK(count == 1 && strcmp(ibv_get_device_name(devices[0]), "soft0") == 0);
-    struct ibv_context *context = MADE(ibv_open_device(devices[0]));
+    struct ibv_device **devices = MADE(ibv_get_device_list(NULL)), **device = devices;
+    while (strcmp(ibv_get_device_name(MADE(*device)), device_name) != 0)
+        device++;
+    struct ibv_context *context = MADE(ibv_open_device(*device));
     ibv_free_device_list(devices);
     return context;
 }
@@ -123,7 +155,7 @@ struct ibv_ah_attr path_to(union ibv_gid gid)
 
 struct side open_side(void)
 {
-    struct side side = {.context = open_soft0(), .page = map_pages(1)};
+    struct side side = {.context = open_device(), .page = map_pages(1)};
     side.pd = MADE(ibv_alloc_pd(side.context));
     side.channel = MADE(ibv_create_comp_channel(side.context));
     side.cq = MADE(ibv_create_cq(side.context, 2 * QUEUE_DEPTH, side.page, side.channel, 0));
@@ -141,20 +173,25 @@ struct ibv_qp_init_attr qp_init(struct side *side, enum ibv_qp_type type)
     };
 }
 
-void connect_qp(struct ibv_qp *qp, uint32_t peer_number)
+struct qp_address address_of(struct ibv_qp *qp)
 {
-    union ibv_gid gid;
-    OK(ibv_query_gid(qp->context, PORT, GID_INDEX, &gid));
+    struct qp_address address = {.number = qp->qp_num};
+    OK(ibv_query_gid(qp->context, PORT, GID_INDEX, &address.gid));
+    return address;
+}
+
+void connect_qp(struct ibv_qp *qp, struct qp_address peer)
+{
     struct ibv_qp_attr attr = {
         .qp_access_flags = READ_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
         .port_num = PORT,
-        .ah_attr = path_to(gid),
+        .ah_attr = path_to(peer.gid),
         .path_mtu = IBV_MTU_1024,
-        .dest_qp_num = peer_number,
+        .dest_qp_num = peer.number,
         .max_rd_atomic = 4,
         .max_dest_rd_atomic = 4,
         .min_rnr_timer = 12,
-        .timeout = 14,
+        .timeout = half == BOTH ? 14 : 20, /* An emulated peer is slow. */
         .retry_cnt = 7,
         .rnr_retry = 7,
     };
@@ -180,11 +217,11 @@ static void create_rc_qp(struct side *side)
 
 void connect_to_peer(struct side *side)
 {
-    uint32_t peer_number;
     create_rc_qp(side);
-    tell(&side->qp->qp_num, sizeof peer_number);
-    hear(&peer_number, sizeof peer_number);
-    connect_qp(side->qp, peer_number);
+    struct qp_address address = address_of(side->qp);
+    tell(&address, sizeof address);
+    hear(&address, sizeof address);
+    connect_qp(side->qp, address);
     meet();
 }
 
@@ -199,7 +236,7 @@ struct side looped_side(void)
 {
     struct side side = open_side();
     create_rc_qp(&side);
-    connect_qp(side.qp, side.qp->qp_num);
+    connect_qp(side.qp, address_of(side.qp));
     return side;
 }
 
@@ -208,8 +245,8 @@ struct side paired_side(void)
     struct side side = open_side(), other = side;
     create_rc_qp(&side);
     create_rc_qp(&other);
-    connect_qp(side.qp, other.qp->qp_num);
-    connect_qp(other.qp, side.qp->qp_num);
+    connect_qp(side.qp, address_of(other.qp));
+    connect_qp(other.qp, address_of(side.qp));
     return side;
 }
 

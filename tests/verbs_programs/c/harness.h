@@ -65,18 +65,23 @@ struct side {
     char *page;
 };
 
+struct qp_address {
+    union ibv_gid gid;
+    uint32_t number;
+};
+
 /* How a peer names memory. */
 struct remote {
     uint64_t address;
     uint32_t key;
 };
 
-struct ibv_context *open_soft0(void);
 struct ibv_ah_attr path_to(union ibv_gid gid);
 /* Everything but the queue pair. */
 struct side open_side(void);
 struct ibv_qp_init_attr qp_init(struct side *side, enum ibv_qp_type type);
-void connect_qp(struct ibv_qp *qp, uint32_t peer_number);
+struct qp_address address_of(struct ibv_qp *qp);
+void connect_qp(struct ibv_qp *qp, struct qp_address peer);
 /* Gives `side` a new queue pair, connected to the peer process's. */
 void connect_to_peer(struct side *side);
 struct side connected_side(void);

@@ -18,6 +18,7 @@ mod command;
 mod debian;
 mod place;
 mod pyverbs;
+mod roce;
 mod scenarios;
 mod symbols;
 

@@ -46,7 +46,7 @@ impl Place {
         Host::pair().map(|host| Self::on(host, "auto"))
     }
 
-    fn on(host: Host, link: &'static str) -> Self {
+    pub fn on(host: Host, link: &'static str) -> Self {
         let sandbox = Sandbox::Host(host);
         Self { sandbox, link }
     }

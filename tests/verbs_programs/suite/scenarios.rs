@@ -10,7 +10,7 @@ use testkit::{Finished, Run};
 use crate::DEADLINE;
 use crate::place::Place;
 
-static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
     let sources = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("c")).unwrap();
     let sources = sources.map(|entry| entry.unwrap().path());
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("verbs-scenarios");
