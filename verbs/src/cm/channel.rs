@@ -28,6 +28,7 @@ pub enum Event {
     /// A peer asks a listener for a connection.
     Request(ConnectRequest),
     /// The queue pair is ready to send.
+    #[non_exhaustive]
     Established {
         /// The endpoint.
         endpoint: EndpointId,
@@ -35,6 +36,7 @@ pub enum Event {
         private_data: Vec<u8>,
     },
     /// The connection was refused.
+    #[non_exhaustive]
     Rejected {
         /// The endpoint.
         endpoint: EndpointId,
@@ -44,6 +46,7 @@ pub enum Event {
         by_peer: bool,
     },
     /// The connection could not be made, or its device has gone.
+    #[non_exhaustive]
     Failed {
         /// The endpoint.
         endpoint: EndpointId,
@@ -51,6 +54,7 @@ pub enum Event {
         error: Error,
     },
     /// Either side has ended the connection, and the queue pair is in ERR.
+    #[non_exhaustive]
     Disconnected {
         /// The endpoint.
         endpoint: EndpointId,

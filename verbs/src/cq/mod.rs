@@ -49,7 +49,7 @@ pub struct CompletionQueue {
     batch: Box<[Wc; BATCH]>,
     next: usize,
     end: usize,
-    /// The report of an unsignalled request, which succeeded if the device has spoken of a later one.
+    /// The report of an unsignalled request, which has ended if the device has spoken of a later one.
     inferred: Wc,
     /// The device's name.
     label: &'static str,
@@ -161,9 +161,10 @@ impl CompletionQueue {
             };
             let mut ledger = queue.ledger.lock();
             let wc = match ledger.finished_before(key) {
-                Some(wr_id) => {
+                Some((wr_id, status)) => {
                     self.inferred = Wc {
                         wr_id,
+                        status,
                         qp_num: wc.qp_num,
                         ..Wc::default()
                     };

@@ -21,6 +21,7 @@ pub(crate) enum Fault {
     NotAWord,
     Shared,
     LentToShared,
+    ReadOnly,
     Lacks(Capability),
 }
 
@@ -43,6 +44,7 @@ impl Fault {
             Self::NotAWord => "an atomic needs 8 local bytes and an aligned remote word",
             Self::Shared => "the queue pair takes its receives from a shared queue",
             Self::LentToShared => "a shared queue cannot give lent memory back when its scope ends",
+            Self::ReadOnly => "a shared borrow cannot be filled; use `lend_mut`",
         })
     }
 

@@ -23,7 +23,7 @@ use crate::memory::Span;
 use crate::qp::QpCore;
 use crate::raw::{self, Segment, WorkRequest};
 use crate::sync::{ID_BITS, SpinLock, unique_id};
-use crate::{Memory, ProtectionDomain, Refused, Transport, WcOpcode};
+use crate::{Memory, ProtectionDomain, Refused, Transport, WcOpcode, WcStatus};
 
 /// Ends the list of vacant entries.
 const NONE: usize = usize::MAX;
@@ -110,6 +110,7 @@ impl WorkQueue {
             vacant: NONE,
             silent: VecDeque::new(),
             posted: 0,
+            posted_at_reset: 0,
             path: None,
             segments: vec![Segment::default(); width.max(1) as usize].into(),
         };
@@ -137,6 +138,8 @@ pub(crate) struct Ledger {
     /// The keys of the requests that were posted unsignalled, oldest first.
     silent: VecDeque<usize>,
     posted: u64,
+    /// How many requests had been posted when the queue was last reset.
+    posted_at_reset: u64,
     /// The address handle of the latest datagram. The first datagram for another takes it along,
     /// and completes after all that used it.
     pub path: Option<Keep>,
@@ -147,6 +150,14 @@ pub(crate) struct Ledger {
 impl Ledger {
     pub fn set_depth(&mut self, depth: u32) {
         self.depth = (depth as usize).min(1 << KEY_BITS);
+    }
+
+    /// Notes that the device has dropped the queue's requests, of which none is signalled.
+    pub fn reset(&mut self) {
+        self.posted_at_reset = self.posted;
+        if self.gate == Gate::Open {
+            self.gate = Gate::Early;
+        }
     }
 
     /// Fails unless it takes another request. Returns whether that one will fill it.
@@ -252,6 +263,7 @@ impl Ledger {
         post: impl FnOnce(&RecvWr) -> provider::Result<()>,
     ) -> Result<(), Refused> {
         let gathered = match self.admit() {
+            Ok(_) if memory.is_read_only() => Err(Fault::ReadOnly),
             Ok(_) => self.gather(&mut memory, Span::whole),
             Err(fault) => Err(fault),
         };
@@ -283,11 +295,11 @@ impl Ledger {
         })
     }
 
-    /// The `wr_id` of the next unsignalled request that the completion of `key` shows to have finished, if it has
-    /// memory to return. A signalled request always waits for its own completion: Soft-iWARP
-    /// completes a SEND before a READ that was posted earlier.
+    /// The `wr_id` and status of the next unsignalled request that the completion of `key` shows
+    /// to have finished, if it has memory to return. A signalled request always waits for its own
+    /// completion: Soft-iWARP completes a SEND before a READ that was posted earlier.
     #[inline(always)]
-    pub fn finished_before(&mut self, key: usize) -> Option<u64> {
+    pub fn finished_before(&mut self, key: usize) -> Option<(u64, WcStatus)> {
         if self.silent.is_empty() {
             None
         } else {
@@ -295,7 +307,7 @@ impl Ledger {
         }
     }
 
-    fn next_silent(&mut self, key: usize) -> Option<u64> {
+    fn next_silent(&mut self, key: usize) -> Option<(u64, WcStatus)> {
         let newest = self.entries.get(key)?.sequence;
         loop {
             let oldest = self
@@ -304,7 +316,11 @@ impl Ledger {
             if oldest == key {
                 return None;
             } else if self.entries[oldest].is_worth_reporting() {
-                return Some(self.wr_id_base | oldest as u64);
+                let status = match self.entries[oldest].sequence > self.posted_at_reset {
+                    true => WcStatus::SUCCESS,
+                    false => WcStatus::WR_FLUSH_ERR,
+                };
+                return Some((self.wr_id_base | oldest as u64, status));
             }
             self.vacate(oldest)?.keep = None;
         }

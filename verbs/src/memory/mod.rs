@@ -77,6 +77,18 @@ impl Memory {
         self.try_into().ok()
     }
 
+    /// Whether any of it is a shared borrow. The region's rights alone do not protect that: mlx5
+    /// delivers small messages in their completions, and its library copies them out unchecked.
+    #[inline(always)]
+    pub(crate) fn is_read_only(&self) -> bool {
+        let is_read_only = |buffer: &Buffer<Lent>| buffer.span.backing.is_read_only;
+        match self {
+            Self::Lent(buffer) => is_read_only(buffer),
+            Self::LentList(list) => list.iter().any(is_read_only),
+            _ => false,
+        }
+    }
+
     /// Visits each buffer until one fails. A single buffer costs no loop.
     #[inline(always)]
     pub(crate) fn try_for_each_span<E>(

@@ -130,6 +130,8 @@ pub(super) struct Backing {
     pub len: usize,
     pub local_key: LocalKey,
     pub remote_key: RemoteKey,
+    /// Whether it is a shared borrow, which no request may fill.
+    pub is_read_only: bool,
     /// `None` for borrowed memory, whose region its scope holds.
     pub region: Option<Region>,
     /// `None` where the memory is the caller's. It is dropped only after deregistration.
@@ -151,6 +153,7 @@ impl Backing {
             len,
             local_key: region.local_key,
             remote_key: region.remote_key,
+            is_read_only: false,
             region: None,
             allocation: ManuallyDrop::new(None),
         }

@@ -53,7 +53,7 @@ impl ProtectionDomain {
 
 impl<'env> Scope<'env> {
     /// Lends `bytes` as the source of SENDs and WRITEs, and with `Access::REMOTE_READ` of peers'
-    /// READs. No other right is allowed.
+    /// READs. No other right is allowed, and a request that would fill them is refused.
     pub fn lend(&self, bytes: &'env [u8], access: Access) -> Result<Buffer<Lent>> {
         if !Access::REMOTE_READ.contains(access) {
             let reason = "a shared borrow can only be read; use `lend_mut`";
@@ -76,7 +76,9 @@ impl<'env> Scope<'env> {
         // SAFETY: the borrow allows what `access` does, and outlasts `drop`, which stops every
         // request that names the region and then deregisters it.
         let region = unsafe { self.pd.register(start.as_ptr(), len, access) }?;
-        let buffer = Buffer::new(Backing::describing(&region, start, len));
+        let mut backing = Backing::describing(&region, start, len);
+        backing.is_read_only = !access.contains(Access::LOCAL_WRITE);
+        let buffer = Buffer::new(backing);
         lock(&self.loans).push((region, buffer.span.backing.clone()));
         Ok(buffer)
     }

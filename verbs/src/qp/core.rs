@@ -115,11 +115,7 @@ impl QpCore {
                     let reason = "RESET would lose its requests; move it to ERR and poll them";
                     return Err(call.error(ErrorKind::Busy, reason));
                 }
-                call.check(modify())?;
-                if send.gate == Gate::Open {
-                    send.gate = Gate::Early;
-                }
-                Ok(())
+                call.check(modify()).map(|()| send.reset())
             }
             Some(QpState::RTS | QpState::ERR) => {
                 call.check(modify()).map(|()| self.set_ready(true))

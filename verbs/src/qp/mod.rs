@@ -112,7 +112,8 @@ impl<T> QueuePair<T> {
     }
 
     /// Sets the attributes that `mask` names, as `ibv_modify_qp` does. A move to RESET is refused
-    /// while a completion is due, since the request's memory would be stranded.
+    /// while a completion is due, since the request's memory would be stranded. The memory of
+    /// unsignalled requests returns as flushed, before the first completion after the RESET.
     pub fn modify(&self, attributes: &QpAttr, mask: QpAttrMask) -> Result<()> {
         self.core.modify(attributes, mask)
     }

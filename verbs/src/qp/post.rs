@@ -128,6 +128,10 @@ impl<T: Service> QueuePair<T> {
         if len as u64 > request.limit {
             return Err(Fault::OverRemote);
         }
+        if request.memory.is_read_only() && !matches!(opcode, WcOpcode::SEND | WcOpcode::RDMA_WRITE)
+        {
+            return Err(Fault::ReadOnly);
+        }
         let keep = match request.destination {
             Some(_) if len > self.rules.mtu => return Err(Fault::OverMtu),
             Some(destination) => self.turn_to(ledger, destination)?,

@@ -43,6 +43,7 @@ fn one_channel_drives_both_ends_of_a_connection() {
         let Event::Established {
             endpoint,
             private_data,
+            ..
         } = event
         else {
             panic!("{event:?}")
@@ -54,7 +55,7 @@ fn one_channel_drives_both_ends_of_a_connection() {
 
     drop(active);
     let event = channel.wait(PATIENCE).unwrap();
-    assert!(matches!(event, Event::Disconnected { endpoint } if endpoint == passive.id()));
+    assert!(matches!(event, Event::Disconnected { endpoint, .. } if endpoint == passive.id()));
     assert_eq!(
         [a.qp.state().unwrap(), b.qp.state().unwrap()],
         [QpState::ERR; 2]

@@ -203,6 +203,34 @@ fn a_reset_waits_until_the_requests_have_been_flushed() {
 }
 
 #[test]
+fn an_unsignalled_request_that_a_reset_dropped_is_not_reported_as_sent() {
+    let (mut a, b) = pair();
+    let never_received = Request::send(a.pd.allocate_from(b"lost").unwrap());
+    a.qp.post(never_received.id(1).unsignalled()).unwrap();
+    let mut attributes = a.qp.query().unwrap();
+    let placed = QpAttrMask::PKEY_INDEX | QpAttrMask::PORT | QpAttrMask::ACCESS_FLAGS;
+    for (state, mask) in [
+        (QpState::RESET, QpAttrMask::empty()),
+        (QpState::INIT, placed),
+    ] {
+        attributes.qp_state = state;
+        a.qp.modify(&attributes, QpAttrMask::STATE | mask).unwrap();
+    }
+    let next = Peer::<Rc>::new(b.pd.device(), QpOptions::new).unwrap();
+    next.qp.connect(&a.qp.address().unwrap()).unwrap();
+    a.qp.connect(&next.qp.address().unwrap()).unwrap();
+    next.qp.recv(0, next.pd.allocate(4).unwrap()).unwrap();
+    a.qp.send(2, b"sent").unwrap();
+    let dropped = a.cq.wait(PATIENCE).unwrap();
+    assert_eq!(
+        (dropped.id(), dropped.status()),
+        (1, WcStatus::WR_FLUSH_ERR)
+    );
+    assert_eq!(bytes(dropped), b"lost");
+    assert_eq!(a.complete().unwrap().id(), 2);
+}
+
+#[test]
 fn threads_that_share_a_queue_pair_each_get_their_own_buffers_back() {
     let (Peer { qp, mut cq, pd, .. }, b) = pair_with(|options| options.send_depth(8));
     let target = b.pd.allocate_exposed(8, Access::REMOTE_WRITE).unwrap();

@@ -3,7 +3,7 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::{mem, thread};
 
-use verbs::{Access, ErrorKind, Peer, QpState, WcStatus};
+use verbs::{Access, ErrorKind, Peer, QpState, Request, WcStatus};
 
 use crate::{PATIENCE, impatient_pair, pair};
 
@@ -101,17 +101,27 @@ fn a_buffer_that_outlives_its_scope_cannot_be_posted() {
 
 #[test]
 fn a_shared_borrow_is_never_written() {
-    let (mut a, mut b) = pair();
-    let bytes = [0; 4];
-    b.pd.clone().scope(|scope| {
+    let (a, b) = pair();
+    let (bytes, target) = ([0; 8], a.pd.allocate_exposed(8, Access::REMOTE).unwrap());
+    b.pd.scope(|scope| {
         assert!(scope.lend(&bytes, Access::REMOTE_WRITE).is_err());
         assert!(scope.lend(&bytes, Access::MW_BIND).is_err());
-        b.qp.recv(0, scope.lend(&bytes, Access::empty()).unwrap())
-            .unwrap();
-        a.qp.send(0, b"over").unwrap();
-        assert!(b.complete().is_err() && a.complete().is_err());
+        // Some drivers fill memory without a look at its rights, so none may see these requests.
+        let (lent, remote) = (
+            || scope.lend(&bytes, Access::empty()).unwrap(),
+            target.remote(),
+        );
+        for outcome in [
+            b.qp.recv(0, lent()),
+            b.qp.recv(0, vec![lent()]),
+            b.qp.read(0, lent(), remote),
+            b.qp.post(Request::fetch_add(lent(), remote, 1)),
+            b.qp.post(Request::compare_swap(lent(), remote, 0, 1)),
+        ] {
+            assert!(outcome.unwrap_err().to_string().contains("`lend_mut`"));
+        }
     });
-    assert_eq!(std::hint::black_box(&bytes), &[0; 4]);
+    assert_eq!(b.qp.state().unwrap(), QpState::RTS);
 }
 
 #[test]
