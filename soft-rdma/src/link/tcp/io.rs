@@ -49,10 +49,12 @@ pub struct Batcher {
 impl Batcher {
     pub fn new(choice: Io) -> Result<Self> {
         let ring = || {
-            IoUring::builder()
-                .dontfork()
-                .build(BATCH as u32)
-                .map(Descriptor::new)
+            let ring = IoUring::builder().dontfork().build(BATCH as u32)?;
+            // The first kernels with io_uring fail every send and receive with `EINVAL`.
+            match ring.params().is_feature_fast_poll() {
+                true => Ok(Descriptor::new(ring)),
+                false => Err(std::io::Error::other("it needs Linux 5.7 or later")),
+            }
         };
         Ok(match choice {
             Io::Sockets => Self {
