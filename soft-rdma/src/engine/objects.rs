@@ -140,7 +140,7 @@ impl Engine {
     }
 
     /// Waits until no peer is using something whose gate has been closed.
-    fn wait_out(&self, holds: impl Fn(&Hazard) -> bool) -> Result<()> {
+    fn wait_out(&mut self, holds: impl Fn(&Hazard) -> bool) -> Result<()> {
         let mut since = None;
         while let Some(peer) = self.fabric.holder(&holds) {
             if since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {

@@ -145,13 +145,21 @@ impl Fabric {
         };
         let outcome = match handshake.advance(&mut self.station) {
             Ok(Step::Waiting) => return peer.carrier = Carrier::Dialling(handshake),
-            Ok(Step::Met(hello)) if hello.slot != peer.address.slot => Err(Failure::Refused(
-                format!("slot {} answered in its place", hello.slot),
-            )),
             Ok(Step::Met(_)) => self.establish(route, *handshake),
             Err(failure) => Err(failure),
         };
         outcome.unwrap_or_else(|failure| self.dial_failed(route, failure));
+    }
+
+    /// Takes up the `shm` dials that have been answered. Such a peer has had this side's heap since
+    /// it answered, and may be at work there.
+    pub(super) fn take_answers(&mut self) {
+        let is_dialling = |peer: &Peer| matches!(&peer.carrier, Carrier::Dialling(it) if matches!(**it, Handshake::Shm(_)));
+        let dialling = self.peers.iter().filter(|(_, peer)| is_dialling(peer));
+        let routes: Vec<_> = dialling.map(|(index, _)| Route(index as u32)).collect();
+        routes
+            .into_iter()
+            .for_each(|route| self.continue_dial(route));
     }
 
     fn establish(&mut self, route: Route, handshake: Handshake) -> Result<(), Failure> {
@@ -281,5 +289,48 @@ impl Fabric {
         };
         self.establish(route, handshake)
             .unwrap_or_else(|failure| self.dial_failed(route, failure));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use provider::abi::Access;
+    use settings::Settings;
+
+    use super::*;
+    use crate::memory::{DirectRequest, Directory, Domain};
+    use crate::transport::Network;
+    use crate::wire::{Key, Psn, Qpn};
+
+    #[test]
+    fn a_peer_at_work_in_the_heap_is_seen_before_its_answer_to_the_dial_is() {
+        let open = || Fabric::new(&Settings::default().with_link(Link::Shm)).unwrap();
+        let (mut owner, mut peer) = (open(), open());
+        let (qp, key, right) = (Qpn::new(1), Key(0x100), Access::REMOTE_WRITE);
+        let heap = &mut owner.station.heap;
+        let memory = heap.allocate(8).unwrap();
+        let offset = heap.offset_of(memory.as_ptr(), 8).unwrap();
+        let directory = Directory::map(heap.file()).unwrap();
+        directory.open_qp(qp, Domain(0), qp, right);
+        directory.open_key(key, Domain(0), right, 0, 8, offset);
+
+        let callee = peer.station.own;
+        owner.route(callee).unwrap();
+        peer.accept(Listener::Unix);
+        peer.greet(0);
+        let back = peer.route(owner.station.own).unwrap();
+        let request = DirectRequest {
+            requester: qp,
+            responder: qp,
+            psn: Psn::new(0),
+            right,
+            key,
+            address: 0,
+            len: 8,
+        };
+        let admission = peer.admit(back, &request).unwrap();
+        assert_eq!(owner.holder(|it| it.holds_key(key)), Some(callee));
+        drop(admission);
+        assert_eq!(owner.holder(|it| it.holds_key(key)), None);
     }
 }

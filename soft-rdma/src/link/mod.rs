@@ -258,9 +258,14 @@ impl Fabric {
     }
 
     /// A live same-host peer whose hazard `holds` something of this process's, if there is one.
-    pub fn holder(&self, holds: impl Fn(&Hazard) -> bool) -> Option<Address> {
+    pub fn holder(&mut self, holds: impl Fn(&Hazard) -> bool) -> Option<Address> {
+        self.take_answers();
+        let is_holder = |peer: &&Peer| match &peer.carrier {
+            Carrier::Shm(link) => holds(link.peer_hazard()) && link.is_alive(),
+            _ => false,
+        };
         let mut peers = self.rings.iter().map(|route| &self.peers[route.0 as usize]);
-        peers.find(|peer| matches!(&peer.carrier, Carrier::Shm(link) if holds(link.peer_hazard()) && link.is_alive())).map(|peer| peer.address)
+        peers.find(is_holder).map(|peer| peer.address)
     }
 
     /// Notes that a peer is gone, for [`Self::bury`].
