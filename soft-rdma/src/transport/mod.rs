@@ -7,6 +7,7 @@ mod agenda;
 mod completer;
 mod cq;
 mod datagram;
+mod delivery;
 mod direct;
 mod modify;
 mod network;
@@ -17,7 +18,6 @@ mod replies;
 mod requester;
 mod responder;
 mod send_queue;
-
 mod timer;
 
 use std::mem::MaybeUninit;
