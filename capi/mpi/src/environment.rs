@@ -71,8 +71,6 @@ pub fn complain(message: &str) {
 
 /// Ends the whole job.
 pub fn abort(code: c_int) -> ! {
-    // SAFETY: a null stream asks C to flush every stream.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
     match process() {
         Ok(process) => process.abort(code),
         Err(_) => std::process::exit(code),

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.18)
+project(job C)
+find_package(MPI 3.1 REQUIRED)
+add_executable(job job.c)
+target_link_libraries(job MPI::MPI_C)
+file(WRITE ${CMAKE_BINARY_DIR}/launcher ${MPIEXEC_EXECUTABLE})

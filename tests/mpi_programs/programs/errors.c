@@ -1,0 +1,154 @@
+/* Makes invalid calls on two ranks. With an argument, it makes one under the default handler. */
+
+#include "check.h"
+
+#include <limits.h>
+
+/* The code must be of the class, and its message must begin with the name of the call. */
+static void expect(int line, int wanted, const char *call, int code) {
+    char message[MPI_MAX_ERROR_STRING];
+    int class, length;
+    MPI_Error_class(code, &class);
+    MPI_Error_string(code, message, &length);
+    if (class != wanted || strncmp(message, call, strlen(call)) != 0) {
+        fprintf(stderr, "line %d: wanted class %d from %s, got: %s\n", line, wanted, call, message);
+        exit(1);
+    }
+}
+
+#define FAILS(class, call, ...) expect(__LINE__, MPI_ERR_##class, #call ": ", call(__VA_ARGS__))
+
+static int data[1 << 18], number, flag;
+static MPI_Status status;
+static MPI_Request request;
+
+static void point_to_point(void) {
+    FAILS(BUFFER, MPI_Send, NULL, 1, MPI_INT, 0, 0, WORLD);
+    FAILS(BUFFER, MPI_Send, MPI_IN_PLACE, 1, MPI_INT, 0, 0, WORLD);
+    FAILS(BUFFER, MPI_Bsend, data, 1, MPI_INT, 0, 0, WORLD);
+    FAILS(COUNT, MPI_Ssend, data, -1, MPI_INT, 0, 0, WORLD);
+    FAILS(TYPE, MPI_Send, data, 1, MPI_DATATYPE_NULL, 0, 0, WORLD);
+    FAILS(TYPE, MPI_Send, data, 1, WORLD, 0, 0, WORLD);
+    FAILS(RANK, MPI_Send, data, 1, MPI_INT, size, 0, WORLD);
+    FAILS(RANK, MPI_Isend, data, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, &request);
+    FAILS(RANK, MPI_Recv, data, 1, MPI_INT, INT_MIN, 0, WORLD, &status);
+    FAILS(RANK, MPI_Recv_init, data, 1, MPI_INT, size, 0, WORLD, &request);
+    FAILS(TAG, MPI_Send, data, 1, MPI_INT, 0, MPI_ANY_TAG, WORLD);
+    FAILS(TAG, MPI_Iprobe, 0, -5, WORLD, &flag, &status);
+    FAILS(COMM, MPI_Send, data, 1, MPI_INT, 0, 0, MPI_COMM_NULL);
+    FAILS(COMM, MPI_Send, data, 1, MPI_INT, 0, 0, 12345);
+    FAILS(ARG, MPI_Irecv, data, 1, MPI_INT, 0, 0, WORLD, NULL);
+    FAILS(ARG, MPI_Get_count, MPI_STATUS_IGNORE, MPI_INT, &number);
+    FAILS(COUNT, MPI_Waitall, -1, &request, &status);
+
+    MPI_Irecv(data, 1, MPI_INT, MPI_PROC_NULL, 0, WORLD, &request);
+    FAILS(REQUEST, MPI_Start, &request);
+    MPI_Request stale = request;
+    MPI_Wait(&request, &status);
+    FAILS(REQUEST, MPI_Wait, &stale, &status);
+    FAILS(REQUEST, MPI_Cancel, &request);
+}
+
+/* The buffer gets the message's beginning, and nothing after it changes. */
+static void truncation(int count) {
+    for (int at = 0; at < count; at++) data[at] = rank == 0 ? at : -1;
+    if (rank == 0) {
+        MPI_Send(data, count, MPI_INT, 1, 0, WORLD);
+        MPI_Send(data, count, MPI_INT, 1, 1, WORLD);
+        return;
+    }
+    FAILS(TRUNCATE, MPI_Recv, data, count - 1, MPI_INT, 0, 0, WORLD, &status);
+    CHECK(data[count - 2] == count - 2 && data[count - 1] == -1 && status.MPI_SOURCE == 0);
+    MPI_Irecv(data, 1, MPI_INT, 0, 1, WORLD, &request);
+    FAILS(IN_STATUS, MPI_Waitall, 1, &request, &status);
+    expect(__LINE__, MPI_ERR_TRUNCATE, "MPI_Waitall", status.MPI_ERROR);
+}
+
+static void collectives(void) {
+    int negative[2] = {-1, -1}, zeros[2] = {0, 0};
+    FAILS(ROOT, MPI_Bcast, data, 1, MPI_INT, size, WORLD);
+    FAILS(ROOT, MPI_Igather, data, 1, MPI_INT, data + 1, 1, MPI_INT, MPI_ROOT, WORLD, &request);
+    FAILS(OP, MPI_Allreduce, data, data + 2, 1, MPI_DOUBLE, MPI_BXOR, WORLD);
+    FAILS(OP, MPI_Allreduce, data, data + 2, 1, MPI_INT, MPI_REPLACE, WORLD);
+    FAILS(OP, MPI_Scan, data, data + 2, 1, MPI_INT, MPI_OP_NULL, WORLD);
+    FAILS(BUFFER, MPI_Allreduce, data, MPI_IN_PLACE, 1, MPI_INT, MPI_SUM, WORLD);
+    FAILS(COUNT, MPI_Allgatherv, data, 0, MPI_INT, data + 2, negative, zeros, MPI_INT, WORLD);
+    FAILS(COUNT, MPI_Reduce_scatter, data, data + 2, negative, MPI_INT, MPI_SUM, WORLD);
+    FAILS(ARG, MPI_Allgatherv, data, 0, MPI_INT, data + 2, NULL, zeros, MPI_INT, WORLD);
+    FAILS(TOPOLOGY, MPI_Neighbor_allgather, data, 1, MPI_INT, data + 2, 1, MPI_INT, WORLD);
+}
+
+static void objects(void) {
+    MPI_Datatype type = MPI_INT;
+    FAILS(TYPE, MPI_Type_free, &type);
+    FAILS(COUNT, MPI_Type_contiguous, -1, MPI_INT, &type);
+    FAILS(ARG, MPI_Type_create_hvector, INT_MAX, 1, LONG_MAX, MPI_INT, &type);
+    MPI_Type_contiguous(2, MPI_INT, &type);
+    FAILS(TYPE, MPI_Send, data, 1, type, 0, 0, WORLD);
+    FAILS(TRUNCATE, MPI_Pack, data, 2, MPI_INT, data + 2, 7, &(int){0}, WORLD);
+
+    MPI_Comm comm = WORLD;
+    FAILS(COMM, MPI_Comm_free, &comm);
+    MPI_Comm_dup(WORLD, &comm);
+    MPI_Comm stale = comm;
+    MPI_Comm_free(&comm);
+    FAILS(COMM, MPI_Barrier, stale);
+    FAILS(COMM, MPI_Comm_remote_size, WORLD, &number);
+    FAILS(ARG, MPI_Comm_split, WORLD, -7, 0, &comm);
+    FAILS(KEYVAL, MPI_Comm_set_attr, WORLD, MPI_TAG_UB, data);
+    FAILS(TOPOLOGY, MPI_Cartdim_get, WORLD, &number);
+    FAILS(DIMS, MPI_Cart_create, WORLD, 1, &(int){-2}, &(int){0}, 0, &comm);
+    FAILS(ARG, MPI_Cart_create, WORLD, 1, &(int){3}, &(int){0}, 0, &comm);
+
+    MPI_Group group;
+    MPI_Comm_group(WORLD, &group);
+    FAILS(RANK, MPI_Group_incl, group, 1, &size, &group);
+    FAILS(GROUP, MPI_Group_size, MPI_GROUP_NULL, &number);
+    FAILS(INFO, MPI_Info_set, MPI_INFO_NULL, "key", "value");
+    FAILS(OTHER, MPI_Init, NULL, NULL);
+}
+
+static void unsupported(void) {
+    MPI_File file;
+    MPI_Comm comm;
+    FAILS(UNSUPPORTED_OPERATION, MPI_File_open, WORLD, "f", MPI_MODE_RDONLY, MPI_INFO_NULL, &file);
+    FAILS(UNSUPPORTED_OPERATION, MPI_Comm_connect, "port", MPI_INFO_NULL, 0, WORLD, &comm);
+    FAILS(UNSUPPORTED_OPERATION, MPI_T_init_thread, MPI_THREAD_SINGLE, &number);
+}
+
+static void note_error(MPI_Comm *comm, int *code, ...) {
+    number = *comm;
+    MPI_Error_class(*code, &flag);
+}
+
+static void own_handler(void) {
+    MPI_Errhandler handler;
+    MPI_Comm parent, child;
+    MPI_Comm_create_errhandler(note_error, &handler);
+    MPI_Comm_dup(WORLD, &parent);
+    MPI_Comm_set_errhandler(parent, handler);
+    MPI_Errhandler_free(&handler);
+    MPI_Comm_split(parent, 0, 0, &child);
+    FAILS(RANK, MPI_Send, data, 1, MPI_INT, size, 0, child);
+    CHECK(number == child && flag == MPI_ERR_RANK);
+}
+
+int main(int argc, char **argv) {
+    const char *fatal = argc > 1 ? argv[1] : "";
+    if (strcmp(fatal, "early") == 0) MPI_Barrier(WORLD);
+    start(MPI_THREAD_SINGLE);
+    if (rank == 1 && strcmp(fatal, "rank") == 0) MPI_Send(data, 1, MPI_INT, 9, 0, WORLD);
+    if (rank == 1 && strcmp(fatal, "abort") == 0) MPI_Abort(WORLD, 42);
+    MPI_Barrier(WORLD);
+
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    point_to_point();
+    truncation(2);
+    truncation(sizeof data / sizeof *data);
+    collectives();
+    objects();
+    unsupported();
+    own_handler();
+    CHECK(MPI_Allreduce(&rank, &number, 1, MPI_INT, MPI_SUM, WORLD) == MPI_SUCCESS && number == 1);
+    return finish();
+}

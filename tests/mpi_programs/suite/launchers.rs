@@ -1,0 +1,68 @@
+//! Jobs that Hydra and Slurm start, with no settings.
+
+use std::fs;
+
+use testkit::{Host, Run};
+
+use crate::{Program, SECONDS, all_passed, source};
+
+#[test]
+#[ignore = "needs root, `cargo xtask dist` and mpich"]
+fn hydra_runs_a_job_on_two_hosts_over_both_links() {
+    let (program, hosts) = (Program::of("job.c"), Host::pair());
+    for host in &hosts {
+        let file = program.folder().join(host.address().to_string());
+        fs::write(file, host.id().to_string()).unwrap();
+    }
+    let [first, second] = hosts.each_ref().map(Host::address);
+    let mut hydra = hosts[0].command("mpiexec.hydra");
+    hydra.args(["-n", "4", "-hosts", &format!("{first}:2,{second}:2")]);
+    hydra.args([
+        "-localhost",
+        &first.to_string(),
+        "-launcher",
+        "rsh",
+        "-launcher-exec",
+    ]);
+    hydra.args([&source("in-namespace"), &program.path]);
+    let finished = hydra
+        .env("HOSTS", program.folder())
+        .succeeds_within(SECONDS);
+
+    all_passed(&finished, 4);
+    finished
+        .says("rank 1 is one of 2 on host1")
+        .says("rank 2 is one of 2 on host2");
+    let crossing = [
+        format!("host1 has the TCP peer {second}"),
+        format!("host2 has the TCP peer {first}"),
+    ];
+    finished.says(&crossing[0]).says(&crossing[1]);
+    let mut connections = finished
+        .stdout
+        .lines()
+        .filter(|line| line.contains("TCP peer"));
+    assert!(
+        connections.all(|line| crossing.iter().any(|it| it == line)),
+        "{finished}"
+    );
+}
+
+#[test]
+#[ignore = "needs root, `cargo xtask dist`, slurm-wlm and munge"]
+fn slurm_runs_a_job() {
+    // Slurm resolves no address on a host that has only loopback.
+    let (program, [host, _peer]) = (Program::of("job.c"), Host::pair());
+    let mut cluster = host.command("unshare");
+    cluster.args(["--pid", "--fork", "--kill-child", "--mount-proc"]);
+    cluster
+        .arg(source("with-slurm"))
+        .arg(host.address().to_string());
+    cluster
+        .args(["srun", "--mpi=pmi2", "-n", "4"])
+        .arg(&program.path);
+    let finished = cluster
+        .current_dir(program.folder())
+        .succeeds_within(SECONDS);
+    all_passed(finished.says("rank 3 is one of 4 on host1"), 4);
+}

@@ -1,0 +1,64 @@
+//! The tests in mpi4py's source package, on its wheel.
+
+use std::path::PathBuf;
+
+use testkit::{Run, pip_environment, pip_source, scratch};
+
+use crate::{LINKS, SECONDS, mpirun, runs_all};
+
+const VERSION: &str = "4.1.2";
+
+/// What needs file I/O or dynamic processes. `test_subclass` opens a file when it is imported.
+const LEFT_OUT: &str =
+    "-e test_(file|io|dynproc|spawn|subclass) -x TestErrhandlerFile -x testSafeFreeCreated";
+
+/// The quick form leaves out the modules that repeat each call for every kind of array.
+const QUICK: &str =
+    "--no-numpy -i test_(attr|comm|datatype|err|gr|info|op|req|stat|win|cco_obj|p2p_obj)";
+
+fn python() -> PathBuf {
+    pip_environment(&[&format!("mpi4py=={VERSION}"), "numpy==2.2.*"]).join("bin/python")
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist` and PyPI"]
+fn the_wheel_loads_farside() {
+    let script = "from mpi4py import MPI; print(MPI.Get_library_version(), MPI.COMM_WORLD.size)";
+    let finished = mpirun(2, "shm", python())
+        .args(["-c", script])
+        .succeeds_within(SECONDS);
+    assert!(
+        finished.stdout.starts_with("Farside") && finished.stdout.ends_with(" 2\n"),
+        "{finished}"
+    );
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist` and PyPI"]
+fn the_suite_passes() {
+    let main = pip_source("mpi4py", VERSION).join("test/main.py");
+    let every_job = LINKS
+        .iter()
+        .flat_map(|&link| [1, 2, 3].map(|ranks| (ranks, link)));
+    let (jobs, selection, seconds) = match runs_all() {
+        true => (every_job.collect(), "", 10 * SECONDS),
+        false => (vec![(3, "shm"), (2, "tcp")], QUICK, SECONDS),
+    };
+    for (ranks, link) in jobs {
+        let (folder, mut job) = (scratch(), mpirun(ranks, link, python()));
+        job.arg(&main)
+            .args(LEFT_OUT.split(' '))
+            .args(selection.split_whitespace());
+        let finished = job.current_dir(&folder).succeeds_within(seconds);
+        let totals = finished
+            .stderr
+            .lines()
+            .filter_map(|line| line.strip_prefix("Ran "));
+        let totals = totals.map(|line| line.split(' ').next().unwrap().parse::<usize>().unwrap());
+        assert_eq!(
+            totals.filter(|&total| total > 300).count(),
+            ranks,
+            "{finished}"
+        );
+    }
+}
