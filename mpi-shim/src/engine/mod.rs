@@ -197,10 +197,9 @@ impl Engine {
 /// They must be readable, and stay unchanged, for `'a`.
 #[inline]
 unsafe fn bytes_at<'a>(start: *const u8, len: usize) -> &'a [u8] {
-    // SAFETY: the caller's promise.
     if len == 0 {
-        &[]
-    } else {
-        unsafe { std::slice::from_raw_parts(start, len) }
+        return &[];
     }
+    // SAFETY: the caller's promise.
+    unsafe { std::slice::from_raw_parts(start, len) }
 }

@@ -129,8 +129,8 @@ impl Core {
     ) -> bool {
         loop {
             let piece = &bytes[*sent..bytes.len().min(*sent + self.wire.plan.packet)];
-            // SAFETY: both callers that lend hold the request back until the link stops lending.
             let payload = if lend {
+                // SAFETY: both callers that lend hold the request back until the link stops lending.
                 unsafe { Payload::lent(piece) }
             } else {
                 Payload::copied(&[], piece)

@@ -43,11 +43,8 @@ impl Core {
                 ..Header::tagged(Kind::EAGER, to)
             };
             // SAFETY: the caller's promise.
-            if self.post(
-                to.peer,
-                header,
-                Payload::copied(&[], unsafe { bytes_at(data, len) }),
-            ) {
+            let bytes = unsafe { bytes_at(data, len) };
+            if self.post(to.peer, header, Payload::copied(&[], bytes)) {
                 self.wire.counters.eager_messages += 1;
                 return Request::COMPLETE;
             }

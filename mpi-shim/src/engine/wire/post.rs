@@ -198,9 +198,10 @@ impl Wire {
         link: usize,
         request: raw::Request<'_, verbs::Rc>,
     ) {
-        // SAFETY: the caller's promise.
-        let post = |qp: &verbs::QueuePair<verbs::Rc>| unsafe { qp.post_raw(&mut [request]) };
-        if let Some(Err(refused)) = self.links[link].qp.as_ref().map(post) {
+        if let Some(qp) = &self.links[link].qp
+            // SAFETY: the caller's promise.
+            && let Err(refused) = unsafe { qp.post_raw(&mut [request]) }
+        {
             self.refused(link, refused);
         }
     }

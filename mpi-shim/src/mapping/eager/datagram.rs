@@ -227,6 +227,7 @@ impl Datagram {
 }
 
 impl Carrier for Datagram {
+    #[inline(never)]
     fn post(&mut self, wire: &mut Wire, peer: usize, header: Header, payload: Payload<'_>) -> bool {
         if peer == wire.rank.index()
             || self.lanes[peer].flow.outstanding() >= self.window
@@ -249,6 +250,7 @@ impl Carrier for Datagram {
         true
     }
 
+    #[inline(never)]
     fn next(&mut self, wire: &mut Wire) -> Option<Packet> {
         loop {
             let arrival = wire.arrivals.pop_front()?;
@@ -277,6 +279,7 @@ impl Carrier for Datagram {
         }
     }
 
+    #[inline(never)]
     fn release(&mut self, wire: &mut Wire, packet: &Packet) {
         let (peer, (slot, overdue)) = (packet.source.index(), self.current);
         self.recycle(wire, slot);

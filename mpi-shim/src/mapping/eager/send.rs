@@ -79,6 +79,7 @@ impl Credits {
 }
 
 impl Carrier for Credits {
+    #[inline(never)]
     fn post(&mut self, wire: &mut Wire, peer: usize, header: Header, payload: Payload<'_>) -> bool {
         let flow = &mut self.lanes[peer].flow;
         // The last credit is kept for a nudge.
@@ -103,6 +104,7 @@ impl Carrier for Credits {
         true
     }
 
+    #[inline(never)]
     fn next(&mut self, wire: &mut Wire) -> Option<Packet> {
         loop {
             let arrival = wire.arrivals.pop_front()?;
@@ -136,6 +138,7 @@ impl Carrier for Credits {
         }
     }
 
+    #[inline(never)]
     fn release(&mut self, wire: &mut Wire, packet: &Packet) {
         self.recycle(wire, packet.source.index(), true);
     }
