@@ -82,12 +82,11 @@ unsafe impl<T> Send for Request<'_, T> {}
 impl<'a, T> Request<'a, T> {
     #[inline]
     pub(crate) fn new(opcode: WrOpcode, segments: &'a [Segment]) -> Self {
-        let mut wr = SendWr {
-            opcode,
-            send_flags: SendFlags::SIGNALED,
-            ..SendWr::default()
-        };
+        let mut wr = SendWr::default();
+        // Filling the zeroed struct in place spares a copy of it.
         wr.set_segments(segments);
+        (wr.opcode, wr.send_flags) = (opcode, SendFlags::SIGNALED);
+
         let borrows = PhantomData;
         Self { wr, borrows }
     }
@@ -367,7 +366,7 @@ pub(crate) fn link_and_post<W: WorkRequest>(
     })
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn post_list<W: WorkRequest>(
     device: &crate::Device,
     list: &mut [W],

@@ -21,9 +21,9 @@ use crate::mapping::{Carrier, Channel, Header, Kind, Transfer, TransferId};
 use crate::matching::{Posted, Unexpected};
 
 /// Where WRITEs land without the device's help, a waiter polls it only once in this many rounds.
-const ROUNDS_PER_POLL: u32 = 16;
+const ROUNDS_PER_POLL: u32 = 64;
 /// A rank that is never idle looks at the clock once in this many rounds.
-const ROUNDS_PER_TENDING: u32 = 1024;
+const ROUNDS_PER_TENDING: u32 = 4096;
 /// How often the connection manager is asked for callers.
 const ANSWER_EVERY: Duration = Duration::from_micros(100);
 /// A sender that never pauses is left after this many packets, so that a round ends.

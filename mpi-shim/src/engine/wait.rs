@@ -28,7 +28,7 @@ impl Manners {
         let (rounds, spin, yields, patience) = match (progress, crowded) {
             (Progress::Thread, _) => (0, 0, 0, 0),
             (_, true) => (4, 0, 1_000, 200),
-            (_, false) => (64, 50, 20_000, 20),
+            (_, false) => (256, 50, 20_000, 20),
         };
         let [spin, yields, patience] = [spin, yields, patience].map(Duration::from_micros);
         Self {
@@ -210,13 +210,13 @@ impl Engine {
         if core.is_wanted() {
             core.away(Guard::give_way);
         }
+        // No `spin_loop` hint: on some processors it takes as long as a message does.
         for _ in 0..self.manners.rounds {
             core.progress(Round::Spinning);
             if core.wire.activity != seen {
                 *idle_since = None;
                 return Ok(());
             }
-            std::hint::spin_loop();
         }
         let outcome = self.pause(core, seen, idle_since);
         if core.wire.activity != seen {

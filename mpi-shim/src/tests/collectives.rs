@@ -50,7 +50,9 @@ impl Case {
         unsafe {
             match self.is_blocking {
                 true => comm.run(collective),
-                false => comm.start(collective)?.wait(comm.process(), &mut { Status::EMPTY }),
+                false => comm
+                    .start(collective)?
+                    .wait(comm.process(), &mut { Status::EMPTY }),
             }
         }
     }
@@ -71,23 +73,52 @@ impl Case {
     }
 
     /// The reduction over `ranks` of each of `indices`.
-    fn reduced(self, ranks: std::ops::Range<usize>, indices: std::ops::Range<usize>) -> impl Iterator<Item = u64> {
-        let op = if self.is_ordered { compose } else { u64::wrapping_add };
-        indices.map(move |index| ranks.clone().map(|rank| item(rank, index)).reduce(op).unwrap())
+    fn reduced(
+        self,
+        ranks: std::ops::Range<usize>,
+        indices: std::ops::Range<usize>,
+    ) -> impl Iterator<Item = u64> {
+        let op = if self.is_ordered {
+            compose
+        } else {
+            u64::wrapping_add
+        };
+        indices.map(move |index| {
+            ranks
+                .clone()
+                .map(|rank| item(rank, index))
+                .reduce(op)
+                .unwrap()
+        })
     }
 
     /// The items in the block between two ranks. Some of a varying case's are empty.
     fn count_between(self, first: usize, second: usize) -> usize {
-        if self.is_varying { self.count * ((first + second + 1) % 3) } else { self.count }
+        if self.is_varying {
+            self.count * ((first + second + 1) % 3)
+        } else {
+            self.count
+        }
     }
 
     fn counts(self, other: usize) -> Vec<usize> {
-        (0..self.size).map(|rank| self.count_between(rank, other)).collect()
+        (0..self.size)
+            .map(|rank| self.count_between(rank, other))
+            .collect()
     }
 
-    fn with_blocks<R>(self, array: &Array, counts: &[usize], then: impl FnOnce(Blocks<'_>) -> R) -> R {
+    fn with_blocks<R>(
+        self,
+        array: &Array,
+        counts: &[usize],
+        then: impl FnOnce(Blocks<'_>) -> R,
+    ) -> R {
         let parts = array.parts(counts);
-        then(if self.is_varying { Blocks::Listed(&parts) } else { Blocks::Uniform(parts[0]) })
+        then(if self.is_varying {
+            Blocks::Listed(&parts)
+        } else {
+            Blocks::Uniform(parts[0])
+        })
     }
 
     fn data(self, rank: usize, count: usize) -> Array {
@@ -96,13 +127,25 @@ impl Case {
 
     /// An output that holds `input` if the case is in place.
     fn output_for(self, input: &Array) -> Array {
-        Array::new(self.stride, input.items().into_iter().map(|item| item * u64::from(self.is_in_place)))
+        Array::new(
+            self.stride,
+            input
+                .items()
+                .into_iter()
+                .map(|item| item * u64::from(self.is_in_place)),
+        )
     }
 }
 
 fn broadcast(comm: &Comm, case: Case) -> Result<()> {
     let data = case.data(case.rank, case.count);
-    case.run(comm, Collective::Broadcast { buffer: Some(data.all()), root: case.root.into() })?;
+    case.run(
+        comm,
+        Collective::Broadcast {
+            buffer: Some(data.all()),
+            root: case.root.into(),
+        },
+    )?;
     data.assert_holds(case.data(case.root, case.count).items(), case);
     Ok(())
 }
@@ -111,21 +154,32 @@ fn gathers_and_scatter(comm: &Comm, case: Case) -> Result<()> {
     let (counts, root, varying) = (case.counts(0), case.root.into(), case.is_varying);
     let own = case.data(case.rank, counts[case.rank]);
     let table = |has: &dyn Fn(usize) -> bool| {
-        let block = |rank| (0..counts[rank]).map(move |index| item(rank, index) * u64::from(has(rank)));
+        let block =
+            |rank| (0..counts[rank]).map(move |index| item(rank, index) * u64::from(has(rank)));
         Array::new(case.stride, (0..case.size).flat_map(block))
     };
     let (full, is_root) = (table(&|_| true), case.rank == case.root);
 
     let all = table(&|rank| case.is_in_place && rank == case.rank);
     let send = (!case.is_in_place).then(|| own.all());
-    case.with_blocks(&all, &counts, |receive| case.run(comm, Collective::AllGather { send, receive }))?;
+    case.with_blocks(&all, &counts, |receive| {
+        case.run(comm, Collective::AllGather { send, receive })
+    })?;
     all.assert_holds(full.items(), ("all-gather", case));
 
     let all = table(&|rank| case.is_in_place && rank == case.rank);
     let has_own = !(case.is_in_place && is_root);
     case.with_blocks(&all, &counts, |blocks| {
         let (send, receive) = (has_own.then(|| own.all()), is_root.then_some(blocks));
-        case.run(comm, Collective::Gather { send, receive, root, varying })
+        case.run(
+            comm,
+            Collective::Gather {
+                send,
+                receive,
+                root,
+                varying,
+            },
+        )
     })?;
     if is_root {
         all.assert_holds(full.items(), ("gather", case));
@@ -134,7 +188,15 @@ fn gathers_and_scatter(comm: &Comm, case: Case) -> Result<()> {
     let piece = Array::zeroed(case.stride, counts[case.rank]);
     case.with_blocks(&all, &counts, |blocks| {
         let (send, receive) = (is_root.then_some(blocks), has_own.then(|| piece.all()));
-        case.run(comm, Collective::Scatter { send, receive, root, varying })
+        case.run(
+            comm,
+            Collective::Scatter {
+                send,
+                receive,
+                root,
+                varying,
+            },
+        )
     })?;
     if has_own {
         piece.assert_holds(own.items(), ("scatter", case));
@@ -144,12 +206,19 @@ fn gathers_and_scatter(comm: &Comm, case: Case) -> Result<()> {
 
 fn all_to_all(comm: &Comm, case: Case) -> Result<()> {
     let counts = case.counts(case.rank);
-    let block = |from: usize, to: usize| (0..case.count_between(from, to)).map(move |index| item(from * 64 + to, index));
-    let input = Array::new(case.stride, (0..case.size).flat_map(|to| block(case.rank, to)));
+    let block = |from: usize, to: usize| {
+        (0..case.count_between(from, to)).map(move |index| item(from * 64 + to, index))
+    };
+    let input = Array::new(
+        case.stride,
+        (0..case.size).flat_map(|to| block(case.rank, to)),
+    );
     let output = case.output_for(&input);
     case.with_blocks(&input, &counts, |send| {
         let send = (!case.is_in_place).then_some(send);
-        case.with_blocks(&output, &counts, |receive| case.run(comm, Collective::AllToAll { send, receive }))
+        case.with_blocks(&output, &counts, |receive| {
+            case.run(comm, Collective::AllToAll { send, receive })
+        })
     })?;
     output.assert_holds((0..case.size).flat_map(|from| block(from, case.rank)), case);
     Ok(())
@@ -161,23 +230,57 @@ fn reductions(comm: &Comm, case: Case) -> Result<()> {
     let total: Vec<_> = case.reduced(0..case.size, items.clone()).collect();
 
     let output = case.output_for(&input);
-    case.run(comm, Collective::AllReduce { send, receive: output.all(), op })?;
+    case.run(
+        comm,
+        Collective::AllReduce {
+            send,
+            receive: output.all(),
+            op,
+        },
+    )?;
     output.assert_holds(total.clone(), ("all-reduce", case));
 
     let (output, root) = (case.output_for(&input), case.root.into());
     if case.rank == case.root {
-        case.run(comm, Collective::Reduce { send, receive: Some(output.all()), op, root })?;
+        case.run(
+            comm,
+            Collective::Reduce {
+                send,
+                receive: Some(output.all()),
+                op,
+                root,
+            },
+        )?;
         output.assert_holds(total, ("reduce", case));
     } else {
-        case.run(comm, Collective::Reduce { send: Some(input.all()), receive: None, op, root })?;
+        case.run(
+            comm,
+            Collective::Reduce {
+                send: Some(input.all()),
+                receive: None,
+                op,
+                root,
+            },
+        )?;
     }
 
     for exclusive in [false, true] {
         let output = case.output_for(&input);
-        case.run(comm, Collective::Scan { send, receive: output.all(), op, exclusive })?;
+        case.run(
+            comm,
+            Collective::Scan {
+                send,
+                receive: output.all(),
+                op,
+                exclusive,
+            },
+        )?;
         match case.rank + usize::from(!exclusive) {
             0 => output.assert_holds(case.output_for(&input).items(), ("exclusive scan", case)),
-            end => output.assert_holds(case.reduced(0..end, items.clone()), ("scan", exclusive, case)),
+            end => output.assert_holds(
+                case.reduced(0..end, items.clone()),
+                ("scan", exclusive, case),
+            ),
         }
     }
     input.assert_holds(case.data(case.rank, case.count).items(), ("input", case));
@@ -192,7 +295,15 @@ fn reduce_scatter(comm: &Comm, case: Case) -> Result<()> {
     let send = (!case.is_in_place).then(|| input.all().address.cast_const());
     let counts: Vec<_> = counts.iter().map(|&count| count as i32).collect();
     let counts = case.is_varying.then_some(&counts[..]);
-    case.run(comm, Collective::ReduceScatter { send, receive: output.part(0, count), counts, op })?;
+    case.run(
+        comm,
+        Collective::ReduceScatter {
+            send,
+            receive: output.part(0, count),
+            counts,
+            op,
+        },
+    )?;
     let own = Array::new(1, output.items().into_iter().take(count));
     own.assert_holds(case.reduced(0..case.size, first..first + count), case);
     Ok(())
@@ -204,14 +315,22 @@ const PAIRWISE: [usize; 6] = [0b00000, 0b00111, 0b11001, 0b01110, 0b10110, 0b111
 /// Runs every collective on the last `size` ranks of `world`, in reverse order.
 fn check(world: &Comm, size: usize, counts: &[usize], choices: &[usize]) -> Result<()> {
     let from_end = world.size() - 1 - world.rank().index();
-    let Some(comm) = world.split((from_end < size).then_some(0), from_end as i32)? else { return Ok(()) };
-    for (&count, &choices) in counts.iter().flat_map(|count| choices.iter().map(move |it| (count, it))) {
+    let Some(comm) = world.split((from_end < size).then_some(0), from_end as i32)? else {
+        return Ok(());
+    };
+    for (&count, &choices) in counts
+        .iter()
+        .flat_map(|count| choices.iter().map(move |it| (count, it)))
+    {
         let case = Case::new(&comm, count, choices);
         case.run(&comm, Collective::Barrier)?;
         broadcast(&comm, case)?;
         reductions(&comm, case)?;
         // These have a block for each rank.
-        let case = Case { count: count.min(2100), ..case };
+        let case = Case {
+            count: count.min(2100),
+            ..case
+        };
         gathers_and_scatter(&comm, case)?;
         all_to_all(&comm, case)?;
         reduce_scatter(&comm, case)?;
@@ -224,7 +343,9 @@ fn short_collectives_are_right_in_every_form() {
     job(7, |world| {
         check(world, 3, &[3], &Vec::from_iter(0..32))?;
         check(world, 2, &[0, 1, 200], &PAIRWISE)?;
-        [1, 4, 6, 7].into_iter().try_for_each(|size| check(world, size, &[2], &PAIRWISE))
+        [1, 4, 6, 7]
+            .into_iter()
+            .try_for_each(|size| check(world, size, &[2], &PAIRWISE))
     });
     job_with(4, true, |world| check(world, 4, &[2], &PAIRWISE));
 }
@@ -243,8 +364,17 @@ fn a_share_too_long_to_hold_for_every_rank_is_reduced_in_turns() {
     job(4, |world| {
         let case = Case::new(world, 280_000, 0b01110);
         let (data, op) = (case.data(case.rank, case.count), &case.op());
-        case.run(world, Collective::AllReduce { send: None, receive: data.all(), op })?;
-        let expected = (0..case.count).step_by(997).flat_map(|index| case.reduced(0..4, index..index + 1));
+        case.run(
+            world,
+            Collective::AllReduce {
+                send: None,
+                receive: data.all(),
+                op,
+            },
+        )?;
+        let expected = (0..case.count)
+            .step_by(997)
+            .flat_map(|index| case.reduced(0..4, index..index + 1));
         assert!(data.items().into_iter().step_by(997).eq(expected));
         Ok(())
     });
@@ -261,7 +391,9 @@ fn collectives_that_relay_among_many_ranks_are_right() {
 
 #[test]
 fn an_all_to_all_among_more_ranks_than_its_window_is_right() {
-    job_with(34, true, |world| all_to_all(world, Case::new(world, 1, 0b10010)));
+    job_with(34, true, |world| {
+        all_to_all(world, Case::new(world, 1, 0b10010))
+    });
 }
 
 #[test]
@@ -273,7 +405,9 @@ fn no_rank_leaves_a_barrier_before_the_last_has_arrived() {
             // SAFETY: the buffer is empty.
             unsafe {
                 if world.rank() == last {
-                    (0..4).try_for_each(|_| world.receive(nothing.all(), Rank::ANY, Tag(0), &mut status))?;
+                    (0..4).try_for_each(|_| {
+                        world.receive(nothing.all(), Rank::ANY, Tag(0), &mut status)
+                    })?;
                 }
                 let mut barrier = world.start(Collective::Barrier)?;
                 if world.rank() != last {
@@ -290,7 +424,9 @@ fn no_rank_leaves_a_barrier_before_the_last_has_arrived() {
 fn non_blocking_collectives_overlap_each_other_and_blocking_ones() {
     job(3, |world| {
         let case = Case::new(world, 40, 0b00010);
-        let arrays: Vec<_> = (0..9).map(|round| case.data(case.rank + round, 40)).collect();
+        let arrays: Vec<_> = (0..9)
+            .map(|round| case.data(case.rank + round, 40))
+            .collect();
         let mut requests = Vec::new();
         for (round, array) in arrays.iter().enumerate() {
             let (buffer, root) = (Some(array.all()), (round % 3).into());
@@ -312,14 +448,39 @@ fn bad_arguments_and_disagreeing_counts_are_errors_that_leave_the_communicator_u
         for choices in [0, 0b10] {
             let case = Case::new(world, 4, choices);
             let (data, root) = (case.data(0, 4), Rank(0));
-            assert_fails(case.run(world, Collective::Broadcast { buffer: Some(data.all()), root: Rank(2) }), Class::Root);
-            assert_fails(case.run(world, Collective::Broadcast { buffer: None, root }), Class::Buffer);
+            assert_fails(
+                case.run(
+                    world,
+                    Collective::Broadcast {
+                        buffer: Some(data.all()),
+                        root: Rank(2),
+                    },
+                ),
+                Class::Root,
+            );
+            assert_fails(
+                case.run(world, Collective::Broadcast { buffer: None, root }),
+                Class::Buffer,
+            );
             let op = &Op::Builtin(Builtin::Replace);
-            assert_fails(case.run(world, Collective::AllReduce { send: None, receive: data.all(), op }), Class::Op);
+            assert_fails(
+                case.run(
+                    world,
+                    Collective::AllReduce {
+                        send: None,
+                        receive: data.all(),
+                        op,
+                    },
+                ),
+                Class::Op,
+            );
             for (counts, class) in [([4, 2], Class::Truncate), ([2, 4], Class::Count)] {
                 let buffer = Some(data.part(0, counts[case.rank]));
                 let outcome = case.run(world, Collective::Broadcast { buffer, root });
-                assert_eq!(outcome.err().map(|error| error.class()), (case.rank == 1).then_some(class));
+                assert_eq!(
+                    outcome.err().map(|error| error.class()),
+                    (case.rank == 1).then_some(class)
+                );
             }
             reductions(world, case)?;
         }
@@ -330,14 +491,20 @@ fn bad_arguments_and_disagreeing_counts_are_errors_that_leave_the_communicator_u
 #[test]
 fn a_periodic_dimension_of_two_keeps_its_directions_apart() {
     job(4, |world| {
-        let grid = world.create_cartesian(Cartesian::new(&[2, 2], &[true, false])?)?.unwrap();
+        let grid = world
+            .create_cartesian(Cartesian::new(&[2, 2], &[true, false])?)?
+            .unwrap();
         for choices in 0..4 {
             let case = Case::new(&grid, 1, choices);
             let (input, output) = (case.data(case.rank, 4), Array::zeroed(case.stride, 4));
             let [send, receive] = [&input, &output].map(|it| Blocks::Uniform(it.part(0, 1)));
             case.run(&grid, Collective::NeighborAllToAll { send, receive })?;
             let (across, beside) = (case.rank ^ 2, case.rank ^ 1);
-            let sides = if case.rank.is_multiple_of(2) { [0, item(beside, 2)] } else { [item(beside, 3), 0] };
+            let sides = if case.rank.is_multiple_of(2) {
+                [0, item(beside, 2)]
+            } else {
+                [item(beside, 3), 0]
+            };
             output.assert_holds([item(across, 1), item(across, 0), sides[0], sides[1]], case);
         }
         Ok(())
@@ -349,7 +516,12 @@ fn each_group_of_an_intercommunicator_gets_the_data_of_the_other() {
     job(5, |world| {
         let is_first = world.rank().0 < 2;
         let local = world.split(Some(is_first.into()), 0)?.unwrap();
-        let inter = local.create_inter(Rank(0), Some(world), Rank(if is_first { 2 } else { 0 }), Tag(1))?;
+        let inter = local.create_inter(
+            Rank(0),
+            Some(world),
+            Rank(if is_first { 2 } else { 0 }),
+            Tag(1),
+        )?;
         let (me, remote) = (world.rank().index(), if is_first { 2..5 } else { 0..2 });
         let root = match me {
             1 => Rank::ROOT,
@@ -361,25 +533,62 @@ fn each_group_of_an_intercommunicator_gets_the_data_of_the_other() {
             let (input, op, varying) = (case.data(me, 6), &case.op(), false);
             let run = |collective| case.run(&inter, collective);
             let [sum, all, swapped, share, copy, total, gathered, piece] =
-                [6, remote.len(), remote.len(), 6 / case.size, 6, 6, 3, 1].map(|count| Array::zeroed(case.stride, count));
+                [6, remote.len(), remote.len(), 6 / case.size, 6, 6, 3, 1]
+                    .map(|count| Array::zeroed(case.stride, count));
             fn each(array: &Array) -> Blocks<'_> {
                 Blocks::Uniform(array.part(0, 1))
             }
             run(Collective::Barrier)?;
-            run(Collective::AllReduce { send: Some(input.all()), receive: sum.all(), op })?;
+            run(Collective::AllReduce {
+                send: Some(input.all()),
+                receive: sum.all(),
+                op,
+            })?;
             sum.assert_holds(case.reduced(remote.clone(), 0..6), case);
-            run(Collective::AllGather { send: Some(input.part(0, 1)), receive: each(&all) })?;
+            run(Collective::AllGather {
+                send: Some(input.part(0, 1)),
+                receive: each(&all),
+            })?;
             all.assert_holds(remote.clone().map(|rank| item(rank, 0)), case);
-            run(Collective::AllToAll { send: Some(each(&input)), receive: each(&swapped) })?;
+            run(Collective::AllToAll {
+                send: Some(each(&input)),
+                receive: each(&swapped),
+            })?;
             swapped.assert_holds(remote.clone().map(|rank| item(rank, case.rank)), case);
             let (send, count) = (Some(input.all().address.cast_const()), 6 / case.size);
-            run(Collective::ReduceScatter { send, receive: share.all(), counts: None, op })?;
-            share.assert_holds(case.reduced(remote.clone(), case.rank * count..(case.rank + 1) * count), case);
+            run(Collective::ReduceScatter {
+                send,
+                receive: share.all(),
+                counts: None,
+                op,
+            })?;
+            share.assert_holds(
+                case.reduced(remote.clone(), case.rank * count..(case.rank + 1) * count),
+                case,
+            );
 
-            run(Collective::Broadcast { buffer: Some(if is_first { input.all() } else { copy.all() }), root })?;
-            run(Collective::Reduce { send: Some(input.all()), receive: Some(total.all()), op, root })?;
-            run(Collective::Gather { send: Some(input.part(0, 1)), receive: Some(each(&gathered)), root, varying })?;
-            run(Collective::Scatter { send: Some(each(&input)), receive: Some(piece.all()), root, varying })?;
+            run(Collective::Broadcast {
+                buffer: Some(if is_first { input.all() } else { copy.all() }),
+                root,
+            })?;
+            run(Collective::Reduce {
+                send: Some(input.all()),
+                receive: Some(total.all()),
+                op,
+                root,
+            })?;
+            run(Collective::Gather {
+                send: Some(input.part(0, 1)),
+                receive: Some(each(&gathered)),
+                root,
+                varying,
+            })?;
+            run(Collective::Scatter {
+                send: Some(each(&input)),
+                receive: Some(piece.all()),
+                root,
+                varying,
+            })?;
             if me == 1 {
                 total.assert_holds(case.reduced(2..5, 0..6), case);
                 gathered.assert_holds((2..5).map(|rank| item(rank, 0)), case);
@@ -387,7 +596,14 @@ fn each_group_of_an_intercommunicator_gets_the_data_of_the_other() {
                 copy.assert_holds(case.data(1, 6).items(), case);
                 piece.assert_holds([item(1, case.rank)], case);
             }
-            assert_fails(run(Collective::AllReduce { send: None, receive: sum.all(), op }), Class::Buffer);
+            assert_fails(
+                run(Collective::AllReduce {
+                    send: None,
+                    receive: sum.all(),
+                    op,
+                }),
+                Class::Buffer,
+            );
         }
         Ok(())
     });

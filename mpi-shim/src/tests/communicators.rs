@@ -14,10 +14,13 @@ fn roll_call(comm: &Comm) -> Result<Vec<u64>> {
         let send = |peer: usize| comm.start_send(own.all(), peer.into(), Tag(5), Mode::Standard);
         let sends = (0..names.len()).map(send).collect::<Result<Vec<_>>>()?;
         for _ in 0..names.len() {
-            comm.start_receive(heard.all(), Rank::ANY, Tag::ANY)?.wait(comm.process(), &mut status)?;
+            comm.start_receive(heard.all(), Rank::ANY, Tag::ANY)?
+                .wait(comm.process(), &mut status)?;
             names[status.source.index()] = heard.items()[0];
         }
-        sends.into_iter().try_for_each(|mut send| send.wait(comm.process(), &mut status))?;
+        sends
+            .into_iter()
+            .try_for_each(|mut send| send.wait(comm.process(), &mut status))?;
     }
     Ok(names)
 }
@@ -28,9 +31,15 @@ fn a_split_orders_each_color_by_key_and_then_by_rank() {
         let me = world.rank().0;
         let part = world.split((me != 4).then_some(me % 2), -(me / 3))?;
         let expected = [Some(vec![0, 2]), Some(vec![3, 5, 1])][me as usize % 2].clone();
-        assert_eq!(part.as_ref().map(roll_call).transpose()?, expected.filter(|_| me != 4));
+        assert_eq!(
+            part.as_ref().map(roll_call).transpose()?,
+            expected.filter(|_| me != 4)
+        );
         assert_fails(world.split(Some(-5), 0), Class::Arg);
-        assert_eq!(world.split_shared(true, 0)?.unwrap().compare(world), Likeness::Congruent);
+        assert_eq!(
+            world.split_shared(true, 0)?.unwrap().compare(world),
+            Likeness::Congruent
+        );
         Ok(())
     });
 }
@@ -39,7 +48,9 @@ fn a_split_orders_each_color_by_key_and_then_by_rank() {
 fn copies_keep_their_messages_apart_though_ranks_number_them_differently() {
     job(3, |world| {
         let alone = Comm::alone(world.process());
-        let _uneven = (0..world.rank().0).map(|_| alone.duplicate()).collect::<Result<Vec<_>>>()?;
+        let _uneven = (0..world.rank().0)
+            .map(|_| alone.duplicate())
+            .collect::<Result<Vec<_>>>()?;
         let (started, mut request) = world.start_duplicate()?;
         let copy = world.duplicate()?;
         request.wait(world.process(), &mut { Status::EMPTY })?;
@@ -47,16 +58,27 @@ fn copies_keep_their_messages_apart_though_ranks_number_them_differently() {
         let (next, words) = (Rank::from((me + 1) % 3), Array::new(1, 0..3));
         // SAFETY: the arrays outlive every operation.
         unsafe {
-            let send = |index: usize| comms[index].start_send(words.part(index, 1), next, Tag(0), Mode::Standard);
+            let send = |index: usize| {
+                comms[index].start_send(words.part(index, 1), next, Tag(0), Mode::Standard)
+            };
             let sends = [send(2)?, send(1)?, send(0)?];
             let (heard, mut status) = (Array::zeroed(1, 3), Status::EMPTY);
             for (index, comm) in comms.iter().enumerate() {
                 comm.receive(heard.part(index, 1), Rank::ANY, Tag::ANY, &mut status)?;
             }
             heard.assert_holds(0..3, me);
-            sends.into_iter().try_for_each(|mut send| send.wait(world.process(), &mut status))?;
+            sends
+                .into_iter()
+                .try_for_each(|mut send| send.wait(world.process(), &mut status))?;
         }
-        assert_eq!([world.compare(world), world.compare(&copy), world.compare(&alone)], [Likeness::Identical, Likeness::Congruent, Likeness::Unequal]);
+        assert_eq!(
+            [
+                world.compare(world),
+                world.compare(&copy),
+                world.compare(&alone)
+            ],
+            [Likeness::Identical, Likeness::Congruent, Likeness::Unequal]
+        );
         Ok(())
     });
 }
@@ -71,7 +93,10 @@ fn a_subgroup_needs_only_its_members() {
             assert_eq!(&roll_call(&comm)?, expected);
             assert_fails(comm.create(world.group()), Class::Group);
         }
-        assert_eq!(world.create(&group)?.as_ref().map(roll_call).transpose()?, expected);
+        assert_eq!(
+            world.create(&group)?.as_ref().map(roll_call).transpose()?,
+            expected
+        );
         Ok(())
     });
 }
@@ -81,7 +106,12 @@ fn an_intercommunicator_can_be_copied_split_and_merged() {
     job(5, |world| {
         let is_odd = world.rank().0 % 2 == 1;
         let local = world.split(Some(is_odd.into()), 0)?.unwrap();
-        let inter = local.create_inter(Rank(1), Some(world), Rank(if is_odd { 2 } else { 3 }), Tag(0))?;
+        let inter = local.create_inter(
+            Rank(1),
+            Some(world),
+            Rank(if is_odd { 2 } else { 3 }),
+            Tag(0),
+        )?;
         let remote = if is_odd { vec![0, 2, 4] } else { vec![1, 3] };
         let (started, mut request) = inter.start_duplicate()?;
         request.wait(world.process(), &mut { Status::EMPTY })?;
@@ -103,8 +133,14 @@ fn an_intercommunicator_can_be_copied_split_and_merged() {
 fn a_leader_with_a_bad_argument_fails_its_whole_group() {
     job(2, |world| {
         let class = [Class::Rank, Class::Other][world.rank().index()];
-        assert_fails(world.create_inter(Rank(0), Some(world), Rank(7), Tag(0)), class);
-        assert_fails(world.create_inter(Rank(0), Some(world), Rank(0), Tag(0)), Class::Comm);
+        assert_fails(
+            world.create_inter(Rank(0), Some(world), Rank(7), Tag(0)),
+            class,
+        );
+        assert_fails(
+            world.create_inter(Rank(0), Some(world), Rank(0), Tag(0)),
+            Class::Comm,
+        );
         Ok(())
     });
 }

@@ -49,7 +49,12 @@ impl Array {
         let mut words: Vec<_> = items.into_iter().flat_map(spread).collect();
         let datatype = Datatype::resized(Basic::Uint64.datatype(), 0, 8 * stride as isize).unwrap();
         datatype.commit();
-        Self { start: words.as_mut_ptr(), words, stride, datatype }
+        Self {
+            start: words.as_mut_ptr(),
+            words,
+            stride,
+            datatype,
+        }
     }
 
     fn zeroed(stride: usize, count: usize) -> Self {
@@ -59,7 +64,11 @@ impl Array {
     fn part(&self, first: usize, count: usize) -> Buffer<'_> {
         assert!((first + count) * self.stride <= self.words.len());
         let address = self.start.wrapping_add(first * self.stride).cast();
-        Buffer { address, count, datatype: &self.datatype }
+        Buffer {
+            address,
+            count,
+            datatype: &self.datatype,
+        }
     }
 
     fn all(&self) -> Buffer<'_> {
@@ -74,14 +83,21 @@ impl Array {
 
     fn items(&self) -> Vec<u64> {
         let items = self.words.chunks(self.stride);
-        assert!(items.clone().all(|item| item[1..].iter().all(|&gap| gap == GAP)));
+        assert!(
+            items
+                .clone()
+                .all(|item| item[1..].iter().all(|&gap| gap == GAP))
+        );
         items.map(|item| item[0]).collect()
     }
 
     #[track_caller]
     fn assert_holds(&self, expected: impl IntoIterator<Item = u64>, what: impl Debug) {
         let (items, expected) = (self.items(), Vec::from_iter(expected));
-        let wrong = items.iter().zip(&expected).position(|(item, expected)| item != expected);
+        let wrong = items
+            .iter()
+            .zip(&expected)
+            .position(|(item, expected)| item != expected);
         assert_eq!((wrong, items.len()), (None, expected.len()), "{what:?}");
     }
 }

@@ -1,5 +1,8 @@
 //! Sends, receives and requests.
-#![allow(clippy::undocumented_unsafe_blocks, reason = "each buffer is an array that outlives its operation")]
+#![allow(
+    clippy::undocumented_unsafe_blocks,
+    reason = "each buffer is an array that outlives its operation"
+)]
 
 use std::sync::mpsc;
 
@@ -26,15 +29,34 @@ fn barrier(world: &Comm) -> Result<()> {
 #[test]
 fn every_mode_carries_data_between_any_two_layouts() {
     job(2, |world| unsafe {
-        world.process().attach_buffer(std::ptr::dangling_mut(), 2 * 8 * LONG)?;
-        for mode in [Mode::Standard, Mode::Synchronous, Mode::Buffered, Mode::Ready] {
-            for (count, strides) in [(0, [2, 2]), (3, [1, 2]), (3, [2, 1]), (LONG, [1, 1]), (LONG, [2, 2])] {
-                let (data, room) = (Array::new(strides[0], 1..=count as u64), Array::zeroed(strides[1], count + 1));
+        world
+            .process()
+            .attach_buffer(std::ptr::dangling_mut(), 2 * 8 * LONG)?;
+        for mode in [
+            Mode::Standard,
+            Mode::Synchronous,
+            Mode::Buffered,
+            Mode::Ready,
+        ] {
+            for (count, strides) in [
+                (0, [2, 2]),
+                (3, [1, 2]),
+                (3, [2, 1]),
+                (LONG, [1, 1]),
+                (LONG, [2, 2]),
+            ] {
+                let (data, room) = (
+                    Array::new(strides[0], 1..=count as u64),
+                    Array::zeroed(strides[1], count + 1),
+                );
                 let mut request = world.start_receive(room.all(), peer(world), Tag::ANY)?;
                 barrier(world)?;
                 world.send(data.all(), peer(world), Tag(i32::MAX), mode)?;
                 let status = wait(world, &mut request)?;
-                assert_eq!((status.source, status.tag, status.bytes), (peer(world), Tag(i32::MAX), 8 * count));
+                assert_eq!(
+                    (status.source, status.tag, status.bytes),
+                    (peer(world), Tag(i32::MAX), 8 * count)
+                );
                 room.assert_holds((1..=count as u64).chain([0]), (mode, count, strides));
             }
         }
@@ -48,7 +70,15 @@ fn a_truncated_receive_keeps_the_beginning_and_its_status() {
         for (count, stride) in [(5, 1), (5, 2), (LONG, 1), (LONG, 2)] {
             let (data, room) = (Array::new(1, 1..=count as u64), Array::zeroed(stride, 3));
             let (peer, mut status) = (peer(world), Status::EMPTY);
-            let outcome = world.send_receive(data.all(), peer, Tag(4), room.part(0, 2), Rank::ANY, Tag(4), &mut status);
+            let outcome = world.send_receive(
+                data.all(),
+                peer,
+                Tag(4),
+                room.part(0, 2),
+                Rank::ANY,
+                Tag(4),
+                &mut status,
+            );
             assert_fails(outcome, Class::Truncate);
             assert_eq!((status.source, status.bytes), (peer, 16));
             room.assert_holds([1, 2, 0], count);
@@ -61,14 +91,45 @@ fn a_truncated_receive_keeps_the_beginning_and_its_status() {
 fn bad_ranks_and_tags_are_refused_and_nobody_answers_at_once() {
     job(1, |world| unsafe {
         let (data, mut status) = (Array::new(1, [7]), Status::EMPTY);
-        for (rank, tag, class) in [(1, 0, Class::Rank), (-2, 0, Class::Rank), (0, -1, Class::Tag)] {
-            assert_fails(world.send(data.all(), Rank(rank), Tag(tag), Mode::Standard), class);
+        for (rank, tag, class) in [
+            (1, 0, Class::Rank),
+            (-2, 0, Class::Rank),
+            (0, -1, Class::Tag),
+        ] {
+            assert_fails(
+                world.send(data.all(), Rank(rank), Tag(tag), Mode::Standard),
+                class,
+            );
         }
-        assert_fails(world.start_receive(data.all(), Rank(i32::MIN), Tag(0)), Class::Rank);
-        assert_fails(world.send_receive(data.all(), Rank(0), Tag(0), data.all(), Rank(0), Tag(-2), &mut status), Class::Tag);
+        assert_fails(
+            world.start_receive(data.all(), Rank(i32::MIN), Tag(0)),
+            Class::Rank,
+        );
+        assert_fails(
+            world.send_receive(
+                data.all(),
+                Rank(0),
+                Tag(0),
+                data.all(),
+                Rank(0),
+                Tag(-2),
+                &mut status,
+            ),
+            Class::Tag,
+        );
         assert_eq!(world.try_probe(Rank::ANY, Tag::ANY)?, None);
-        world.send_receive_replace(data.all(), Rank::NULL, Tag(0), Rank::NULL, Tag(0), &mut status)?;
-        assert_eq!([status, world.probe(Rank::NULL, Tag(3))?], [Status::NOBODY; 2]);
+        world.send_receive_replace(
+            data.all(),
+            Rank::NULL,
+            Tag(0),
+            Rank::NULL,
+            Tag(0),
+            &mut status,
+        )?;
+        assert_eq!(
+            [status, world.probe(Rank::NULL, Tag(3))?],
+            [Status::NOBODY; 2]
+        );
         assert!(world.claim(Rank::NULL, Tag(3))?.is_null());
         Ok(())
     });
@@ -77,7 +138,11 @@ fn bad_ranks_and_tags_are_refused_and_nobody_answers_at_once() {
 #[test]
 fn a_buffered_send_needs_room_and_gives_it_back() {
     job(1, |world| unsafe {
-        let (process, data, room) = (world.process(), Array::new(1, 0..LONG as u64), Array::zeroed(1, LONG));
+        let (process, data, room) = (
+            world.process(),
+            Array::new(1, 0..LONG as u64),
+            Array::zeroed(1, LONG),
+        );
         let send = || world.send(data.all(), Rank(0), Tag(0), Mode::Buffered);
         assert_fails(send(), Class::Buffer);
         let space = std::ptr::dangling_mut();
@@ -102,12 +167,20 @@ fn a_claimed_message_is_hidden_from_other_receives() {
             world.start_send(data.part(2, 1), peer(world), Tag(1), Mode::Standard)?,
         ];
         let (first, mut status) = (world.claim(Rank::ANY, Tag::ANY)?, Status::EMPTY);
-        assert_eq!((first.status().bytes, world.probe(peer(world), Tag(1))?.bytes), (16, 8));
+        assert_eq!(
+            (
+                first.status().bytes,
+                world.probe(peer(world), Tag(1))?.bytes
+            ),
+            (16, 8)
+        );
         world.receive(room.part(2, 1), peer(world), Tag(1), &mut status)?;
         first.receive(world.process(), room.part(0, 2), &mut status)?;
         assert_eq!(status.source, peer(world));
         room.assert_holds([1, 2, 3], ());
-        sends.iter_mut().try_for_each(|send| wait(world, send).map(drop))
+        sends
+            .iter_mut()
+            .try_for_each(|send| wait(world, send).map(drop))
     });
 }
 
@@ -138,9 +211,15 @@ fn a_persistent_request_runs_many_times_and_can_be_cancelled() {
 fn a_freed_request_still_delivers() {
     job(2, |world| unsafe {
         let (data, room) = (Array::new(2, 0..LONG as u64), Array::zeroed(2, LONG));
-        world.start_receive(room.all(), peer(world), Tag(0))?.free(world.process())?;
-        world.start_send(data.all(), peer(world), Tag(0), Mode::Standard)?.free(world.process())?;
-        world.engine().wait_until(|_| (room.start.add(2 * LONG - 2).read() != 0).then_some(()))?;
+        world
+            .start_receive(room.all(), peer(world), Tag(0))?
+            .free(world.process())?;
+        world
+            .start_send(data.all(), peer(world), Tag(0), Mode::Standard)?
+            .free(world.process())?;
+        world
+            .engine()
+            .wait_until(|_| (room.start.add(2 * LONG - 2).read() != 0).then_some(()))?;
         room.assert_holds(data.items(), ());
         Ok(())
     });
@@ -169,7 +248,10 @@ fn lists_report_each_completion_once() {
         let (process, nothing) = (world.process(), Array::zeroed(1, 0));
         let receive = |tag| world.start_receive(nothing.all(), Rank(0), Tag(tag)).ok();
         let send = |tag| world.send(nothing.all(), Rank(0), Tag(tag), Mode::Synchronous);
-        let mut list = List(vec![None, receive(1), receive(2), receive(3), receive(4)], Vec::new());
+        let mut list = List(
+            vec![None, receive(1), receive(2), receive(3), receive(4)],
+            Vec::new(),
+        );
         assert_eq!(process.test_any(&mut list)?, Found::Completed(0));
         [4, 2, 1].into_iter().try_for_each(send)?;
         assert!(!process.test_all(&mut list)?);
@@ -220,7 +302,10 @@ fn another_thread_completes_a_generalized_request() {
             scope.spawn(|| completer.complete(process));
             wait(world, &mut request)
         })?;
-        assert_eq!((status.bytes, Vec::from_iter(calls)), (42, vec!["cancel", "query", "free"]));
+        assert_eq!(
+            (status.bytes, Vec::from_iter(calls)),
+            (42, vec!["cancel", "query", "free"])
+        );
         Ok(())
     });
 }

@@ -44,14 +44,22 @@ impl View {
 
     /// # Safety
     /// As for [`Context::post_send`].
-    #[inline]
+    #[inline(always)]
     unsafe fn post(&self, qp: QpHandle, first: *const SendWr, mw_type: MwType) -> Posted<SendWr> {
         let engine = &mut *self.shared.lock().map_err(|error| PostError {
             first_refused: first,
             error,
         })?;
         // SAFETY: the caller's promise.
-        unsafe { engine.post_send(number(qp), first, mw_type) }
+        unsafe {
+            if first
+                .as_ref()
+                .is_some_and(|request| engine.write_inline_at_once(number(qp), request))
+            {
+                return Ok(());
+            }
+            engine.post_send(number(qp), first, mw_type)
+        }
     }
 }
 

@@ -42,7 +42,7 @@ impl Shared {
         self.generation != fork::generation()
     }
 
-    #[inline]
+    #[inline(always)]
     fn lock(&self) -> Result<Guard<'_, Engine>> {
         if self.is_inherited() {
             return Err(Error::new(

@@ -202,11 +202,27 @@ impl Engine {
         self.stir();
     }
 
+    /// The short way for a small WRITE to a same-host peer. Says whether it was taken.
+    ///
+    /// # Safety
+    /// The request must be well formed.
+    #[inline(always)]
+    pub unsafe fn write_inline_at_once(&mut self, qp: Qpn, request: &SendWr) -> bool {
+        // SAFETY: the caller's promise.
+        let is_done = unsafe {
+            self.transport
+                .write_inline_at_once(qp, request, &mut self.fabric)
+        };
+        self.empty_polls = 0;
+        self.deliver_notices();
+        is_done
+    }
+
     /// Binds in the list are for windows of `mw_type`.
     ///
     /// # Safety
     /// `first` must be null or start a well-formed list.
-    #[inline]
+    #[inline(never)]
     pub unsafe fn post_send(
         &mut self,
         qp: Qpn,

@@ -402,7 +402,7 @@ impl Network for Fabric {
         multicast::send(self.station.own.host.ip, group, header, payload)
     }
 
-    #[inline]
+    #[inline(always)]
     fn admit(&mut self, route: Route, request: &DirectRequest) -> Option<Admission<'_>> {
         match &mut self.peers.get_mut(route.0 as usize)?.carrier {
             Carrier::Shm(link) if self.tap.is_none() => link.admit(request),

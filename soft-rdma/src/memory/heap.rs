@@ -32,21 +32,28 @@ impl Arenas {
         }
     }
 
-    /// The address of `len` bytes at `offset` in the file.
-    #[inline]
-    pub fn address(&mut self, offset: u64, len: u64) -> Result<NonNull<u8>> {
-        let order = offset.max(1).ilog2();
+    /// The address of `len` bytes at `offset` in the file, if they lie in one arena that is mapped.
+    #[inline(always)]
+    pub fn address(&self, offset: u64, len: u64) -> Option<NonNull<u8>> {
+        let order = (offset | 1).ilog2();
         let within = offset.wrapping_sub(1 << order);
-        let arena = self.mapped.get_mut(order.wrapping_sub(FIRST) as usize);
-        let Some(arena) = arena.filter(|_| len <= (1 << order) - within) else {
-            return Err(Error::invalid("the range lies in no arena"));
-        };
-        let mapping = match arena {
-            Some(mapping) => mapping,
-            None => arena.insert(Mapping::new(&self.file, 1 << order, 1 << order)?),
-        };
+        let arena = self
+            .mapped
+            .get(order.wrapping_sub(FIRST) as usize)?
+            .as_ref()?;
         // SAFETY: `within` is less than the arena's size.
-        Ok(unsafe { mapping.start().add(within as usize) })
+        (len <= (1 << order) - within).then(|| unsafe { arena.start().add(within as usize) })
+    }
+
+    /// As [`Self::address`], and maps the arena if it must.
+    #[cold]
+    pub fn map(&mut self, offset: u64, len: u64) -> Result<NonNull<u8>> {
+        let order = (offset | 1).ilog2();
+        if let Some(arena @ None) = self.mapped.get_mut(order.wrapping_sub(FIRST) as usize) {
+            *arena = Some(Mapping::new(&self.file, 1 << order, 1 << order)?);
+        }
+        self.address(offset, len)
+            .ok_or_else(|| Error::invalid("the range lies in no arena"))
     }
 }
 
@@ -82,7 +89,7 @@ impl Heap {
             );
             return Err(Error::new(libc::ENOMEM, reason));
         };
-        let address = self.arenas.address(offset, needed)?;
+        let address = self.arenas.map(offset, needed)?;
         self.free.remove(&offset);
         if size > needed {
             self.free.insert(offset + needed, size - needed);

@@ -8,6 +8,7 @@ mod heap;
 mod keys;
 mod peer;
 mod span;
+mod stride;
 mod window;
 
 use std::sync::atomic;
@@ -18,4 +19,5 @@ pub use heap::Heap;
 pub use keys::{Domain, KeyError, Keys};
 pub use peer::{Admission, DirectRequest, Hazard, PeerMemory};
 pub use span::{Fault, Span, Spans};
+pub use stride::Stride;
 pub use window::Binding;

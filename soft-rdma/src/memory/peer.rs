@@ -63,7 +63,7 @@ impl PeerMemory {
 
     /// Makes the responder's checks. After `None`, the request goes as packets, and the responder
     /// either serves it or fails it in the usual way.
-    #[inline]
+    #[inline(always)]
     pub fn admit<'a>(
         &'a mut self,
         hazard: &'a Hazard,
@@ -96,7 +96,10 @@ impl PeerMemory {
         let offset = directory
             .locate(request.key, request.address, len)
             .filter(|_| allowed)?;
-        let start = self.arenas.address(offset, len).ok()?;
+        let start = self
+            .arenas
+            .address(offset, len)
+            .or_else(|| self.arenas.map(offset, len).ok())?;
         // SAFETY: the range lies in an arena, which stays mapped while `self` is borrowed.
         admission.target = unsafe { Span::new(start.as_ptr(), request.len as usize) };
         Some(admission)

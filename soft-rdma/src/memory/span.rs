@@ -113,6 +113,9 @@ impl<'a> Span<'a> {
     /// once, and after all the others.
     #[inline]
     pub fn place(mut self, pieces: &[Span<'_>]) -> Result<(), Fault> {
+        if let [piece] = pieces {
+            return self.place_one(*piece);
+        }
         let mut tail = [0u8; 8];
         let tail_len = self.len.min(tail.len());
         // SAFETY: `tail` outlives the span, and is not otherwise used while the span is.
@@ -132,6 +135,27 @@ impl<'a> Span<'a> {
                 Ok(())
             }
             _ => self.copy_from(Span::from(&tail[..tail_len])),
+        }
+    }
+
+    /// As [`Self::place`], from one piece of the same length.
+    #[inline(always)]
+    pub fn place_one(mut self, mut piece: Span<'_>) -> Result<(), Fault> {
+        let body = self.len.saturating_sub(8);
+        if body > 0 {
+            self.take(body).copy_from(piece.take(body))?;
+        }
+        fence(Ordering::Release);
+        match self.word() {
+            Some(word) if piece.len == 8 && !guard::is_installed() => {
+                // SAFETY: the piece has 8 bytes, which are valid as no guard is installed.
+                word.store(
+                    unsafe { piece.start.cast::<u64>().read_unaligned() },
+                    Ordering::Relaxed,
+                );
+                Ok(())
+            }
+            _ => self.copy_from(piece),
         }
     }
 
@@ -175,8 +199,8 @@ mod tests {
                 let mut target = [0u64; 4];
                 // SAFETY: `target` is larger than `len`, and unused while the span is.
                 let span = unsafe { Span::new(target.as_mut_ptr().cast(), len) };
-                span.place(&[source[..cut].into(), source[cut..len].into()])
-                    .unwrap();
+                let pieces = [source[..cut].into(), source[cut..len].into()];
+                span.place(&pieces[usize::from(cut == 0)..]).unwrap();
                 let bytes: &[u8] = bytemuck::cast_slice(&target);
                 assert_eq!(bytes[..len], source[..len]);
                 assert!(bytes[len..].iter().all(|&byte| byte == 0));

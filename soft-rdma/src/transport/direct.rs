@@ -1,11 +1,13 @@
 //! The direct path: a requester does a WRITE, READ or atomic on a same-host peer's memory itself.
 
-use provider::abi::{Access, QpState, QpType, SendFlags, SendWr, Wc, WcOpcode, WcStatus, WrOpcode};
+use provider::abi::{
+    Access, QpState, QpType, SendFlags, SendWr, Sge, Wc, WcOpcode, WcStatus, WrOpcode,
+};
 
 use super::cq::Frees;
 use super::qp::{QueuePair, Way};
 use super::requester::Pause;
-use super::{Network, Path, Resources};
+use super::{Network, Path, Resources, Route};
 use crate::memory::{DirectRequest, Fault, Span, Spans};
 use crate::wire::{Extension, Key};
 
@@ -13,7 +15,7 @@ use crate::wire::{Extension, Key};
 const FITS_IN_NOTIFICATION: u32 = 64;
 
 impl QueuePair {
-    #[inline]
+    #[inline(always)]
     fn direct_request(&self, right: Access, key: u32, address: u64, len: u32) -> DirectRequest {
         DirectRequest {
             requester: self.number,
@@ -39,41 +41,21 @@ impl QueuePair {
         net: &mut impl Network,
     ) -> bool {
         let is_inline = wr.send_flags.contains(SendFlags::INLINE);
-        let (right, opcode) = match wr.opcode {
-            WrOpcode::RDMA_WRITE => (Access::REMOTE_WRITE, WcOpcode::RDMA_WRITE),
-            WrOpcode::RDMA_READ if !is_inline => (Access::REMOTE_READ, WcOpcode::RDMA_READ),
+        let (right, needs) = match wr.opcode {
+            WrOpcode::RDMA_WRITE => (Access::REMOTE_WRITE, Access::empty()),
+            WrOpcode::RDMA_READ if !is_inline => (Access::REMOTE_READ, Access::LOCAL_WRITE),
             _ => return false,
         };
-        let (Way::Open(path), QpType::RC, QpState::RTS, true) = (
-            self.way,
-            self.service,
-            self.state(),
-            self.send_queue.requests.is_empty(),
-        ) else {
-            return false;
-        };
-        // SAFETY: the caller's promise, and the opcode selects this member of the union.
-        let (Some((list, len)), target) =
-            (unsafe { (self.send_queue.would_accept(wr), wr.wr.rdma) })
-        else {
+        // SAFETY: the caller's promise.
+        let (Some(route), Some((list, len))) = (self.clear_route(), unsafe {
+            self.send_queue.would_accept(wr)
+        }) else {
             return false;
         };
         let mut local = Spans::new();
-        let needs = if right == Access::REMOTE_READ {
-            Access::LOCAL_WRITE
-        } else {
-            Access::empty()
-        };
         if is_inline {
-            for sge in list {
-                // SAFETY: the caller promises that inline data is readable.
-                local.push(unsafe {
-                    Span::new(
-                        std::ptr::with_exposed_provenance_mut(sge.addr as usize),
-                        sge.length as usize,
-                    )
-                });
-            }
+            // SAFETY: the caller promises that inline data is readable.
+            local.extend(list.iter().map(|sge| unsafe { inline_data(sge) }));
         } else if shared
             .keys
             .resolve(list, self.domain, needs, 0, len, &mut local)
@@ -81,34 +63,100 @@ impl QueuePair {
         {
             return false;
         }
-        let Some(admission) = net.admit(
-            path.route,
-            &self.direct_request(right, target.rkey, target.remote_addr, len),
-        ) else {
+        // SAFETY: the opcode selects this member of the union.
+        let target = unsafe { wr.wr.rdma };
+        let request = self.direct_request(right, target.rkey, target.remote_addr, len);
+        let copy = |remote: Span<'_>| {
+            if right == Access::REMOTE_READ {
+                remote.scatter(&local)
+            } else {
+                remote.place(&local)
+            }
+        };
+        let is_done = net
+            .admit(route, &request)
+            .is_some_and(|admission| copy(admission.target()).is_ok());
+        drop(local);
+        if is_done && self.send_queue.count_executed(wr) {
+            self.complete_at_once(wr, len, shared);
+        }
+        is_done
+    }
+
+    /// As [`Self::execute_at_once`] for the commonest request, in as few steps as can be.
+    ///
+    /// # Safety
+    /// The request must be a well-formed inline WRITE of one readable piece.
+    #[inline(always)]
+    pub unsafe fn write_inline_at_once(
+        &mut self,
+        wr: &SendWr,
+        shared: &mut Resources,
+        net: &mut impl Network,
+    ) -> bool {
+        // SAFETY: the caller's promise.
+        let (Some(route), Some(([sge], len)), target) = (unsafe {
+            (
+                self.clear_route(),
+                self.send_queue.would_accept(wr),
+                wr.wr.rdma,
+            )
+        }) else {
             return false;
         };
-        let copied = if right == Access::REMOTE_READ {
-            admission.target().scatter(&local)
-        } else {
-            admission.target().place(&local)
+        let request =
+            self.direct_request(Access::REMOTE_WRITE, target.rkey, target.remote_addr, len);
+        let Some(admission) = net.admit(route, &request) else {
+            return false;
         };
-        drop((admission, local));
-        if copied.is_ok() && self.send_queue.count_executed(wr) {
-            let wc = Wc {
-                wr_id: wr.wr_id,
-                opcode,
-                byte_len: len,
-                qp_num: self.number.get(),
-                ..Wc::default()
-            };
-            shared.cqs.push(
-                self.send_cq,
-                wc,
-                Frees::SendSlots(self.send_queue.completed()),
-                false,
-            );
+        // SAFETY: the caller's promise.
+        if admission
+            .target()
+            .place_one(unsafe { inline_data(sge) })
+            .is_err()
+        {
+            return false;
         }
-        copied.is_ok()
+        self.stride.follow(admission.target());
+        drop(admission);
+        if self.send_queue.count_executed(wr) {
+            self.complete_at_once(wr, len, shared);
+        }
+        true
+    }
+
+    /// The route of a reliable connection that has nothing outstanding.
+    #[inline(always)]
+    fn clear_route(&self) -> Option<Route> {
+        let is_clear = self.service == QpType::RC
+            && self.state() == QpState::RTS
+            && self.send_queue.requests.is_empty();
+        match &self.way {
+            Way::Open(path) if is_clear => Some(path.route),
+            _ => None,
+        }
+    }
+
+    #[inline(never)]
+    fn complete_at_once(&self, wr: &SendWr, byte_len: u32, shared: &mut Resources) {
+        let opcode = if wr.opcode == WrOpcode::RDMA_READ {
+            WcOpcode::RDMA_READ
+        } else {
+            WcOpcode::RDMA_WRITE
+        };
+        let wc = Wc {
+            wr_id: wr.wr_id,
+            opcode,
+            byte_len,
+            qp_num: self.number.get(),
+            ..Wc::default()
+        };
+        shared.cqs.push(
+            self.send_cq,
+            wc,
+            Frees::SendSlots(self.send_queue.completed()),
+            false,
+        );
     }
 
     /// Executes the current request if the peer admits it, and says whether it did.
@@ -170,4 +218,17 @@ impl QueuePair {
 
 fn deliver(original: Result<u64, Fault>, sink: &[Span<'_>]) -> Result<(), Fault> {
     Span::from(&original?.to_ne_bytes()[..]).scatter(sink)
+}
+
+/// # Safety
+/// The bytes that `sge` names must be readable for as long as it is borrowed.
+#[inline(always)]
+unsafe fn inline_data(sge: &Sge) -> Span<'_> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        Span::new(
+            std::ptr::with_exposed_provenance_mut(sge.addr as usize),
+            sge.length as usize,
+        )
+    }
 }

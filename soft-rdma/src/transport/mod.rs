@@ -24,7 +24,9 @@ use std::mem::MaybeUninit;
 use std::net::IpAddr;
 use std::time::Instant;
 
-use provider::abi::{MwType, QpState, QpType, RecvWr, SendWr, Sge, Wc, WcStatus};
+use provider::abi::{
+    MwType, QpState, QpType, RecvWr, SendFlags, SendWr, Sge, Wc, WcStatus, WrOpcode,
+};
 use provider::{Error, PostError, Result};
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -109,6 +111,30 @@ impl Transport {
         }
     }
 
+    /// Says whether a request that is alone in its list has been executed without being queued.
+    ///
+    /// # Safety
+    /// The request must be well formed.
+    #[inline(always)]
+    pub unsafe fn write_inline_at_once(
+        &mut self,
+        qp: Qpn,
+        wr: &SendWr,
+        net: &mut impl Network,
+    ) -> bool {
+        let is_candidate = wr.opcode == WrOpcode::RDMA_WRITE
+            && wr.send_flags.contains(SendFlags::INLINE)
+            && wr.num_sge == 1
+            && wr.next.is_null();
+        match self.qps.get(qp) {
+            // SAFETY: the caller's promise, and the request is of that kind.
+            Some(qp) if is_candidate => unsafe {
+                qp.write_inline_at_once(wr, &mut self.shared, net)
+            },
+            _ => false,
+        }
+    }
+
     /// Queues a list of requests, and starts on them. Binds in it are for windows of `mw_type`.
     /// Unless `fate` is success, they fail with it in their turn.
     ///
@@ -134,10 +160,9 @@ impl Transport {
         let (mut next, mut outcome) = (first, Ok(()));
         // SAFETY: the caller's promise.
         while let Some(request) = unsafe { next.as_ref() } {
+            let is_doomed = fate != WcStatus::SUCCESS;
             // SAFETY: the caller's promise.
-            if fate == WcStatus::SUCCESS
-                && unsafe { qp.execute_at_once(request, &mut self.shared, net) }
-            {
+            if !is_doomed && unsafe { qp.execute_at_once(request, &mut self.shared, net) } {
                 next = request.next;
                 continue;
             }

@@ -14,7 +14,7 @@ use super::responder::Responder;
 use super::send_queue::SendQueue;
 use super::{Network, Notice, Owner, Path, QpSetup, Resources, Route};
 use crate::address::Address;
-use crate::memory::Domain;
+use crate::memory::{Domain, Stride};
 use crate::wire::Qpn;
 
 /// What is known of the way to the peer.
@@ -53,6 +53,7 @@ pub struct QueuePair {
     pub requester: Requester,
     pub responder: Responder,
     pub listing: Listing,
+    pub stride: Stride,
     /// A type 2 window may be bound to it.
     pub has_windows: bool,
 }
@@ -85,6 +86,7 @@ impl QueuePair {
             requester: Requester::default(),
             responder: Responder::default(),
             listing: Listing::default(),
+            stride: Stride::default(),
             has_windows: false,
         })
     }

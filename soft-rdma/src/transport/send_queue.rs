@@ -155,7 +155,7 @@ impl SendQueue {
     ///
     /// # Safety
     /// The request must be well formed.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn would_accept<'a>(&self, wr: &'a SendWr) -> Option<(&'a [Sge], u32)> {
         let has_list =
             (wr.num_sge as u32).wrapping_sub(1) < self.cap.max_send_sge && !wr.sg_list.is_null();

@@ -180,7 +180,7 @@ impl<T: Service> QueuePair<T> {
     /// must stay alive, until it or a later request has completed or the queue pair is destroyed;
     /// on iWARP a later request says nothing of a READ. That holds for refused requests too, unless
     /// the device has [`Capability::ExactPosting`]. Inline bytes must be readable during the call.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post_raw(&self, list: &mut [raw::Request<'_, T>]) -> Result<(), raw::Refused> {
         let (core, list) = (&*self.core, raw::Request::unwrap_all(list));
         // SAFETY: only safe requests can have the queue pair stopped. The caller vouches for the rest.

@@ -135,7 +135,7 @@ impl Wire {
     }
 
     /// Whether `link` takes a request now.
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&mut self, link: usize) -> bool {
         self.links[link].queue.has_room() || self.make_room(link)
     }

@@ -82,7 +82,7 @@ impl Lane {
     }
 
     /// Follows each WRITE that the peer may be waiting for.
-    #[inline]
+    #[inline(always)]
     fn wake_if_asked(&mut self, wire: &mut Wire) {
         if self.word(NOTICE as isize) != self.answered && !self.wake(wire) {
             wire.list(self.peer);

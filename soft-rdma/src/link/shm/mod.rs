@@ -147,7 +147,7 @@ impl ShmLink {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn admit(&mut self, request: &DirectRequest) -> Option<Admission<'_>> {
         self.peer.admit(self.producer.hazard(), request)
     }

@@ -1,0 +1,35 @@
+//! Fetches the cache line that a run of small WRITEs will soon reach.
+//!
+//! A ring's lines were last read by the peer, so each WRITE would wait for its line to come back.
+//! The processor's own prefetcher fetches them only for reading.
+
+use super::Span;
+
+const LINE: usize = 64;
+/// How many WRITEs ahead. The very next line is the one that the peer polls.
+const AHEAD: usize = 3;
+
+#[derive(Default)]
+pub struct Stride {
+    last: usize,
+}
+
+impl Stride {
+    #[inline(always)]
+    pub fn follow(&mut self, written: Span<'_>) {
+        let start = written.start().addr();
+        let step = start.wrapping_sub(std::mem::replace(&mut self.last, start));
+        if step == LINE || step == LINE.wrapping_neg() {
+            prefetch_for_writing(start.wrapping_add(step.wrapping_mul(AHEAD)));
+        }
+    }
+}
+
+#[inline(always)]
+fn prefetch_for_writing(_address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch cannot fault, and changes nothing that a program can see.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, preserves_flags, readonly));
+    }
+}
