@@ -21,7 +21,7 @@ const STEPS: &[Step] = &[
     ("dist", || dist::run(&[])),
     ("test", test),
     ("ignored", || ignored_tests("--skip guest --skip from_git")),
-    ("guest", || ignored_tests("guest")),
+    ("guest", guest),
     ("rdma-sys", rdma_sys),
     ("package", package),
 ];
@@ -104,6 +104,11 @@ fn test() -> Result {
     cargo(&format!("test {WORKSPACE} --no-fail-fast")).run()
 }
 
+fn guest() -> Result {
+    cargo(&format!("build {WORKSPACE} --examples")).run()?;
+    ignored_tests("guest")
+}
+
 fn ignored_tests(filter: &str) -> Result {
     privileged_tests(&format!("{WORKSPACE} --tests"))?
         .args(["--", "--ignored"])
@@ -127,9 +132,9 @@ fn privileged_tests(selection: &str) -> Result<Command> {
 
 /// The back end linked through the `rdma-sys` crate: its layouts, and the suite on `rxe0`.
 fn rdma_sys() -> Result {
-    const SELECTION: &str = "--package conformance --features rdma-sys";
-    let lint = format!("clippy {SELECTION} --all-targets -- -D warnings");
-    let test = format!("test {SELECTION} --tests -- --include-ignored rdma_sys");
+    let selection = format!("{WORKSPACE} --features conformance/rdma-sys --test conformance");
+    let lint = format!("clippy {selection} -- -D warnings");
+    let test = format!("test {selection} -- --include-ignored rdma_sys");
     [lint, test].iter().try_for_each(|arguments| {
         // The crate's bindgen cannot read what libclang 16 and later make of the headers.
         cargo(arguments)

@@ -23,5 +23,6 @@ mod outcome;
 #[cfg(feature = "rdma-sys")]
 mod rdma_sys_layouts;
 mod rig;
+mod stock_programs;
 mod subject;
 mod targets;

@@ -89,12 +89,12 @@ pub fn open_two() -> [Device; 2] {
 /// Whether the device is expected to have `capability`.
 pub fn has(capability: Capability) -> bool {
     use Capability as C;
-    // libibverbs has no way to tell these.
+    // libibverbs has no way to tell the features that only this has.
     let native = name() == "soft0" && !is_variant("drop-in");
     match capability {
         C::Srq => true,
-        C::CheapRegistration | C::ExactPosting | C::ImplicitRegion => native,
-        C::GlobalAtomics | C::WriteInOrder => name() == "soft0",
+        C::CheapRegistration | C::ExactPosting | C::ImplicitRegion | C::WriteInOrder => native,
+        C::GlobalAtomics => name() == "soft0",
         _ => model() != Model::Siw,
     }
 }

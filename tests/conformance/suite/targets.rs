@@ -74,3 +74,13 @@ fn guest_rxe0() {
 fn guest_siw0() {
     passes_in_the_guest("siw0");
 }
+
+#[cfg(feature = "rdma-sys")]
+#[test]
+#[ignore = "needs QEMU"]
+fn guest_rxe0_linked_through_rdma_sys() {
+    let mut libraries = Command::new("ldd");
+    let libraries = libraries.arg(env::current_exe().unwrap());
+    libraries.succeeds_within(SECONDS).says("libibverbs.so.1");
+    passes_in_the_guest("rxe0");
+}

@@ -148,16 +148,17 @@ unsafe fn copy_event(event: &rdmacm::CmEvent) -> CmEvent {
         param.qp_num = offer.qp_num;
     }
     let is_request = event.event == CmEventType::CONNECT_REQUEST;
+    let answer = event.param.ud;
     CmEvent {
         event_type: event.event,
         id: CmId(event.id.cast()),
         listener: is_request.then_some(CmId(event.listen_id.cast())),
         status: event.status,
         param,
-        ud: (datagram && event.event == CmEventType::ESTABLISHED).then(|| UdParam {
-            ah_attr: event.param.ud.ah_attr,
-            qp_num: event.param.ud.qp_num,
-            qkey: event.param.ud.qkey,
+        ud: (datagram && event.event == CmEventType::ESTABLISHED).then_some(UdParam {
+            ah_attr: answer.ah_attr,
+            qp_num: answer.qp_num,
+            qkey: answer.qkey,
         }),
     }
 }
