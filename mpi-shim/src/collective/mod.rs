@@ -119,9 +119,13 @@ impl Comm {
     #[inline(always)]
     pub unsafe fn run(&self, collective: Collective<'_>) -> Result<()> {
         // SAFETY: the contract is the same.
-        Schedule::run(self, Channel::Collective, BLOCKING, |schedule| unsafe {
-            schedule.plan(collective)
-        })
+        Schedule::run(
+            self,
+            Channel::Collective,
+            BLOCKING,
+            #[inline(always)]
+            |schedule| unsafe { schedule.plan(collective) },
+        )
     }
 
     /// Starts a collective.

@@ -60,7 +60,7 @@ pub(super) struct Runner {
 }
 
 impl Runner {
-    #[inline]
+    #[inline(always)]
     pub fn new() -> Self {
         let (sends, receives) = (SmallVec::new(), SmallVec::new());
         Self {
@@ -215,6 +215,8 @@ impl Recording {
             }
             self.steps.pop();
         }
+        // Dropping the application's function may panic too, so it is done where that is caught.
+        self.runner.reducer = Reducer::NONE;
         if let Some(error) = self.runner.error.take() {
             self.failure.get_or_init(|| error);
         }

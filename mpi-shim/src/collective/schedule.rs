@@ -42,17 +42,23 @@ pub(super) struct Schedule<'a> {
     channel: Channel,
     tag: engine::Tag,
     is_blocking: bool,
+    /// Scratch memory that is still free.
+    stack: Span,
+    /// Most blocking collectives need none of this, and so have nothing to make or drop.
+    heap: Option<Box<Heap>>,
+}
+
+#[derive(Default)]
+struct Heap {
     /// The steps of a non-blocking collective.
     steps: Vec<Step>,
     /// What follows the algorithm: unpacking its results.
     finale: Vec<Step>,
-    /// Scratch memory that is still free.
-    stack: Span,
     scratch: Vec<Staging>,
 }
 
 impl<'a> Schedule<'a> {
-    #[inline]
+    #[inline(always)]
     fn new(comm: &'a Comm, channel: Channel, tag: engine::Tag, stack: Option<Span>) -> Self {
         Self {
             comm,
@@ -63,15 +69,13 @@ impl<'a> Schedule<'a> {
             channel,
             tag,
             is_blocking: stack.is_some(),
-            steps: Vec::new(),
-            finale: Vec::new(),
             stack: stack.unwrap_or(Span::EMPTY),
-            scratch: Vec::new(),
+            heap: None,
         }
     }
 
     /// Runs `algorithm` to its end.
-    #[inline]
+    #[inline(always)]
     pub fn run(
         comm: &'a Comm,
         channel: Channel,
@@ -89,10 +93,11 @@ impl<'a> Schedule<'a> {
         let mut schedule = Self::new(comm, channel, tag, Some(stack));
         algorithm(&mut schedule)?;
         schedule.wait()?;
-        schedule
-            .finale
-            .iter()
-            .for_each(|step| schedule.runner.work(step));
+        if let Some(heap) = &schedule.heap {
+            heap.finale
+                .iter()
+                .for_each(|step| schedule.runner.work(step));
+        }
         schedule.runner.error.take().map_or(Ok(()), Err)
     }
 
@@ -105,13 +110,17 @@ impl<'a> Schedule<'a> {
         let mut schedule = Self::new(comm, Channel::Collective, comm.next_collective_tag(), None);
         algorithm(&mut schedule)?;
         schedule.wait()?;
-        let mut steps = take(&mut schedule.steps);
-        steps.append(&mut schedule.finale);
+        let Heap {
+            mut steps,
+            finale,
+            scratch,
+        } = take(schedule.heap());
+        steps.extend(finale);
         steps.reverse();
         let recording = Recording {
             runner: replace(&mut schedule.runner, Runner::new()),
             steps,
-            _scratch: take(&mut schedule.scratch),
+            _scratch: scratch,
             _owner: owner,
             failure: Default::default(),
         };
@@ -170,9 +179,13 @@ impl<'a> Schedule<'a> {
         message.len() == 0 && !self.sends_empty
     }
 
+    fn heap(&mut self) -> &mut Heap {
+        self.heap.get_or_insert_default()
+    }
+
     #[inline(never)]
     fn record(&mut self, step: Step) {
-        self.steps.push(step);
+        self.heap().steps.push(step);
     }
 
     #[inline]
@@ -309,7 +322,7 @@ impl<'a> Schedule<'a> {
         let bytes = Staging::new(len)?;
         // SAFETY: the bytes are kept until the collective ends.
         let span = unsafe { Span::new(bytes.as_ptr(), len) };
-        self.scratch.push(bytes);
+        self.heap().scratch.push(bytes);
         Ok(span)
     }
 
@@ -338,7 +351,7 @@ impl<'a> Schedule<'a> {
             (_, false) => self.record(Step::Pack(scattered())),
         }
         if access != Access::Read {
-            self.finale.push(Step::Unpack(scattered()));
+            self.heap().finale.push(Step::Unpack(scattered()));
         }
         Ok(packed)
     }

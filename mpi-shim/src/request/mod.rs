@@ -35,6 +35,8 @@ pub trait Operation: Send {
 /// progress leaks what it holds.
 pub struct Request(State);
 
+/// A tag of its own is quicker to test than one hidden in a field.
+#[repr(u8)]
 enum State {
     /// Its completion has been reported, or it has not been started.
     Inactive,
@@ -46,12 +48,12 @@ enum State {
         source: Rank,
     },
     Complete {
-        status: Status,
         truncated: bool,
+        status: Status,
     },
     Custom {
-        operation: Box<dyn Operation>,
         is_complete: bool,
+        operation: Box<dyn Operation>,
     },
     Persistent(Box<Persistent>),
 }
@@ -128,22 +130,25 @@ impl Request {
     }
 
     /// Whether it is complete or inactive.
-    #[inline]
+    #[inline(always)]
     fn check(&mut self, core: &mut Core) -> bool {
-        let state = self.current();
-        match state {
-            State::Sending(engine::Request::COMPLETE) => true,
-            State::Sending(id) => core
-                .take(*id)
-                .map(|end| state.settle(Status::of_send(end), false))
-                .is_some(),
-            State::Receiving { id, source } => {
-                let Some(end) = core.take(*id) else {
-                    return false;
-                };
-                let status = Status::of_receive(end, *source);
-                state.settle(status, end.truncated);
-                true
+        let State::Receiving { id, source } = self.0 else {
+            return self.check_other(core);
+        };
+        let Some(end) = core.take(id) else {
+            return false;
+        };
+        self.0
+            .settle(Status::of_receive(end, source), end.truncated);
+        true
+    }
+
+    fn check_other(&mut self, core: &mut Core) -> bool {
+        match &mut self.0 {
+            State::Sending(id) => {
+                let end = core.take(*id);
+                end.map(|end| self.0.settle(Status::of_send(end), false))
+                    .is_some()
             }
             State::Custom {
                 operation,
@@ -152,22 +157,33 @@ impl Request {
                 *is_complete = *is_complete || operation.is_complete(core);
                 *is_complete
             }
+            State::Persistent(persistent) => persistent.current.check(core),
             _ => true,
         }
     }
 
     /// Reports how a request that `check` accepted has ended, and makes it inactive.
-    #[inline]
-    fn retire(&mut self, process: &Process, status: &mut Status) -> Result<()> {
+    #[inline(always)]
+    fn retire(&mut self, process: &Process, into: &mut Status) -> Result<()> {
+        let State::Complete {
+            status,
+            truncated: false,
+        } = self.0
+        else {
+            return self.retire_other(process, into);
+        };
+        *into = status;
+        // The state owns nothing, so this spares a call to the drop glue.
+        std::mem::forget(std::mem::replace(&mut self.0, State::Inactive));
+        Ok(())
+    }
+
+    fn retire_other(&mut self, process: &Process, status: &mut Status) -> Result<()> {
         let state = self.current();
         let outcome = state.report(status);
         match std::mem::replace(state, State::Inactive) {
             State::Custom { operation, .. } => outcome.and(operation.free(process)),
-            plain => {
-                // Only the other states own anything, so this spares a call to the drop glue.
-                std::mem::forget(plain);
-                outcome
-            }
+            _ => outcome,
         }
     }
 

@@ -97,7 +97,7 @@ impl Process {
         Ok(Found::Completed(completed))
     }
 
-    #[inline]
+    #[inline(always)]
     fn report(&self, list: &mut impl Requests, index: usize) {
         let mut status = Status::EMPTY;
         let outcome = list

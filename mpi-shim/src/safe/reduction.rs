@@ -88,7 +88,8 @@ operations! {
 
 /// The application's own reduction, which must be associative.
 ///
-/// Its function must not call MPI. If it panics, this rank's later calls may fail.
+/// Its function must not call MPI, when it runs or when it is dropped. If it panics, this rank's
+/// later calls may fail.
 ///
 /// ```
 /// use mpi_shim::Custom;

@@ -40,6 +40,23 @@ struct Entry {
     outcome: Option<Result<Status>>,
     /// Whether a [`Request`] still wants the outcome.
     is_held: bool,
+    /// Whether neither the caller nor the table has been given the outcome yet.
+    is_news: bool,
+}
+
+impl Entry {
+    /// Leaves an error that nobody has been given to the scope, unless that has one already.
+    #[inline]
+    fn pass_on(&mut self, first: &mut Option<Error>) {
+        if let (true, Some(Err(error))) = (std::mem::take(&mut self.is_news), &self.outcome) {
+            first.get_or_insert_with(|| error.clone());
+        }
+    }
+
+    #[inline]
+    fn settle(&mut self, status: Status, outcome: Result<()>) {
+        (self.outcome, self.is_news) = (Some(outcome.map(|()| status)), true);
+    }
 }
 
 impl Communicator {
@@ -135,6 +152,7 @@ impl<'env> Scope<'env> {
                 request,
                 outcome: None,
                 is_held: true,
+                is_news: false,
             });
             table.end = table.end.max(key + 1);
             key
@@ -318,15 +336,15 @@ impl Requests for Table {
 
     #[inline]
     fn completed(&mut self, key: usize, status: Status, outcome: Result<()>) {
-        let Some(entry) = self.entries.get_mut(key).filter(|it| it.outcome.is_none()) else {
+        let Some(entry) = self.entries.get_mut(key) else {
             return;
         };
-        if let Err(error) = &outcome {
-            self.error.get_or_insert_with(|| error.clone());
+        if entry.outcome.is_none() {
+            entry.settle(status, outcome);
         }
-        match entry.is_held {
-            true => entry.outcome = Some(outcome.map(|()| status)),
-            false => drop(self.entries.remove(key)),
+        entry.pass_on(&mut self.error);
+        if !entry.is_held {
+            self.entries.remove(key);
         }
     }
 }
@@ -348,7 +366,7 @@ impl<B> Requests for Chosen<'_, '_, B> {
 
     fn completed(&mut self, index: usize, status: Status, outcome: Result<()>) {
         if let Some(key) = self.requests[index].key {
-            self.table.entries[key].outcome = Some(outcome.map(|()| status));
+            self.table.entries[key].settle(status, outcome);
         }
     }
 }
@@ -394,6 +412,7 @@ impl<B> Request<'_, B> {
             let outcome = entry.request.test(self.process, &mut status);
             entry.outcome = outcome.map(|outcome| outcome.map(|()| status));
         }
+        entry.is_news = false;
         entry
             .outcome
             .clone()
@@ -419,6 +438,7 @@ impl<B> Drop for Request<'_, B> {
         let table = &mut *self.table.borrow_mut();
         let entry = &mut table.entries[key];
         entry.is_held = false;
+        entry.pass_on(&mut table.error);
         if entry.outcome.is_some() {
             table.entries.remove(key);
         }

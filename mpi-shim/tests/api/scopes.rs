@@ -82,6 +82,52 @@ fn the_error_of_a_dropped_request_comes_out_of_the_scope() {
 }
 
 #[test]
+fn an_error_that_wait_any_found_is_not_lost_with_its_request() {
+    job(1, |world| {
+        for forgets in [false, true] {
+            let mut room = [0_u8];
+            let outcome = world.scope(|scope| {
+                let requests = [scope.receive(&mut room, Rank(0), Tag(0))?];
+                scope.send(&[1_u8, 2], Rank(0), Tag(0))?;
+                scope.wait_any(&requests)?;
+                if forgets {
+                    std::mem::forget(requests);
+                }
+                Ok(())
+            });
+            assert_fails(outcome, Class::Truncate);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_reduction_that_panics_when_it_is_dropped_is_an_error() {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic!("on purpose");
+        }
+    }
+    let outcome = run_threads(2, &soft0(), |world| {
+        let mut result = [0];
+        if world.rank() == Rank(1) {
+            // Rank 0's collective cannot finish until it holds the only reference.
+            world.receive(&mut [0_u8], Rank(0), Tag(0))?;
+            return world.scope(|scope| scope.all_reduce(&[1], &mut result, Op::Max).map(drop));
+        }
+        let bomb = Bomb;
+        let op = Custom::commutative(move |first: u8, _| (&bomb, first).1)?;
+        world.scope(|scope| {
+            scope.all_reduce(&[1], &mut result, &op)?;
+            drop(op);
+            world.send(&[0_u8], Rank(1), Tag(0))
+        })
+    });
+    assert_fails(outcome, Class::Other);
+}
+
+#[test]
 fn a_panic_in_a_scope_stops_the_rank_before_its_buffers_are_freed() {
     let outcome = run_threads(1, &soft0(), |world| {
         let mut room = [0_u8];
