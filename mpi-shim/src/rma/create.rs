@@ -8,6 +8,7 @@ use settings::{Progress, Rma};
 
 use super::Hints;
 use super::locks::Control;
+use super::pool::Block;
 use super::protocol::{Line, WindowId};
 use super::route::mapped::{Delegate, Mapped};
 use super::route::message::Message;
@@ -24,10 +25,13 @@ const PAGE: usize = 4096;
 /// A part of at most this size holds counters and locks rather than arrays.
 const FEW_WORDS: usize = 256;
 
+/// Whatever keeps some memory alive.
+type Owner = Box<dyn Send + Sync>;
+
 /// Where this rank's part comes from.
 enum Source {
-    /// The program's memory, with whatever keeps it alive.
-    Given(*mut u8, usize, Box<dyn Send + Sync>),
+    /// The program's memory.
+    Given(*mut u8, usize, Owner),
     Allocated(usize),
     Attached,
 }
@@ -313,29 +317,23 @@ fn prepare(listing: &mut Listing, source: Source, hints: Hints) -> Result<Prepar
 
 fn prepare_here(comm: &Comm, source: Source, hints: Hints) -> Result<Prepared> {
     let (engine, service) = (comm.process().engine(), comm.process().rma());
-    let (memory, exposed, is_allocated) = match source {
-        Source::Attached => (None, None, false),
-        Source::Given(start, len, _) => {
+    let (memory, exposed, is_allocated, owner): (_, _, _, Owner) = match source {
+        Source::Attached => (None, None, false, Box::new(())),
+        Source::Given(start, len, owner) => {
             let memory = addresses(start, len)?;
             // SAFETY: `Window::create`'s caller keeps the memory until the window is freed.
             let exposed = unsafe { expose(comm, start, len) };
-            (
-                Some(memory),
-                exposed,
-                service.pool.find(start, len).is_some(),
-            )
+            let is_allocated = service.pool.find(start, len).is_some();
+            (Some(memory), exposed, is_allocated, owner)
         }
         Source::Allocated(len) => {
-            let memory = Arc::new(engine.allocate(len)?);
-            let (start, range) = (memory.remote(), addresses(memory.as_ptr(), len)?);
-            (
-                Some(range),
-                Some(Exposed {
-                    start,
-                    _memory: memory,
-                }),
-                true,
-            )
+            let block = Block::new(engine, len)?;
+            let memory = addresses(block.as_ptr(), len)?;
+            let exposed = block.registered().map(|memory| Exposed {
+                start: memory.remote(),
+                _memory: memory,
+            });
+            (Some(memory), exposed, true, Box::new(block))
         }
     };
     let control = engine.allocate(size_of::<Control>())?;
@@ -352,10 +350,6 @@ fn prepare_here(comm: &Comm, source: Source, hints: Hints) -> Result<Prepared> {
         agent: engine.rank(),
         reach: reach.bits(),
         ..Notice::default()
-    };
-    let owner = match source {
-        Source::Given(_, _, owner) => Some(owner),
-        _ => None,
     };
     let words = control.as_ptr().expose_provenance();
     // SAFETY: allocated memory is zeroed, and the segment keeps it; the program keeps its own.

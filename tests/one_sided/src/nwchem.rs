@@ -98,6 +98,6 @@ fn water_has_its_energy_on_rxe_and_siw_in_the_guest() {
             source("water.nw").as_os_str(),
         ])
         .arg(modes.join(" "))
-        .succeeds_within(3 * SECONDS);
+        .succeeds_within(SECONDS);
     assert_energies(&finished, 2 * modes.len());
 }

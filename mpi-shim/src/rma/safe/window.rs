@@ -1,6 +1,7 @@
 //! Windows whose memory the library owns, and the scopes of their epochs.
 
 use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::{Epoch, sink, source};
 use crate::rma::{self, Assertions, Hints, Lock};
@@ -129,9 +130,9 @@ impl<T: Element> Window<T> {
         work: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
         self.raw.lock(lock, rank, NONE)?;
-        both(
-            Epoch::run(&self.raw, Some(rank), work),
-            self.raw.unlock(rank),
+        ending(
+            || Epoch::run(&self.raw, Some(rank), work),
+            || self.raw.unlock(rank),
         )
     }
 
@@ -141,7 +142,10 @@ impl<T: Element> Window<T> {
         work: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
         self.raw.lock_all(NONE)?;
-        both(Epoch::run(&self.raw, None, work), self.raw.unlock_all())
+        ending(
+            || Epoch::run(&self.raw, None, work),
+            || self.raw.unlock_all(),
+        )
     }
 
     /// Waits until each of `targets` has called [`Window::expose`] with this rank, and runs `work`
@@ -152,7 +156,7 @@ impl<T: Element> Window<T> {
         work: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
         self.raw.start(targets, NONE)?;
-        both(Epoch::run(&self.raw, None, work), self.raw.complete())
+        ending(|| Epoch::run(&self.raw, None, work), || self.raw.complete())
     }
 
     /// Lets `origins` [`access`](Window::access) this rank's part, runs `work`, and waits until
@@ -161,6 +165,12 @@ impl<T: Element> Window<T> {
         self.raw.post(origins, NONE)?;
         both(work(), self.raw.wait())
     }
+}
+
+/// Runs `work` and then `end`, even after a panic, since other ranks may be waiting for it.
+fn ending<R>(work: impl FnOnce() -> Result<R>, end: impl FnOnce() -> Result<()>) -> Result<R> {
+    let (outcome, ended) = (catch_unwind(AssertUnwindSafe(work)), end());
+    both(outcome.unwrap_or_else(|panic| resume_unwind(panic)), ended)
 }
 
 /// The first error of the two, or else the first's value.

@@ -166,3 +166,18 @@ fn passive_operations_finish_while_the_target_makes_no_call() {
         });
     }
 }
+
+#[test]
+fn a_freed_buffer_is_used_again_with_no_new_registration() {
+    job(1, &on(Link::Shm, Rma::Native), |world| {
+        let (process, before) = (world.raw().process(), world.counters());
+        for round in 1..20 {
+            let allocate = |len: usize| process.rma().allocate(process.engine(), len + round);
+            for start in [allocate(0)?, allocate(24 << 20)?, allocate(40 << 20)?] {
+                process.rma().free(start)?;
+            }
+        }
+        assert_eq!(world.counters().since(&before).registrations, 3);
+        Ok(())
+    });
+}

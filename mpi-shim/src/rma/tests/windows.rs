@@ -278,3 +278,17 @@ fn a_part_that_was_dropped_refuses_messages() {
         world.barrier()
     });
 }
+
+#[test]
+fn a_panic_releases_its_lock() {
+    job(2, &on(Link::Shm, Rma::Native), |world| {
+        let window = Window::<u8>::allocate(world, 1)?;
+        let panic = || {
+            window.lock::<()>(Lock::Exclusive, Rank(0), |_| {
+                std::panic::resume_unwind(Box::new(()))
+            })
+        };
+        assert!(catch_unwind(AssertUnwindSafe(panic)).is_err());
+        window.free()
+    });
+}
