@@ -82,7 +82,8 @@ impl Experiment {
             }
             Self::Memory => {
                 "Every rank exchanges a message with every other, and the largest count of any rank \
-                 is shown. Ranks that talk to fewer peers need less."
+                 is shown. Ranks that talk to fewer peers need less, and a larger job gives each \
+                 peer smaller buffers."
             }
             Self::Program => {
                 "Wall time runs from the launcher's start to its end. Time in MPI is the mean over \
@@ -216,5 +217,7 @@ pub const BASELINE: &str = "baseline";
 pub const DEFAULTS: &str = "defaults";
 /// The case of the overlap experiment that tells the progress modes apart.
 pub const BUSY_RECEIVER: &str = "receiver";
+/// The case of the overlap experiment in which the sender computes.
+pub const BUSY_SENDER: &str = "sender";
 /// The case of an experiment that uses no one-sided call.
 pub const TWO_SIDED: &str = "send/receive";

@@ -51,6 +51,19 @@ impl Job {
         self
     }
 
+    /// This job on one of `soft0`'s links, or on a hardware `device`, which is its own link.
+    pub fn on(self, link: &str, device: &str) -> Self {
+        let job = Self {
+            link: link.into(),
+            ..self
+        };
+        if link == device {
+            job
+        } else {
+            job.with("link", link)
+        }
+    }
+
     fn called(self, variant: &str) -> Self {
         Self {
             variant: variant.into(),
@@ -98,15 +111,7 @@ pub fn jobs(options: &Options, ranks: usize, device: &str, hosts: usize) -> Vec<
         for job in variants(experiment, options, ranks) {
             // Counts are the same on every link.
             for &link in &links[..if job.is_exact() { 1 } else { links.len() }] {
-                let job = Job {
-                    link: link.into(),
-                    ..job.clone()
-                };
-                jobs.push(if link == device {
-                    job
-                } else {
-                    job.with("link", link)
-                });
+                jobs.push(job.clone().on(link, device));
             }
         }
     }
@@ -131,14 +136,12 @@ fn variants(experiment: Experiment, options: &Options, ranks: usize) -> Vec<Job>
         Experiment::Matching => vec![vec![job(Workload::Matching, 2)]],
         Experiment::Overlap => {
             let counts: &[usize] = if options.quick {
-                &[4, 32, 256]
+                &[1, 16, 256]
             } else {
-                &[2, 8, 32, 128, 256]
+                &[1, 4, 16, 64, 256]
             };
-            let copy = job(Workload::Segments, 2)
-                .with("rendezvous", "copy")
-                .called("rendezvous=copy");
-            let split = |count: &usize| copy.clone().with("segment-size", OVERLAP_SIZE / count);
+            let whole = job(Workload::Segments, 2);
+            let split = |count: &usize| whole.clone().with("segment-size", OVERLAP_SIZE / count);
             vec![
                 across("progress", Workload::Overlap, 2),
                 counts.iter().map(split).collect(),
@@ -153,8 +156,9 @@ fn variants(experiment: Experiment, options: &Options, ranks: usize) -> Vec<Job>
             across("rma", Workload::AlgorithmsByWindows, ranks),
         ],
         Experiment::Memory => {
+            // The model needs two jobs above 16 ranks, where each peer has its smallest buffers.
             let sizes: &[usize] = if options.quick {
-                &[2, 4, 8, 16]
+                &[4, 20, 24]
             } else {
                 &[2, 4, 8, 16, 32, 64]
             };

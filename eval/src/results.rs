@@ -1,5 +1,6 @@
 //! What a run measured, and its two files: `results.json` and `results.csv`.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -34,8 +35,8 @@ pub struct Results {
     pub baseline: Option<String>,
     /// The settings that the user gave, as `name=value`.
     pub fixed: Vec<String>,
-    /// What the other settings came to where an experiment left them alone.
-    pub defaults: Vec<String>,
+    /// What the other settings came to on each link, where an experiment left them alone.
+    pub defaults: BTreeMap<String, Vec<String>>,
     pub quick: bool,
     /// Whether Farside was a debug build.
     pub unoptimised: bool,

@@ -11,7 +11,7 @@ use crate::experiments::{Message, Workload};
 use crate::launch::{Launcher, Outcome};
 use crate::machine::Machine;
 use crate::plan::{self, AXES, Job, Work};
-use crate::results::{FORMAT, Key, Problem, ProblemKind, Results};
+use crate::results::{FORMAT, Key, Problem, ProblemKind, Results, distinct};
 
 struct Session<'a> {
     options: &'a Options,
@@ -82,6 +82,13 @@ impl Session<'_> {
             &self.results.device,
             self.results.hosts,
         );
+        // What `auto` chooses depends on the link.
+        for link in distinct(jobs.iter().map(|job| &job.link)) {
+            let probe = probe.clone().on(link, &self.results.device);
+            if let Outcome::Measured(messages) = self.launcher.run(&probe)? {
+                self.record(&probe, messages);
+            }
+        }
         // The software device has everything, so there a mapping that cannot start has failed.
         if self.results.device != "soft0" {
             for trial in AXES
@@ -173,7 +180,10 @@ impl Session<'_> {
                     defaults,
                 } => {
                     let results = &mut self.results;
-                    (results.device, results.hosts, results.defaults) = (device, hosts, defaults);
+                    (results.device, results.hosts) = (device, hosts);
+                    if !job.link.is_empty() {
+                        results.defaults.insert(job.link.clone(), defaults);
+                    }
                 }
             }
         }

@@ -91,10 +91,10 @@ fn every_experiment_runs_and_the_report_can_be_drawn_again() {
         .collect();
     assert_eq!(experiments, farside_eval::EXPERIMENTS.into());
     let results = results(folder);
-    let queue_pairs = |variant| sample(&results, "queue_pairs", variant, "", Some(16));
+    let queue_pairs = |variant| sample(&results, "queue_pairs", variant, "", Some(24));
     assert_eq!(
         [queue_pairs("eager=send"), queue_pairs("eager=datagram")],
-        [15.0, 1.0]
+        [23.0, 1.0]
     );
     let copies = |variant| sample(&results, "copies_per_byte", variant, "send/receive", None);
     assert_eq!(

@@ -23,7 +23,7 @@ pub fn past_queues(bench: Bench<'_>) -> Result<Vec<Sample>> {
         ("unexpected", Queue::Unexpected, bench.peer()),
         ("unexpected, wildcards", Queue::Unexpected, Rank::ANY),
     ];
-    let depths: &[u64] = bench.scaled(&[0, 16, 256, 4096], &[0, 4, 16, 64, 256, 1024, 4096]);
+    let depths: &[u64] = bench.scaled(&[0, 64, 4096], &[0, 4, 16, 64, 256, 1024, 4096]);
     let mut samples = Vec::new();
     for (case, queue, source) in cases {
         for &depth in depths {

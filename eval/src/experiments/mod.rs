@@ -162,19 +162,20 @@ fn setup(world: &Communicator) -> Result<Message> {
 
 /// What a rank holds once it has exchanged a message with every other.
 fn memory(bench: Bench<'_>) -> Result<Vec<Sample>> {
-    let (world, Rank(me), size) = (bench.world, bench.world.rank(), bench.world.size() as i32);
-    for step in 1..size {
-        let (to, from, mut heard) = (
-            Rank((me + step) % size),
-            Rank((me + size - step) % size),
-            [-1],
-        );
-        world.send_receive(&[me], to, Tag(0), &mut heard, from, Tag(0))?;
-        ensure!(
-            heard == [from.0],
-            "rank {me} got wrong data from rank {from}"
-        );
-    }
+    let (world, me, size) = (bench.world, bench.rank(), bench.world.size());
+    let (own, mut heard) = ([me], vec![me; size]);
+    world.scope(|scope| {
+        for (peer, slot) in heard
+            .chunks_mut(1)
+            .enumerate()
+            .filter(|(peer, _)| *peer != me)
+        {
+            scope.receive(slot, peer.into(), Tag(0))?;
+            scope.send(&own, peer.into(), Tag(0))?;
+        }
+        Ok(())
+    })?;
+    ensure!(heard.into_iter().eq(0..size), "rank {me} got wrong data");
     let counters = world.counters();
     let most = |(metric, count): (Metric, u64)| {
         let count = world.all_reduce_value(count, Op::Max)?;

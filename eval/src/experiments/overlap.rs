@@ -9,7 +9,7 @@ use nix::time::ClockId;
 
 use super::Sample;
 use super::bench::{Bench, Buffers, DATA};
-use crate::catalogue::{BUSY_RECEIVER, Metric, SMALL};
+use crate::catalogue::{BUSY_RECEIVER, BUSY_SENDER, Metric, SMALL};
 use crate::statistics::Estimate;
 
 /// The bytes in each transfer.
@@ -30,6 +30,8 @@ struct Role {
 #[derive(Clone, Copy)]
 struct Times {
     wall: f64,
+    /// By the clock and on the CPU, beyond what the computation takes alone.
+    lost: f64,
     cpu: f64,
 }
 
@@ -42,7 +44,7 @@ struct Outcome {
 
 pub fn by_side(bench: Bench<'_>) -> Result<Vec<Sample>> {
     let cases = [
-        ("sender", false, false),
+        (BUSY_SENDER, false, false),
         ("sender, with tests", false, true),
         (BUSY_RECEIVER, true, false),
         ("receiver, with tests", true, true),
@@ -71,7 +73,7 @@ pub fn latency(bench: Bench<'_>) -> Result<Vec<Sample>> {
 pub fn in_segments(bench: Bench<'_>) -> Result<Vec<Sample>> {
     let segments = Some(OVERLAP_SIZE.div_ceil(bench.world.mapping().segment_size) as u64);
     let (mut buffers, mut samples) = (Buffers::new(OVERLAP_SIZE), Vec::new());
-    for (case, receives) in [("sender", false), (BUSY_RECEIVER, true)] {
+    for (case, receives) in [(BUSY_SENDER, false), (BUSY_RECEIVER, true)] {
         let outcome = measure(
             bench,
             &mut buffers,
@@ -117,13 +119,14 @@ fn measure(bench: Bench<'_>, buffers: &mut Buffers, role: Role) -> Result<Outcom
     let mut median = |steps| {
         buffers.checked(OVERLAP_SIZE, receives_here, |outgoing, incoming| {
             let trials =
-                (0..bench.scaled(5, 11)).map(|_| transfer(bench, role, steps, outgoing, incoming));
+                (0..bench.scaled(3, 11)).map(|_| transfer(bench, role, steps, outgoing, incoming));
             let trials = trials.collect::<Result<Vec<_>>>()?;
             let of = |time: fn(&Times) -> f64| {
                 Estimate::of(&Vec::from_iter(trials.iter().map(time))).median
             };
             Ok(Times {
                 wall: of(|it| it.wall),
+                lost: of(|it| it.lost),
                 cpu: of(|it| it.cpu),
             })
         })
@@ -132,14 +135,13 @@ fn measure(bench: Bench<'_>, buffers: &mut Buffers, role: Role) -> Result<Outcom
     let step = step_time();
     // On a stalled machine, `alone` may be any length.
     let steps = ((COMPUTATION * alone).min(0.02) / step / f64::from(PIECES)) as u64;
-    let computation = steps as f64 * f64::from(PIECES) * step;
     let busy = median(steps)?;
     let mut peer_wait = [busy.wall];
     bench.world.broadcast(&mut peer_wait, Rank(1))?;
     Ok(Outcome {
         alone,
-        hidden: (1.0 - (busy.wall - computation) / alone).clamp(0.0, 1.0),
-        cpu: (busy.cpu - computation).max(0.0),
+        hidden: (1.0 - busy.lost / alone).clamp(0.0, 1.0),
+        cpu: busy.cpu.max(0.0),
         peer_wait: peer_wait[0],
     })
 }
@@ -162,6 +164,13 @@ fn transfer(
         }
         Ok(())
     };
+    // Timing the same computation just before keeps the processor's changes of pace out.
+    let start = Instant::now();
+    if bench.leads() {
+        work(&mut || Ok(true))?;
+    }
+    let computation = start.elapsed().as_secs_f64();
+    world.barrier()?;
     if bench.leads() {
         bench.await_signal()?;
     } else {
@@ -185,8 +194,10 @@ fn transfer(
         (false, true) => world.send(outgoing, peer, DATA),
         (false, false) => world.receive(incoming, peer, DATA).map(drop),
     }?;
+    let wall = start.elapsed().as_secs_f64();
     Ok(Times {
-        wall: start.elapsed().as_secs_f64(),
-        cpu: (cpu_clock()? - cpu).as_secs_f64(),
+        wall,
+        lost: wall - computation,
+        cpu: (cpu_clock()? - cpu).as_secs_f64() - computation,
     })
 }

@@ -46,6 +46,7 @@ fn change<'a>(results: &'a Results, link: &str, axis: &str) -> Option<&'a str> {
     let prefix = format!("{axis}=");
     let default = results
         .defaults
+        .get(link)?
         .iter()
         .find(|setting| setting.starts_with(&prefix))?;
     let all = results.measurements.iter();
@@ -117,7 +118,7 @@ mod tests {
             (Metric::ProgressLatency, "progress=poll", None, latency),
             (Metric::PeerWait, "progress=poll", None, wait),
         ]);
-        results.defaults = vec!["progress=hybrid".into()];
+        results.defaults = [("shm".into(), vec!["progress=hybrid".into()])].into();
         results
     }
 

@@ -3,6 +3,9 @@
 use crate::catalogue::Better;
 use crate::results::Measurement;
 
+/// A space at which lines are not wrapped.
+pub const NO_BREAK: &str = "\u{a0}";
+
 /// Two or more measurements of one metric, the best first.
 pub struct Contest<'a>(Vec<&'a Measurement>);
 
@@ -23,10 +26,23 @@ impl<'a> Contest<'a> {
 
     /// Who won, or who could not be told apart, with every entry's figure.
     pub fn verdict(&self) -> String {
+        let has_one_case = self
+            .0
+            .iter()
+            .all(|entry| entry.key.case == self.0[0].key.case);
+        let name = |entry: &Measurement| {
+            if has_one_case {
+                entry.key.variant.clone()
+            } else {
+                entry.key.label()
+            }
+        };
+        // A line should not break between a number and its unit.
+        let show = |entry: &Measurement| entry.show().replace(' ', NO_BREAK);
         let list = |entries: &[&Measurement]| {
             let shown = entries
                 .iter()
-                .map(|entry| format!("{} {}", entry.key.label(), entry.show()));
+                .map(|entry| format!("{} {}", name(entry), show(entry)));
             shown.collect::<Vec<_>>().join(", ")
         };
         let best = self.0[0];
@@ -35,8 +51,8 @@ impl<'a> Contest<'a> {
             (Some(_), _) => {
                 format!(
                     "{} wins with {}; then {}",
-                    best.key.label(),
-                    best.show(),
+                    name(best),
+                    show(best),
                     list(&behind)
                 )
             }
@@ -77,6 +93,7 @@ fn a_winner_is_named_only_if_its_interval_is_apart_from_all_others() {
         Contest::of(&crate::Results::example(&rows).measurements)
             .unwrap()
             .verdict()
+            .replace(NO_BREAK, " ")
     };
     let (apart, near) = (&[4.0, 5.0, 6.0][..], &[2.5, 5.0, 6.0][..]);
     assert_eq!(

@@ -2,7 +2,7 @@
 
 use super::contest::{Contest, beats};
 use super::model::{MODEL_RANKS, Model};
-use crate::catalogue::{BASELINE, BUSY_RECEIVER, DEFAULTS, Metric, SMALL};
+use crate::catalogue::{BASELINE, BUSY_RECEIVER, BUSY_SENDER, DEFAULTS, Metric, SMALL};
 use crate::results::{Key, Measurement, Results, curves};
 use crate::units::Unit;
 
@@ -35,6 +35,10 @@ const QUESTIONS: &[(&str, Answer)] = &[
     }),
     ("Where rendezvous overtakes eager", crossover),
     ("Whether a long queue slows matching", matching),
+    (
+        "Share of a 1 MiB send that hides behind computation",
+        |link| link.contest(Metric::Overlap, |key| key.case == BUSY_SENDER),
+    ),
     ("Time to send 1 MiB to a rank that is computing", |link| {
         link.contest(Metric::PeerWait, |key| key.case == BUSY_RECEIVER)
     }),

@@ -27,6 +27,10 @@ fn conditions(results: &Results) -> Vec<(&'static str, String)> {
         (false, false) => "",
     };
     let (repeats, seconds) = (plural(results.repeats, "full repeat"), results.seconds);
+    let mappings = results
+        .defaults
+        .iter()
+        .map(|(link, settings)| format!("{link}: {}", settings.join(" ")));
     let mut rows = vec![
         ("Program", results.command.clone().unwrap_or_default()),
         ("Baseline", results.baseline.clone().unwrap_or_default()),
@@ -37,7 +41,7 @@ fn conditions(results: &Results) -> Vec<(&'static str, String)> {
         ),
         ("Launcher", results.launcher.clone().unwrap_or_default()),
         ("Given", results.fixed.join(" ")),
-        ("Mapping", results.defaults.join(" ")),
+        ("Mapping", Vec::from_iter(mappings).join("\n")),
         (
             "Run",
             format!(

@@ -6,6 +6,9 @@ use crate::units::Unit;
 /// The size of job that the model is extended to.
 pub const MODEL_RANKS: f64 = 100_000.0;
 
+/// Above this many ranks, the buffers for one peer no longer shrink as the job grows.
+const SETTLED: f64 = 16.0;
+
 /// The straight line through the two largest jobs that were measured.
 pub struct Model {
     /// The largest job that was measured.
@@ -23,7 +26,7 @@ impl Model {
         };
         let (fewer, ranks) = (before.key.x? as f64, last.key.x? as f64);
         let per_rank = ((last.median() - before.median()) / (ranks - fewer)).max(0.0);
-        (fewer < ranks).then(|| Self {
+        (SETTLED < fewer && fewer < ranks).then(|| Self {
             ranks,
             value: last.median(),
             per_rank,
@@ -51,12 +54,13 @@ fn the_model_goes_on_as_the_last_two_points_do() {
     let metric = crate::catalogue::Metric::QueuePairs;
     let results = crate::Results::example(&[
         (metric, "", Some(2), &[5.0]),
-        (metric, "", Some(8), &[7.0]),
-        (metric, "", Some(16), &[15.0]),
+        (metric, "", Some(32), &[31.0]),
+        (metric, "", Some(64), &[63.0]),
     ]);
     let model = Model::fit(&Vec::from_iter(&results.measurements)).unwrap();
     assert_eq!(
         (&*model.show(), &*model.formula()),
-        ("99,999", "15 + 1 × (N − 16)")
+        ("99,999", "63 + 1 × (N − 64)")
     );
+    assert!(Model::fit(&Vec::from_iter(&results.measurements[..2])).is_none());
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use anstyle::{AnsiColor, Style};
 
 use super::advice::advice;
+use super::contest::NO_BREAK;
 use super::findings::findings;
 use super::tables::{self, Table};
 use crate::results::Results;
@@ -53,7 +54,10 @@ pub struct Text(pub String);
 
 impl Text {
     pub fn line(&mut self, style: Style, line: &str) {
-        let line = line.trim_end().replace(char::is_control, " ");
+        let line = line
+            .trim_end()
+            .replace(char::is_control, " ")
+            .replace(NO_BREAK, " ");
         self.0 += &format!("{style}{line}{style:#}\n");
     }
 
