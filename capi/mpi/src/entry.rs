@@ -33,16 +33,20 @@ macro_rules! entry {
             fn $name($($argument: <$type as Argument>::Raw),*) -> c_int {
                 let outcome = $crate::entry::guard(move || {
                     $(
+                        let name = stringify!($argument);
                         // SAFETY: the value comes from a C caller, for a parameter of this type.
-                        let $argument: $type =
-                            unsafe { Argument::convert($argument, stringify!($argument)) }?;
+                        let converted = unsafe { Argument::convert($argument, name) };
+                        let $argument: $type = converted?;
                     )*
                     let () = $body;
                     Ok(())
                 });
                 let Err(error) = outcome else { return MPI_SUCCESS };
-                // SAFETY: as above.
-                let error = error$(.or_on(unsafe { <$type>::culprit($argument) }))*;
+                $(
+                    // SAFETY: as above.
+                    let culprit = unsafe { <$type>::culprit($argument) };
+                    let error = error.or_on(culprit);
+                )*
                 $crate::errhandler::raise(stringify!($name), error)
             }
         }

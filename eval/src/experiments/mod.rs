@@ -109,12 +109,14 @@ pub fn run_rank(order: &str) -> Result<()> {
     Ok(mpi.finalize()?)
 }
 
+type Step = fn(Bench<'_>) -> Result<Vec<Sample>>;
+
 fn perform(world: &Communicator, order: &Order) -> Result<Vec<Message>> {
     let bench = Bench {
         world,
         quick: order.quick,
     };
-    let steps: &[fn(Bench<'_>) -> Result<Vec<Sample>>] = match order.workload {
+    let steps: &[Step] = match order.workload {
         Workload::Probe => return Ok(vec![setup(world)?]),
         Workload::Messages => &[messages::latency, messages::bandwidth],
         Workload::Crossover => &[messages::crossover],

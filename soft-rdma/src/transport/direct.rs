@@ -110,11 +110,8 @@ impl QueuePair {
             return false;
         };
         // SAFETY: the caller's promise.
-        if admission
-            .target()
-            .place_one(unsafe { inline_data(sge) })
-            .is_err()
-        {
+        let data = unsafe { inline_data(sge) };
+        if admission.target().place_one(data).is_err() {
             return false;
         }
         self.stride.follow(admission.target());
