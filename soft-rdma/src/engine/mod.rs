@@ -229,6 +229,7 @@ impl Engine {
         first: *const SendWr,
         mw_type: MwType,
     ) -> std::result::Result<(), PostError<SendWr>> {
+        let sent = self.fabric.packets_sent;
         // SAFETY: the caller's promise.
         let outcome = unsafe {
             match self.script {
@@ -242,7 +243,16 @@ impl Engine {
                 Some(_) => self.post_scripted(qp, first, mw_type),
             }
         };
-        self.finish_post();
+        // Requests that were all executed directly leave the background thread nothing to finish.
+        if sent != self.fabric.packets_sent
+            || self.transport.is_blocked()
+            || self.fabric.has_errands
+            || self.fabric.tap.is_some()
+        {
+            self.finish_post();
+        }
+        self.empty_polls = 0;
+        self.deliver_notices();
         outcome
     }
 
@@ -256,7 +266,6 @@ impl Engine {
             let holds = self.fabric.flush_post();
             self.signals.holds_output.store(holds, Relaxed);
         }
-        self.deliver_notices();
         self.stir();
     }
 
