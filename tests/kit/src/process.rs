@@ -38,6 +38,16 @@ impl Run for Command {
         self.stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
+        // A shell that starts the tests in the background has them ignore these, and children inherit that.
+        let heed_signals = || {
+            for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP] {
+                // SAFETY: the default action needs no handler.
+                unsafe { libc::signal(signal, libc::SIG_DFL) };
+            }
+            Ok(())
+        };
+        // SAFETY: `signal` may be called between a fork and an exec.
+        unsafe { self.pre_exec(heed_signals) };
         let mut child = match self.process_group(group.id()).spawn() {
             Ok(child) => child,
             Err(error) => panic!("cannot start {command}: {error}"),

@@ -300,35 +300,18 @@ fn sends_wait_for_receives_that_come_late() {
 }
 
 #[test]
-fn a_read_into_memory_that_is_not_writable_fails() {
+fn memory_that_is_not_writable_is_refused_as_a_sink() {
     let (mut a, mut b) = pair();
     let (source, constant) = (b.exposing(b"intruder"), *b"constant");
     a.pd.clone().scope(|scope| {
-        let sink = scope.lend(&constant, Access::empty()).unwrap();
-        a.qp.read(1, sink, source.remote()).unwrap();
-        let local = "LOC_PROT_ERR in ERR / nothing in RTS";
-        let siw = "LOC_PROT_ERR in ERR with QP_ACCESS_ERR / nothing in ERR";
-        assert_outcome(&mut a, &mut b, [local, local, siw]);
+        let sink = || scope.lend(&constant, Access::empty()).unwrap();
+        assert_refused(
+            a.qp.read(1, sink(), source.remote()),
+            ErrorKind::InvalidInput,
+        );
+        assert_refused(a.qp.recv(2, sink()), ErrorKind::InvalidInput);
     });
-    assert_eq!(std::hint::black_box(&constant), b"constant");
-}
-
-#[test]
-fn a_receive_into_memory_that_is_not_writable_fails() {
-    let (mut a, mut b) = pair();
-    let constant = *b"constant";
-    b.pd.clone().scope(|scope| {
-        b.qp.recv(1, scope.lend(&constant, Access::empty()).unwrap())
-            .unwrap();
-        a.qp.send(2, a.holding(b"intruder")).unwrap();
-        let outcome = [
-            "REM_OP_ERR in ERR / LOC_PROT_ERR in ERR",
-            "REM_OP_ERR in ERR / LOC_QP_OP_ERR in ERR",
-            "SUCCESS in ERR / GENERAL_ERR in ERR with QP_ACCESS_ERR",
-        ];
-        assert_outcome(&mut a, &mut b, outcome);
-    });
-    assert_eq!(std::hint::black_box(&constant), b"constant");
+    assert_works(&mut a, &mut b);
 }
 
 #[test]

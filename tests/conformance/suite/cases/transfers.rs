@@ -297,8 +297,10 @@ fn a_queue_pair_can_be_connected_to_itself() {
     side.qp
         .write(2, side.holding(&bytes), target.remote())
         .unwrap();
+    // A SEND may read its memory before an earlier WRITE has filled it.
+    assert!(side.next().is_ok());
     side.qp.send(3, target.clone()).unwrap();
-    let mut completions = [side.next(), side.next(), side.next()];
+    let mut completions = [side.next(), side.next()];
     completions.sort_by_key(|completion| completion.id());
     assert!(completions.iter().all(|completion| completion.is_ok()));
     let [received, ..] = completions;
