@@ -245,7 +245,7 @@ impl Engine {
         };
         // Requests that were all executed directly leave the background thread nothing to finish.
         if sent != self.fabric.packets_sent
-            || self.transport.is_blocked()
+            || self.transport.is_waiting()
             || self.fabric.has_errands
             || self.fabric.tap.is_some()
         {

@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use provider::abi::{QpAttr, QpState, QpType, SendFlags, WcStatus, WrOpcode};
 
-use super::Node;
+use super::{HOST, Node};
+use crate::address::Address;
+use crate::transport::{Route, Source};
 
 struct Connection {
     nodes: [Node; 2],
@@ -69,6 +71,32 @@ fn silence_fails_after_each_retry_has_timed_out_and_flushes_the_rest() {
         sender.transport.query_qp(sender.qp).unwrap().qp_state,
         QpState::ERR
     );
+}
+
+#[test]
+fn a_peer_that_is_gone_fails_requests_when_a_card_would_and_within_half_a_second() {
+    for (timeout, millis) in [(12, 134), (20, 500), (0, 500)] {
+        let mut connection = Connection::new(
+            "drop=1",
+            QpAttr {
+                timeout,
+                ..Node::attributes(0)
+            },
+        );
+        connection.send();
+        let source = Source {
+            route: Route(0),
+            address: Address {
+                host: HOST,
+                slot: 2,
+            },
+        };
+        connection.nodes[0].transport.lose(&source, |_| None);
+        assert_eq!(
+            connection.outcome(MINUTE),
+            Some((WcStatus::RETRY_EXC_ERR, millis))
+        );
+    }
 }
 
 #[test]

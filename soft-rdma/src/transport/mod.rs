@@ -303,6 +303,12 @@ impl Transport {
         }
     }
 
+    /// Whether some queue pair has a timer to watch, or waits for room.
+    #[inline]
+    pub fn is_waiting(&self) -> bool {
+        self.shared.agenda.len(List::Timed) > 0 || self.is_blocked()
+    }
+
     #[inline]
     pub fn is_blocked(&self) -> bool {
         !self.shared.agenda.blocked.is_empty()
@@ -409,7 +415,7 @@ impl Transport {
                 {
                     qp.on_ack(expected, shared);
                 }
-                qp.fail_for_lost_peer(shared);
+                qp.schedule(List::Timed, shared);
             }
             qp.schedule(List::Ready, shared);
         }

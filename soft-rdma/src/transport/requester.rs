@@ -345,11 +345,11 @@ impl QueuePair {
         Ok(())
     }
 
-    /// The peer is gone. A reliable request fails, and an unreliable one is lost unnoticed.
+    /// The peer is gone. A reliable request soon fails, and an unreliable one is lost unnoticed.
     #[cold]
     fn abandon(&mut self, shared: &mut Resources) -> Result<(), Pause> {
         if self.service == QpType::RC {
-            self.fail_for_lost_peer(shared);
+            self.schedule(List::Timed, shared);
             return Err(Pause::Waiting);
         }
         let requester = &mut self.requester;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use provider::abi::WcStatus;
 
 use super::agenda::List;
-use super::qp::QueuePair;
+use super::qp::{QueuePair, Way};
 use super::{Network, Resources};
 use crate::wire::rnr_delay;
 
@@ -16,6 +16,9 @@ use crate::wire::rnr_delay;
 const FOR_EVER: u8 = 7;
 /// Shorter timeouts are taken as this, as a card applies its own least.
 const LEAST_TIMEOUT: Duration = Duration::from_millis(1);
+
+/// The longest that a request to a peer that is known to be gone takes to fail.
+const MOURNING: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Default)]
 enum Waiting {
@@ -28,6 +31,8 @@ enum Waiting {
     /// The peer had no receive, and the wait that it asked for has yet to start.
     ToBackOff(Duration),
     BackingOff(Instant),
+    /// The peer is gone, and the oldest request fails then.
+    ToGiveUp(Instant),
 }
 
 #[derive(Default)]
@@ -110,6 +115,31 @@ impl QueuePair {
         self.schedule(List::Timed, shared);
     }
 
+    /// 4.096 µs doubled `timeout` times; zero means never.
+    fn timeout(&self) -> Option<Duration> {
+        (self.attr.timeout > 0)
+            .then(|| Duration::from_nanos(4096 << self.attr.timeout).max(LEAST_TIMEOUT))
+    }
+
+    /// Fails what waits for a peer that is gone, but not at once. A card would retry first, and
+    /// programs that end with requests in flight count on finishing before it gives up.
+    fn check_loss(&mut self, now: Instant, shared: &mut Resources) -> Option<Instant> {
+        self.send_queue.requests.front()?;
+        let retries = self.timeout().map_or(MOURNING, |timeout| {
+            timeout * (u32::from(self.attr.retry_cnt) + 1)
+        });
+        let until = match self.requester.timer.waiting {
+            Waiting::ToGiveUp(until) => until,
+            _ => now + retries.min(MOURNING),
+        };
+        if now >= until {
+            self.fail_for_lost_peer(shared);
+            return None;
+        }
+        self.requester.timer.waiting = Waiting::ToGiveUp(until);
+        Some(until)
+    }
+
     /// Acts on an expired timer. Returns when to look again, if ever.
     pub fn check_timer(
         &mut self,
@@ -117,14 +147,14 @@ impl QueuePair {
         shared: &mut Resources,
         net: &mut impl Network,
     ) -> Option<Instant> {
-        if self.requester.acknowledged == self.requester.sent {
+        if let Way::Lost = self.way {
+            return self.check_loss(now, shared);
+        } else if self.requester.acknowledged == self.requester.sent {
             return None;
         }
         let path = self.path(net)?;
-        // 4.096 µs doubled `timeout` times; zero means never.
-        let timeout = (self.attr.timeout > 0)
-            .then(|| Duration::from_nanos(4096 << self.attr.timeout).max(LEAST_TIMEOUT));
-        let next = timeout.map(|timeout| now + timeout);
+
+        let next = self.timeout().map(|timeout| now + timeout);
         let waiting = match self.requester.timer.waiting {
             Waiting::ForAck(until) | Waiting::ForProbe(_, until) | Waiting::BackingOff(until)
                 if now < until =>
@@ -132,7 +162,9 @@ impl QueuePair {
                 return Some(until);
             }
             Waiting::ToBackOff(delay) => Waiting::BackingOff(now + delay),
-            Waiting::Nothing => next.map_or(Waiting::Nothing, Waiting::ForAck),
+            Waiting::Nothing | Waiting::ToGiveUp(_) => {
+                next.map_or(Waiting::Nothing, Waiting::ForAck)
+            }
             Waiting::BackingOff(_) => {
                 self.schedule(List::Ready, shared);
                 next.map_or(Waiting::Nothing, Waiting::ForAck)
@@ -153,7 +185,7 @@ impl QueuePair {
             Waiting::ForAck(until) | Waiting::ForProbe(_, until) | Waiting::BackingOff(until) => {
                 Some(until)
             }
-            Waiting::Nothing | Waiting::ToBackOff(_) => None,
+            Waiting::Nothing | Waiting::ToBackOff(_) | Waiting::ToGiveUp(_) => None,
         }
     }
 }

@@ -12,7 +12,7 @@ fn run_every_benchmark(ranks: usize, flags: &str) {
     let sizes = if runs_all() { "0:22" } else { "14:15" };
     let finished = mpirun(farside(), ranks, flags)
         .arg(imb)
-        .args(["-npmin", &ranks.to_string(), "-iter", "3", "-msglog", sizes])
+        .args(["-iter", "3", "-msglog", sizes])
         .succeeds_within(SECONDS);
     finished.says("All processes entering MPI_Finalize");
     let names = finished
