@@ -6,7 +6,7 @@
 //! event acknowledgement, and the connection manager's conveniences.
 //!
 //! Every entry point relies on its manual page's contract: each pointer is null or valid, and no
-//! object is used after it is destroyed. [`call::Arg`] carries that promise inwards.
+//! object is used after it is destroyed. `call::Arg` carries that promise inwards.
 
 mod call;
 mod cm;
