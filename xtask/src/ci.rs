@@ -26,8 +26,13 @@ const STEPS: &[Step] = &[
     ("package", package),
 ];
 
-/// Steps that run only when named, since they build everything once more.
-const LONG_STEPS: &[Step] = &[("from-git", || ignored_tests("from_git"))];
+/// Steps that run only when named, since each takes minutes.
+const LONG_STEPS: &[Step] = &[
+    ("from-git", || ignored_tests("from_git")),
+    ("guest-nwchem", || {
+        ignored_tests("water_has_its_energy_on_rxe")
+    }),
+];
 
 /// The crates that other projects can depend on.
 const LIBRARIES: &str = "--package farside-provider --package farside-settings \
@@ -106,7 +111,7 @@ fn test() -> Result {
 
 fn guest() -> Result {
     cargo(&format!("build {WORKSPACE} --examples")).run()?;
-    ignored_tests("guest")
+    ignored_tests("guest --skip nwchem")
 }
 
 fn ignored_tests(filter: &str) -> Result {
