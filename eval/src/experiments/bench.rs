@@ -4,11 +4,19 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use mpi_shim::{Communicator, Op, Rank, Tag};
+use nix::sys::resource::{UsageWho, getrusage};
 
 /// The tag of the data that is timed.
 pub const DATA: Tag = Tag(0);
 /// The tag of the empty messages that pace it.
 const SIGNAL: Tag = Tag(1);
+
+/// In batches' worth of time.
+const LONGEST_WARM_UP: f64 = 100.0;
+
+fn page_faults() -> Result<i64> {
+    Ok(getrusage(UsageWho::RUSAGE_SELF)?.minor_page_faults())
+}
 
 /// One rank's place in an experiment.
 #[derive(Clone, Copy)]
@@ -38,22 +46,28 @@ impl Bench<'_> {
     }
 
     /// The seconds of one `step` on rank 0. Every rank takes as many steps, in batches that grow
-    /// until one is long enough to trust; the earlier ones are its warm-up. Collective.
+    /// until one is long enough to trust and touches no page for the first time, as early laps of
+    /// a ring do. The earlier ones are its warm-up. Collective.
     pub fn time(self, mut step: impl FnMut() -> Result<()>) -> Result<f64> {
         let enough = self.scaled(0.0005, 0.002);
         step()?;
-        let mut count = 1;
+        let (mut count, mut spent) = (1, 0.0);
         loop {
             self.world.barrier()?;
-            let start = Instant::now();
+            let (faults, start) = (page_faults()?, Instant::now());
             (0..count).try_for_each(|_| step())?;
             let mut seconds = [start.elapsed().as_secs_f64()];
+            let faults = self
+                .world
+                .all_reduce_value(page_faults()? - faults, Op::Max)?;
             self.world.broadcast(&mut seconds, Rank(0))?;
+            spent += seconds[0];
             // One slow step may be a stall, and not the step's own time.
-            if seconds[0] >= enough && count > 1 {
+            if seconds[0] < enough || count == 1 {
+                count = (f64::from(count) * (1.3 * enough / seconds[0]).clamp(2.0, 50.0)) as u32;
+            } else if faults == 0 || spent > LONGEST_WARM_UP * enough {
                 return Ok(seconds[0] / f64::from(count));
             }
-            count = (f64::from(count) * (1.3 * enough / seconds[0]).clamp(2.0, 50.0)) as u32;
         }
     }
 
