@@ -22,7 +22,9 @@ pub const GUEST: &[&str] = &[
 
 /// What the linters and the ignored tests need.
 pub const TESTS: &[&str] = &[
+    "clang-14",
     "cmake",
+    "g++",
     "gfortran",
     "ibverbs-utils",
     "libclang-14-dev",
