@@ -11,6 +11,7 @@ use verbs::Access;
 use verbs::raw::Region;
 
 use super::{Header, Kind};
+use crate::engine::wire::{Operation, Token, Verb};
 use crate::engine::{Core, RemoteAddress, Request, Status, WorldRank};
 
 /// A transfer's place in its own rank's table.
@@ -215,9 +216,33 @@ impl Core {
         (transfer.stage, transfer.remote) = (Stage::Moving, clear.receiver);
         match clear.memory.address {
             0 => self.start_segments(clear.sender),
-            _ => self.start_writing(clear.sender, clear.memory),
+            _ => self.start_moving(clear.sender, Verb::Write, clear.memory),
         }
         Some(())
+    }
+
+    /// READs or WRITEs a transfer's bytes at `remote`.
+    fn start_moving(&mut self, id: TransferId, verb: Verb, remote: RemoteAddress) {
+        let Transfer {
+            peer, start, len, ..
+        } = *self.transfer(id);
+        let token = Token::Transfer(id);
+        let local = self.wire.reach(verb, start, len, 0);
+        self.wire.counters.round_trips += 1;
+        // SAFETY: the bytes are the engine's until the transfer finishes, after its token.
+        unsafe {
+            self.wire.start(
+                peer.index(),
+                Operation {
+                    verb,
+                    start,
+                    len,
+                    local,
+                    remote,
+                    token,
+                },
+            )
+        };
     }
 
     /// The peer has read or written the bytes, or has let the offer be withdrawn.

@@ -3,7 +3,7 @@
 use verbs::Access;
 
 use super::{Protocol, Stage, Transfer, TransferId, copy};
-use crate::engine::wire::{Operation, Token, Verb};
+use crate::engine::wire::Verb;
 use crate::engine::{Core, RemoteAddress};
 
 /// A READ of this much lasts long enough for the sender to wonder whether its offer was seen.
@@ -20,28 +20,10 @@ impl Protocol for Pull {
         }
         let transfer = core.transfer(id);
         transfer.stage = Stage::Moving;
-        let Transfer {
-            peer, start, len, ..
-        } = *transfer;
+        let Transfer { peer, len, .. } = *transfer;
         if len >= LONG {
             core.reassure(peer);
         }
-        let (verb, token) = (Verb::Read, Token::Transfer(id));
-        let local = core.wire.reach(verb, start, len, 0);
-        core.wire.counters.round_trips += 1;
-        // SAFETY: the bytes are the engine's until the transfer finishes, after its token.
-        unsafe {
-            core.wire.start(
-                peer.index(),
-                Operation {
-                    verb,
-                    start,
-                    len,
-                    local,
-                    remote,
-                    token,
-                },
-            )
-        };
+        core.start_moving(id, Verb::Read, remote);
     }
 }
