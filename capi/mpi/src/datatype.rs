@@ -7,7 +7,7 @@ use raw::{Basic, Buffer, Datatype, TypeClass};
 use crate::argument::length;
 use crate::environment::Starting;
 use crate::prelude::*;
-use crate::{lock, notes};
+use crate::{hold, lock, notes};
 
 pub type Type = Ref<Datatype>;
 pub type TypeHandle = Handle<Datatype>;
@@ -207,11 +207,14 @@ entry! {
 
     fn MPI_Type_commit(datatype: Out<TypeHandle>) { datatype.get().get()?.commit() }
 
-    fn MPI_Type_free(datatype: Freed<Datatype>) {
-        if is_fortran_kind(datatype.object()) {
-            return Err(Error::new(MPI_ERR_TYPE, "the datatype of a Fortran kind cannot be freed"));
+    fn MPI_Type_free(datatype: Out<TypeHandle>) {
+        let freed = datatype.get().get()?;
+        if freed.named().is_some() || is_fortran_kind(&freed) {
+            return Err(Error::new(MPI_ERR_TYPE, "a predefined datatype cannot be freed"));
         }
-        datatype.free()?;
+        attribute::delete_all(freed.handle())?;
+        hold::free(freed)?;
+        datatype.set(Handle::NULL)
     }
 
     fn MPI_Type_size(datatype: Type, size: Out<c_int>) { size.set_size(datatype.size()) }

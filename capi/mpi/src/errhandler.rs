@@ -87,7 +87,7 @@ fn call(handle: c_int, code: c_int) {
 #[inline(never)]
 pub fn raise(call: &str, error: Error) -> c_int {
     let code = error.publish(call);
-    // A request can outlive its communicator.
+    // A request can outlive its window.
     let culprit = error
         .culprit()
         .filter(|&handle| notes::read(handle, |_| Some(())).is_some());

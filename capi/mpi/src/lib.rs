@@ -1,8 +1,8 @@
 //! `libmpi` with MPICH's ABI: the C face of `mpi-shim`.
 //!
 //! `entry`, `argument` and `handle` turn a C call into a Rust one. `notes`, `attribute`, `info`,
-//! `error` and `errhandler` keep the state that only C programs have. Every other module is the
-//! entry points of one chapter of the standard.
+//! `hold`, `error` and `errhandler` keep the state that only C programs have. Every other module is
+//! the entry points of one chapter of the standard.
 
 #[macro_use]
 mod entry;
@@ -22,6 +22,7 @@ mod error;
 mod fortran;
 mod generalized;
 mod group;
+mod hold;
 mod info;
 mod notes;
 mod one_sided;

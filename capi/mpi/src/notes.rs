@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use crate::attribute::Attribute;
 use crate::lock;
 use crate::prelude::*;
+use crate::table::is_of_kind;
 
 #[derive(Default)]
 pub struct Notes {
@@ -27,8 +28,14 @@ pub fn edit<R>(handle: c_int, edit: impl FnOnce(&mut Notes) -> R) -> R {
     edit(lock(&NOTES).entry(handle).or_default())
 }
 
+/// Forgets the notes of a freed object. A communicator's error handler stays until the handle is
+/// reused, for the requests and matched messages that outlive it.
 pub fn discard(handle: c_int) {
-    lock(&NOTES).remove(&handle);
+    let mut all = lock(&NOTES);
+    let error_handler = all.remove(&handle).and_then(|notes| notes.error_handler);
+    if error_handler.is_some() && is_of_kind(handle, MPI_COMM_NULL) {
+        all.entry(handle).or_default().error_handler = error_handler;
+    }
 }
 
 pub fn set_name(handle: c_int, name: &[u8]) {

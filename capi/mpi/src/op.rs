@@ -3,6 +3,7 @@
 use raw::{Builtin, Datatype};
 
 use crate::environment::Starting;
+use crate::hold::Hold;
 use crate::prelude::*;
 
 type UserFunction = unsafe extern "C" fn(*const u8, *mut u8, *mut c_int, *mut c_int);
@@ -46,7 +47,7 @@ impl Operation {
             Self::Builtin(builtin) => return raw::Op::Builtin(builtin),
             Self::User { function, commutes } => (function, commutes),
         };
-        let handle = datatype.handle();
+        let hold = Hold::new(datatype);
         raw::Op::user(
             commutes,
             move |input: *const u8, inout: *mut u8, count: usize, datatype: &Datatype| {
@@ -54,8 +55,10 @@ impl Operation {
                     let offset = first.cast_signed() * datatype.extent();
                     let (input, inout) =
                         (input.wrapping_offset(offset), inout.wrapping_offset(offset));
-                    let (mut length, mut handle) =
-                        ((count - first).try_into().unwrap_or(c_int::MAX), handle);
+                    let (mut length, mut handle) = (
+                        (count - first).try_into().unwrap_or(c_int::MAX),
+                        hold.handle(),
+                    );
                     // SAFETY: both buffers hold `count` items of the datatype.
                     unsafe { function(input, inout, &mut length, &mut handle) };
                 }

@@ -51,6 +51,11 @@ pub fn is_predefined(handle: i32) -> bool {
     handle.cast_unsigned() & ALLOCATED != ALLOCATED
 }
 
+/// Whether `handle` is of the same kind as the null handle `null`.
+pub fn is_of_kind(handle: i32, null: i32) -> bool {
+    (handle ^ null).cast_unsigned() & !(ALLOCATED | GENERATION_MASK | INDEX_MASK) == 0
+}
+
 fn free_list(previous: u64, first: u32) -> u64 {
     (previous >> 32).wrapping_add(1) << 32 | u64::from(first)
 }

@@ -40,6 +40,18 @@ fn a_fatal_error_ends_the_job_with_its_cause() {
 }
 
 #[test]
+#[ignore = "needs `cargo xtask dist`"]
+fn an_operation_outlives_the_handles_that_it_was_given() {
+    let program = Program::of("freed.c");
+    for link in LINKS {
+        let mut job = mpirun(3, link, &program.path);
+        // glibc then overwrites what is freed.
+        job.env("MALLOC_PERTURB_", "165");
+        all_passed(&job.succeeds_within(SECONDS), 3);
+    }
+}
+
+#[test]
 #[ignore = "needs `cargo xtask dist` and 3 GiB of memory"]
 fn a_message_can_exceed_two_gibibytes() {
     let program = Program::of("huge.c");
