@@ -2,19 +2,19 @@
 
 use std::path::PathBuf;
 
-use testkit::{Run, pip_environment, pip_source, scratch};
+use testkit::{Run, pip_environment, pip_source, scratch, shell};
 
 use crate::{LINKS, SECONDS, mpirun, runs_all};
 
 const VERSION: &str = "4.1.2";
 
-/// What needs file I/O or dynamic processes. `test_subclass` opens a file when it is imported.
-const LEFT_OUT: &str =
-    "-e test_(file|io|dynproc|spawn|subclass) -x TestErrhandlerFile -x testSafeFreeCreated";
+/// What needs file I/O or dynamic processes. `TestProcessPool` would wait for ever for its workers.
+const LEFT_OUT: &str = "-e test_(file|io|dynproc|spawn) \
+    -x TestErrhandlerFile -x testSafeFreeCreated -x TestProcessPool";
 
 /// The quick form leaves out the modules that repeat each call for every kind of array.
 const QUICK: &str =
-    "--no-numpy -i test_(attr|comm|datatype|err|gr|info|op|req|stat|win|cco_obj|p2p_obj)";
+    "--no-numpy -i test_(attr|comm|datatype|err|gr|info|op|req|stat|sub|win|cco_obj|p2p_obj)";
 
 fn python() -> PathBuf {
     pip_environment(&[&format!("mpi4py=={VERSION}"), "numpy==2.2.*"]).join("bin/python")
@@ -36,7 +36,13 @@ fn the_wheel_loads_farside() {
 #[test]
 #[ignore = "needs `cargo xtask dist` and PyPI"]
 fn the_suite_passes() {
-    let main = pip_source("mpi4py", VERSION).join("test/main.py");
+    // The end of `test_subclass` opens a file when it is imported.
+    let copy = scratch();
+    shell(r#"cp -r "$1"/. .; sed -i '/^class MyFile/,$d' test/test_subclass.py"#)
+        .arg(pip_source("mpi4py", VERSION))
+        .current_dir(&copy)
+        .succeeds_within(SECONDS);
+    let main = copy.path().join("test/main.py");
     let every_job = LINKS
         .iter()
         .flat_map(|&link| [1, 2, 3].map(|ranks| (ranks, link)));
@@ -60,5 +66,8 @@ fn the_suite_passes() {
             ranks,
             "{finished}"
         );
+        let is_summary = |line: &&str| line.starts_with("Ran ") || line.starts_with("OK");
+        let summary: Vec<_> = finished.stderr.lines().filter(is_summary).collect();
+        println!("{ranks} ranks on {link}: {summary:?}");
     }
 }
