@@ -52,9 +52,8 @@ impl View {
         })?;
         // SAFETY: the caller's promise.
         unsafe {
-            if first
-                .as_ref()
-                .is_some_and(|request| engine.write_inline_at_once(number(qp), request))
+            if let Some(request) = first.as_ref()
+                && engine.write_inline_at_once(number(qp), request)
             {
                 return Ok(());
             }

@@ -33,6 +33,8 @@ use crate::wire::Qpn;
 const POLLS_TO_RETURN: u32 = 8;
 /// Beside `shm` links, which cost nothing to poll, `tcp` links are read once in this many steps.
 const STREAMS_EVERY: u32 = 8;
+/// After this many steps, the background thread goes on once others have had the lock.
+const STEPS_IN_A_ROW: u32 = 64;
 /// Empty polls before the clock is read, and then between readings.
 const PATIENT_POLLS: u32 = 32;
 const POLLS_PER_READING: u32 = 8;
@@ -181,7 +183,7 @@ impl Engine {
 
     /// Notes that the program is away. A step must follow.
     fn leave(&mut self) {
-        self.absence = POLLS_TO_RETURN;
+        (self.absence, self.empty_polls) = (POLLS_TO_RETURN, 0);
         self.signals.has_polled.store(false, Relaxed);
         self.publish_interest();
     }
@@ -293,8 +295,12 @@ impl Engine {
         }
         self.note_poll();
         self.steps = self.steps.wrapping_add(1);
-        self.fabric.streams.end_burst();
-        if self.step(!self.fabric.has_rings() || self.steps.is_multiple_of(STREAMS_EVERY)) {
+        self.fabric.streams.burst.end();
+        self.signals.is_polling.store(self.absence == 0, Relaxed);
+        let moved = self.step(!self.fabric.has_rings() || self.steps.is_multiple_of(STREAMS_EVERY));
+        self.signals.is_polling.store(false, Relaxed);
+        if moved {
+            self.signals.has_polled.store(self.absence == 0, Relaxed);
             self.stir();
         } else {
             self.empty_polls = self.empty_polls.wrapping_add(1);
@@ -371,17 +377,12 @@ impl Engine {
         self.fabric.receive_rings(&mut self.transport);
         self.transport.shared.cqs.arm(cq, solicited_only)?;
         self.leave();
-        self.drain(false);
+        if (0..STEPS_IN_A_ROW).all(|_| self.step(false)) {
+            self.signals.bell.ring();
+        }
         self.fabric.hurry_peers();
         self.stir();
         Ok(())
-    }
-
-    /// Steps until nothing moves, or has the background thread go on once others have had the lock.
-    fn drain(&mut self, reads_streams: bool) {
-        if (0..64).all(|_| self.step(reads_streams)) {
-            self.signals.bell.ring();
-        }
     }
 
     /// Sends everything that is held back, and says whether it has all left.

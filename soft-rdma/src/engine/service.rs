@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use provider::Result;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::Engine;
+use super::{Engine, STEPS_IN_A_ROW};
 use crate::os::{Bell, Lock, Token};
 
 /// With `tcp` links, whose output may be held back no longer than a millisecond.
@@ -23,11 +23,16 @@ const AFTERGLOW: Duration = Duration::from_millis(20);
 /// How often it looks again at output that has no room.
 const BLOCKED_TICK: Duration = Duration::from_millis(20);
 
+/// How long it leaves its work to a program that has called meanwhile.
+const GIVE_WAY: Duration = Duration::from_micros(50);
+
 /// What the threads tell each other without the lock. Each flag is a hint that orders nothing: one
 /// that is read late costs a tick.
 pub struct Signals {
     pub bell: Bell,
     pub has_polled: AtomicBool,
+    /// A poll is under way, which may be moving megabytes.
+    pub is_polling: AtomicBool,
     pub chores_are_due: AtomicBool,
     pub holds_output: AtomicBool,
 }
@@ -37,6 +42,7 @@ impl Signals {
         Ok(Self {
             bell: Bell::new()?,
             has_polled: false.into(),
+            is_polling: false.into(),
             chores_are_due: false.into(),
             holds_output: false.into(),
         })
@@ -44,9 +50,9 @@ impl Signals {
 }
 
 /// The thread's body. It returns once `stop` is set and the bell has been rung.
-pub fn run(engine: &Lock<Engine>, stop: &AtomicBool) {
+pub fn run(lock: &Lock<Engine>, stop: &AtomicBool) {
     let (signals, poller) = {
-        let engine = engine.lock();
+        let engine = lock.lock();
         (engine.signals.clone(), engine.fabric.station.poller.0.raw())
     };
     let (mut last_traffic, mut sleep, mut tick) = (Instant::now(), None, SLOW_TICK);
@@ -55,15 +61,17 @@ pub fn run(engine: &Lock<Engine>, stop: &AtomicBool) {
         if stop.load(Relaxed) {
             return;
         }
-        let has_polled = signals.has_polled.swap(false, Relaxed);
+        let has_polled =
+            signals.has_polled.swap(false, Relaxed) || signals.is_polling.load(Relaxed);
         if has_polled && !was_woken && !signals.holds_output.load(Relaxed) {
             signals.chores_are_due.store(true, Relaxed);
             sleep = Some(tick);
             continue;
         }
 
-        let mut engine = engine.lock_first();
-        let is_starved = engine.serve(has_polled);
+        let mut engine = lock.lock_first();
+        let is_starved = engine.attend(has_polled);
+        let is_unfinished = engine.serve(|| lock.is_wanted());
         let now = Instant::now();
         let due = engine
             .do_chores(now)
@@ -84,6 +92,7 @@ pub fn run(engine: &Lock<Engine>, stop: &AtomicBool) {
             due,
             (!engine.is_dormant).then_some(tick),
             is_blocked.then_some(BLOCKED_TICK),
+            is_unfinished.then_some(GIVE_WAY),
         ]
         .into_iter()
         .flatten()
@@ -112,8 +121,9 @@ fn wait(bell: &Bell, poller: RawFd, timeout: Option<Duration>) -> bool {
 }
 
 impl Engine {
-    /// Handles everything that waits. Returns whether a caller was left for lack of descriptors.
-    fn serve(&mut self, has_polled: bool) -> bool {
+    /// Handles the descriptors that are ready. Returns whether a caller was left for lack of
+    /// descriptors. [`Self::serve`] must follow.
+    fn attend(&mut self, has_polled: bool) -> bool {
         let mut is_starved = false;
         for token in self.fabric.station.poller.ready() {
             match token {
@@ -128,8 +138,23 @@ impl Engine {
         }
         // Only now, as a ring between this and the reading of the bells would be lost.
         self.transport.shared.directory.doorbell().answer_ring();
-        self.drain(true);
         is_starved
+    }
+
+    /// Steps until nothing moves. Returns whether it stopped early, as the program wants the lock:
+    /// if that is to poll, it does this work with no third thread on the cores.
+    fn serve(&mut self, is_wanted: impl Fn() -> bool) -> bool {
+        for _ in 0..STEPS_IN_A_ROW {
+            if !self.step(true) {
+                return false;
+            }
+            (self.is_stirred, self.empty_polls) = (true, 0);
+            if is_wanted() {
+                return true;
+            }
+        }
+        self.signals.bell.ring();
+        false
     }
 }
 

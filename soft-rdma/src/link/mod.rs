@@ -1,5 +1,6 @@
 //! The links that carry packets between device instances, and the table of peers that they lead to.
 
+mod burst;
 mod capture;
 mod control;
 mod dial;
@@ -225,16 +226,8 @@ impl Fabric {
             route,
             address: *address,
         };
-        let outcome = link.receive(|header, payload| match header.opcode {
-            Opcode::CONTROL => {
-                self.has_errands |= control.receive(&source, header, payload, &mut self.mail)
-            }
-            _ if self
-                .tap
-                .as_mut()
-                .is_some_and(|tap| !tap.admits(&source, header, payload)) => {}
-            _ => transport.receive(&source, header, payload),
-        });
+        let errands = (&mut self.mail, &mut self.has_errands);
+        let outcome = link.receive(sorter(source, control, errands, &mut self.tap, transport));
         if outcome.is_err() {
             self.fail(route, Failure::Refused("its ring is corrupt".into()));
         }
@@ -350,6 +343,27 @@ impl Fabric {
 
     pub fn leave(&mut self, group: IpAddr) {
         self.groups.retain(|_, member| member.group != group);
+    }
+}
+
+/// Takes a link's packets: its own go to `control`, and the rest past the tap to the transport.
+#[inline(always)]
+fn sorter(
+    source: Source,
+    control: &mut Control,
+    (mail, has_errands): (&mut Vec<(Address, Vec<u8>)>, &mut bool),
+    tap: &mut Option<Box<Tap>>,
+    transport: &mut Transport,
+) -> impl FnMut(&Header, Span<'_>) {
+    move |header, payload| {
+        if header.opcode == Opcode::CONTROL {
+            *has_errands |= control.receive(&source, header, payload, mail);
+        } else if tap
+            .as_mut()
+            .is_none_or(|tap| tap.admits(&source, header, payload))
+        {
+            transport.receive(&source, header, payload);
+        }
     }
 }
 

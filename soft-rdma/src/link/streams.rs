@@ -8,18 +8,17 @@ use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use settings::Io;
 
+use super::burst::Burst;
 use super::roce::RoceLink;
 use super::tcp::TcpLink;
 use super::tcp::io::{BATCH, Batcher, Direction};
-use super::{Carrier, Fabric, Failure, Peer};
+use super::{Carrier, Fabric, Failure, Peer, sorter};
 use crate::address::{Address, Host};
 use crate::memory::Span;
 use crate::os::{Poller, Token};
 use crate::transport::{Refusal, Route, Source, Transport};
-use crate::wire::{Header, Opcode};
+use crate::wire::Header;
 
-/// Posts this close together are a burst, and all but its first two wait for company.
-const BURST_GAP: Duration = Duration::from_micros(3);
 /// Bytes that are worth a system call without more company.
 const ENOUGH: usize = 16 << 10;
 /// Up to this many links are simply read; of more, epoll picks the ones to read.
@@ -35,8 +34,7 @@ pub struct Streams {
     unsent: Vec<Route>,
     has_enough: bool,
     has_roce: bool,
-    /// When the last post ended, and how many came in a burst up to it.
-    burst: Option<(Instant, u32)>,
+    pub burst: Burst,
     /// Traffic wakes the background thread.
     is_watched: bool,
     checked: Instant,
@@ -55,7 +53,7 @@ impl Streams {
             unsent: Vec::new(),
             has_enough: false,
             has_roce: roce.is_some(),
-            burst: None,
+            burst: Burst::default(),
             is_watched: true,
             checked: Instant::now(),
         })
@@ -101,29 +99,17 @@ impl Streams {
         self.has_enough |= link.unsent() >= ENOUGH;
         outcome
     }
-
-    /// The program has polled, so its next post is no part of a burst.
-    #[inline]
-    pub fn end_burst(&mut self) {
-        self.burst = None;
-    }
 }
 
 impl Fabric {
     /// Sends what a post has left, unless more posts are likely to follow at once. Returns whether
     /// it held anything back.
     pub fn flush_post(&mut self) -> bool {
-        let now = Instant::now();
-        let length = self
-            .streams
-            .burst
-            .filter(|&(last, _)| now - last < BURST_GAP)
-            .map_or(1, |(_, length)| length.saturating_add(1));
-        let holds = length > 2 && !self.streams.has_enough;
+        let holds = self.streams.burst.holds(Instant::now()) && !self.streams.has_enough;
         if !holds {
             self.flush();
+            self.streams.burst.resume(Instant::now());
         }
-        self.streams.burst = Some((if holds { now } else { Instant::now() }, length));
         holds
     }
 
@@ -233,16 +219,11 @@ impl Fabric {
             route,
             address: *address,
         };
-        let outcome = link.finish_receive(len, |header, payload| match header.opcode {
-            Opcode::CONTROL => {
-                self.has_errands |= control.receive(&source, header, payload, &mut self.mail)
-            }
-            _ if self
-                .tap
-                .as_mut()
-                .is_some_and(|tap| !tap.admits(&source, header, payload)) => {}
-            _ => transport.receive(&source, header, payload),
-        });
+        let errands = (&mut self.mail, &mut self.has_errands);
+        let outcome = link.finish_receive(
+            len,
+            sorter(source, control, errands, &mut self.tap, transport),
+        );
         if outcome.is_err() {
             self.fail(route, Failure::Refused("it sent a malformed frame".into()));
         }

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
+use super::copy::LINE;
 use super::guard;
 use crate::limits::MAX_SGES;
 
@@ -140,23 +141,47 @@ impl<'a> Span<'a> {
 
     /// As [`Self::place`], from one piece of the same length.
     #[inline(always)]
-    pub fn place_one(mut self, mut piece: Span<'_>) -> Result<(), Fault> {
-        let body = self.len.saturating_sub(8);
-        if body > 0 {
-            self.take(body).copy_from(piece.take(body))?;
-        }
-        fence(Ordering::Release);
-        match self.word() {
-            Some(word) if piece.len == 8 && !guard::is_installed() => {
-                // SAFETY: the piece has 8 bytes, which are valid as no guard is installed.
-                word.store(
-                    unsafe { piece.start.cast::<u64>().read_unaligned() },
-                    Ordering::Relaxed,
-                );
-                Ok(())
+    pub fn place_one(self, piece: Span<'_>) -> Result<(), Fault> {
+        let is_plain = self.start.addr().is_multiple_of(8) && !guard::is_installed();
+        // SAFETY: the spans are valid as no guard is installed, and have that many words.
+        unsafe {
+            match piece.len {
+                LINE if is_plain => self.place_words::<{ LINE / 8 }>(piece),
+                8 if is_plain => self.place_words::<1>(piece),
+                _ => return self.place_bytes(piece),
             }
-            _ => self.copy_from(piece),
         }
+        Ok(())
+    }
+
+    /// # Safety
+    /// Both spans must be valid for `WORDS` words, and this one aligned.
+    #[inline(always)]
+    unsafe fn place_words<const WORDS: usize>(self, piece: Span<'_>) {
+        // SAFETY: the caller's promise.
+        let (words, target) = unsafe {
+            (
+                piece.start.cast::<[u64; WORDS]>().read_unaligned(),
+                &*self.start.cast::<[AtomicU64; WORDS]>(),
+            )
+        };
+        for index in 0..WORDS - 1 {
+            target[index].store(words[index], Ordering::Relaxed);
+        }
+        target[WORDS - 1].store(words[WORDS - 1], Ordering::Release);
+    }
+
+    #[inline(never)]
+    fn place_bytes(mut self, mut piece: Span<'_>) -> Result<(), Fault> {
+        let body = self.len.saturating_sub(8);
+        self.take(body).copy_from(piece.take(body))?;
+        fence(Ordering::Release);
+        if !self.is_word() || guard::is_installed() {
+            return self.copy_from(piece);
+        }
+        // SAFETY: both spans are one word, and are valid as no guard is installed.
+        unsafe { self.place_words::<1>(piece) };
+        Ok(())
     }
 
     /// Compare-and-swap on an aligned 8-byte span; returns what it held.
@@ -193,10 +218,10 @@ mod tests {
 
     #[test]
     fn placing_joins_pieces_wherever_they_are_cut() {
-        let source: Vec<u8> = (1..=24).collect();
+        let source: Vec<u8> = (1..=72).collect();
         for len in 0..=source.len() {
             for cut in 0..=len {
-                let mut target = [0u64; 4];
+                let mut target = [0u64; 10];
                 // SAFETY: `target` is larger than `len`, and unused while the span is.
                 let span = unsafe { Span::new(target.as_mut_ptr().cast(), len) };
                 let pieces = [source[..cut].into(), source[cut..len].into()];

@@ -4,8 +4,8 @@
 //! The processor's own prefetcher fetches them only for reading.
 
 use super::Span;
+use super::copy::{LINE, prefetch_for_writing};
 
-const LINE: usize = 64;
 /// How many WRITEs ahead. The very next line is the one that the peer polls.
 const AHEAD: usize = 3;
 
@@ -22,14 +22,5 @@ impl Stride {
         if step == LINE || step == LINE.wrapping_neg() {
             prefetch_for_writing(start.wrapping_add(step.wrapping_mul(AHEAD)));
         }
-    }
-}
-
-#[inline(always)]
-fn prefetch_for_writing(_address: usize) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch cannot fault, and changes nothing that a program can see.
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, preserves_flags, readonly));
     }
 }

@@ -12,8 +12,9 @@ use std::time::Duration;
 
 pub struct Lock<T> {
     held: AtomicBool,
-    /// Only a hint, which orders nothing.
+    /// Hints, which order nothing: the background thread waits, or another thread does.
     give_way: AtomicBool,
+    is_wanted: AtomicBool,
     value: UnsafeCell<T>,
 }
 
@@ -27,6 +28,7 @@ impl<T> Lock<T> {
         Self {
             held: false.into(),
             give_way: false.into(),
+            is_wanted: false.into(),
             value: value.into(),
         }
     }
@@ -34,9 +36,23 @@ impl<T> Lock<T> {
     #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
         if !self.take_in_turn() {
-            wait_until(|| !self.held.load(Relaxed) && self.take_in_turn());
+            self.contend();
         }
         Guard(self)
+    }
+
+    #[cold]
+    fn contend(&self) {
+        wait_until(|| {
+            self.is_wanted.store(true, Relaxed);
+            !self.held.load(Relaxed) && self.take_in_turn()
+        });
+        self.is_wanted.store(false, Relaxed);
+    }
+
+    /// Whether a caller of [`Self::lock`] is waiting.
+    pub fn is_wanted(&self) -> bool {
+        self.is_wanted.load(Relaxed)
     }
 
     /// Locks ahead of the callers of [`Self::lock`].

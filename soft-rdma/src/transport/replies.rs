@@ -8,10 +8,6 @@ use super::responder::{Rejection, Responder};
 use super::{Network, Refusal, Resources};
 use crate::wire::{Extension, Flags, Header, Opcode, Psn, Syndrome, Traits, packets};
 
-/// A message this small that completes a receive may well be answered at once, and the answer can
-/// carry its acknowledgement.
-const LIKELY_ANSWERED: u32 = 8192;
-
 /// The acknowledgement that the responder owes.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Debt {
@@ -95,9 +91,9 @@ impl QueuePair {
     /// Notes what a packet that has just executed is owed.
     #[inline]
     pub fn owe_for(&mut self, header: &Header, traits: Traits, shared: &mut Resources) {
-        let small_message = traits.contains(Traits::FIRST)
-            && traits.intersects(Traits::SEND | Traits::IMMEDIATE)
-            && header.len <= LIKELY_ANSWERED;
+        // A message of one packet may well be answered at once, and the answer can carry its
+        // acknowledgement.
+        let small_message = traits.contains(Traits::FIRST);
         let (debt, list) = if traits.intersects(Traits::READ | Traits::ATOMIC) {
             // The response acknowledges everything before it.
             (Debt::None, List::Ready)

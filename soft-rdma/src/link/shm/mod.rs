@@ -68,7 +68,8 @@ impl ShmLink {
     pub fn send(&mut self, header: &Header, payload: &[Span<'_>]) -> Result<(), Refusal> {
         if let Err(refusal) = self.producer.push(header, payload) {
             self.awaited = Some(self.producer.produced());
-            self.ring_for(Interest::all());
+            // A program that polls makes room by itself, and is hurried if it has stopped.
+            self.ring_for(Interest::ANY | Interest::SERVICE);
             return Err(refusal);
         }
         let traits = header.opcode.traits();

@@ -5,6 +5,7 @@ pub mod io;
 pub mod key;
 
 use std::io::IoSlice;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
@@ -16,7 +17,7 @@ use crate::limits::MAX_SGES;
 use crate::memory::{Span, guard};
 use crate::os::Descriptor;
 use crate::transport::Refusal;
-use crate::wire::{EXTENDED_LEN, Header, Malformed};
+use crate::wire::{EXTENDED_LEN, Header, Malformed, Traits};
 
 /// A slot's listener is on this port plus the slot.
 pub const FIRST_PORT: u16 = 17408;
@@ -50,6 +51,11 @@ impl TcpLink {
         sockopt::set_tcp_keepidle(&socket, PATIENCE / 2)?;
         sockopt::set_tcp_keepintvl(&socket, PATIENCE / 10)?;
         sockopt::set_tcp_keepcnt(&socket, 5)?;
+        if is_within_host(&socket) {
+            // No network lies between the ends, and an algorithm that paces, such as BBR, costs a
+            // fifth of the bandwidth. Where this one is denied, that is the only loss.
+            let _ = sockopt::set_tcp_congestion(&socket, "reno");
+        }
         Ok(Self {
             socket,
             input: vec![0; 3 * MAX_FRAME].into(),
@@ -75,7 +81,7 @@ impl TcpLink {
         // With the guard on, the memory may be gone, and a fault must not leave half a frame sent.
         let is_direct = header.len >= WORTH_A_CALL && !self.is_congested && !guard::is_installed();
         let mut taken = if is_direct {
-            self.send_directly(payload)
+            self.send_directly(payload, header.opcode.traits().contains(Traits::LAST))
         } else {
             0
         };
@@ -90,7 +96,7 @@ impl TcpLink {
     }
 
     /// Offers the kernel the buffered bytes and then `payload`. Returns how much of that it took.
-    fn send_directly(&mut self, payload: &[Span<'_>]) -> usize {
+    fn send_directly(&mut self, payload: &[Span<'_>], ends_message: bool) -> usize {
         let mut pieces = ArrayVec::<_, { MAX_SGES + 1 }>::new();
         pieces.push(libc::iovec {
             iov_base: self.output.as_mut_ptr().cast(),
@@ -104,7 +110,9 @@ impl TcpLink {
         let slices = unsafe {
             std::slice::from_raw_parts(pieces.as_ptr().cast::<IoSlice<'_>>(), pieces.len())
         };
-        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        let mut flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        // The frame's odd end then shares a segment with the next frame.
+        flags.set(SendFlags::MORE, !ends_message);
         let taken = net::sendmsg(
             &self.socket,
             slices,
@@ -181,4 +189,15 @@ impl TcpLink {
         (info.tcpi_retransmits > 1 || info.tcpi_probes > 1)
             && u128::from(info.tcpi_last_ack_recv) > PATIENCE.as_millis()
     }
+}
+
+fn is_within_host(socket: &Descriptor) -> bool {
+    let ip = |address| {
+        SocketAddr::try_from(address)
+            .ok()
+            .map(|address| address.ip())
+    };
+    let own = net::getsockname(socket).ok().and_then(ip);
+    let peer = net::getpeername(socket).ok().flatten().and_then(ip);
+    peer.is_some_and(|peer| peer.is_loopback() || Some(peer) == own)
 }
