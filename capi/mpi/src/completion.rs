@@ -54,6 +54,18 @@ impl<Report: FnMut(usize, Status, Result<()>)> raw::Requests for List<'_, Report
         self.handles[index] = handle;
         (self.report)(index, status, outcome);
     }
+
+    #[inline(always)]
+    fn succeeded(&mut self, index: usize, status: Status) {
+        let handle = std::mem::replace(&mut self.handles[index], Handle::NULL);
+        if handle.0 != SENT {
+            // SAFETY: nothing that the list has lent is still borrowed.
+            let pending = unsafe { Pending::table().remove(handle.0) };
+            // Such a request owns nothing, and this spares a call to the drop glue.
+            std::mem::forget(pending);
+        }
+        (self.report)(index, status, Ok(()));
+    }
 }
 
 /// The `count` handles of `requests`, each of them null or live.
@@ -127,9 +139,11 @@ fn all(
     done: impl FnOnce(bool),
 ) -> Result<()> {
     let mut statuses = Statuses::new(call, statuses, handles.len())?;
-    let mut list = List::new(handles, |index, status, outcome| {
-        statuses.set(index, index, status, outcome)
-    });
+    let mut list = List::new(
+        handles,
+        #[inline(always)]
+        |index, status, outcome| statuses.set(index, index, status, outcome),
+    );
     done(match patience {
         Patience::Wait => process()?.wait_all(&mut list).map(|()| true)?,
         Patience::Test => process()?.test_all(&mut list)?,

@@ -54,16 +54,16 @@ impl<T: Object> Handle<T> {
     }
 
     /// Gives `object` a handle.
-    #[inline]
+    #[inline(always)]
     pub fn create(object: T) -> Result<Self> {
-        let full = || {
-            let message = format!("no room for another {} (at most {CAPACITY})", T::NOUN);
-            Error::new(MPI_ERR_NO_MEM, message)
-        };
-        T::table()
-            .insert(T::NULL, object)
-            .map(Self::new)
-            .ok_or_else(full)
+        let handle = T::table().insert(T::NULL, object);
+        handle.map(Self::new).ok_or_else(Self::no_room)
+    }
+
+    #[cold]
+    fn no_room() -> Error {
+        let message = format!("no room for another {} (at most {CAPACITY})", T::NOUN);
+        Error::new(MPI_ERR_NO_MEM, message)
     }
 
     /// Gives `object` the predefined handle `handle`.

@@ -19,8 +19,8 @@ macro_rules! sends {
             buf: Pointer, count: c_int, datatype: Type, to: Rank, tag: Tag, comm: Comm,
             request: New<Pending>,
         ) {
-            let started = comm.start_send(datatype.buffer(buf, count)?, to, tag, Mode::$mode)?;
-            request.start(started, comm.handle())?
+            let buffer = datatype.buffer(buf, count)?;
+            comm.start_send_then(buffer, to, tag, Mode::$mode, request.keeper(comm))?
         }
 
         unsafe fn $init(
@@ -86,7 +86,7 @@ entry! {
         buf: Pointer, count: c_int, datatype: Type, from: Rank, tag: Tag, comm: Comm,
         request: New<Pending>,
     ) {
-        request.start(comm.start_receive(datatype.buffer(buf, count)?, from, tag)?, comm.handle())?
+        comm.start_receive_then(datatype.buffer(buf, count)?, from, tag, request.keeper(comm))?
     }
 
     unsafe fn MPI_Recv_init(

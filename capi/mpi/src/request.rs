@@ -93,6 +93,13 @@ impl New<Pending> {
         }
         Ok(())
     }
+
+    /// [`Self::start`] for a request on `comm`, as a function.
+    #[inline(always)]
+    pub fn keeper(&self, comm: Comm) -> impl FnOnce(raw::Request) -> Result<()> {
+        #[inline(always)]
+        move |request| self.start(request, comm.handle())
+    }
 }
 
 /// Ends a request that completed with `outcome`, and returns what its handle is now.

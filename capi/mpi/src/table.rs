@@ -47,6 +47,7 @@ pub struct Table<T> {
     objects: PhantomData<T>,
 }
 
+#[inline(always)]
 pub fn is_predefined(handle: i32) -> bool {
     handle.cast_unsigned() & ALLOCATED != ALLOCATED
 }
@@ -56,6 +57,7 @@ pub fn is_of_kind(handle: i32, null: i32) -> bool {
     (handle ^ null).cast_unsigned() & !(ALLOCATED | GENERATION_MASK | INDEX_MASK) == 0
 }
 
+#[inline(always)]
 fn free_list(previous: u64, first: u32) -> u64 {
     (previous >> 32).wrapping_add(1) << 32 | u64::from(first)
 }
@@ -132,7 +134,7 @@ impl<T: Send + Sync> Table<T> {
     }
 
     /// Stores `value` under a new handle of the same kind as `null`. `None` if the table is full.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&self, null: i32, value: T) -> Option<i32> {
         let handle = self.pop_free().or_else(|| self.unused(null))?;
         // SAFETY: each handle leaves the free list, or the count of used slots, to one caller.
@@ -143,7 +145,7 @@ impl<T: Send + Sync> Table<T> {
     ///
     /// # Safety
     /// The handle's slot is vacant, and no other thread is filling it.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn install(&self, handle: i32, value: T) -> Option<i32> {
         let bits = handle.cast_unsigned();
         let slot = self.slot(bits).or_else(|| self.grow(bits))?;
@@ -153,7 +155,7 @@ impl<T: Send + Sync> Table<T> {
         Some(handle)
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop_free(&self) -> Option<u32> {
         let pop = |list: u64| {
             let first = Some(list as u32).filter(|&handle| handle != 0)?;
@@ -162,6 +164,7 @@ impl<T: Send + Sync> Table<T> {
         self.change_free(pop).map(|list| list as u32)
     }
 
+    #[cold]
     fn unused(&self, null: i32) -> Option<u32> {
         let claim = |used| (used < CAPACITY).then_some(used + 1);
         let used = self.used.fetch_update(Relaxed, Relaxed, claim).ok()?;
@@ -172,7 +175,7 @@ impl<T: Send + Sync> Table<T> {
     ///
     /// # Safety
     /// No other thread uses the handle, and no reference to its object is used afterwards.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn remove(&self, handle: i32) -> Option<T> {
         let slot = self.live_slot(handle)?;
         slot.handle.store(0, Relaxed);

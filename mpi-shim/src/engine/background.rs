@@ -21,9 +21,9 @@ const TICK: Duration = Duration::from_millis(1);
 const QUIET_TICKS: u32 = 10;
 /// While work waits on a peer and nothing happens, ticks stretch to this many times as long.
 const LONGEST_TICK: u32 = 16;
-/// How long it keeps polling after the last activity: briefly, or where its polling moves the bytes
-/// of a transfer, long enough for a large one.
-const LINGER: [Duration; 2] = [Duration::from_micros(30), Duration::from_micros(300)];
+/// How long it keeps polling after the last activity. Any longer, and a device that yields an idle
+/// poller's core would give a whole slice to the thread that computes.
+const LINGER: Duration = Duration::from_micros(30);
 
 pub(super) struct Background {
     thread: JoinHandle<()>,
@@ -163,11 +163,7 @@ fn work(core: &mut Guard<'_>, is_attended: bool) -> bool {
         } else if core.wire.activity != seen {
             (seen, active_at) = (core.wire.activity, Some(now));
         }
-        let moves_bytes =
-            core.wire.plan.software && (core.wire.awaited > 0 || !core.transfers.is_empty());
-        let lingers = active_at
-            .is_some_and(|then| now.duration_since(then) < LINGER[usize::from(moves_bytes)]);
-        if lingers {
+        if active_at.is_some_and(|then| now.duration_since(then) < LINGER) {
             continue;
         } else if !core.has_background_work() {
             core.nudge(None);

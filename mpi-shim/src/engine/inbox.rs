@@ -1,8 +1,8 @@
 //! Handles the packets that arrive, and puts together messages that come in pieces.
 
 use super::tagged::Message;
-use super::{Core, Envelope, Request, WorldRank};
-use crate::mapping::{Header, Kind, Offer, Packet, TransferId};
+use super::{Core, Envelope, Request, Status, WorldRank, copy_bytes};
+use crate::mapping::{Carrier, Channel, Header, Kind, Offer, Packet, TransferId};
 
 /// A message whose next piece is awaited. Nothing but a transfer's segments comes between pieces.
 pub(super) enum Inflow {
@@ -18,6 +18,52 @@ pub(super) enum Inflow {
 }
 
 impl Core {
+    /// The short way for a blocking receive: with nothing else to attend to, it watches the rings for
+    /// up to `looks` turns, and takes its message with no request. After `None` nothing has changed.
+    ///
+    /// # Safety
+    /// `buffer` must be writable for `capacity` bytes.
+    #[inline(always)]
+    pub(super) unsafe fn receive_in_place(
+        &mut self,
+        from: Envelope,
+        buffer: *mut u8,
+        capacity: usize,
+        looks: usize,
+    ) -> Option<Status> {
+        let (true, Channel::Write(rings)) = (self.may_skip_round(), &mut self.channel) else {
+            return None;
+        };
+        let packet = rings.watch(&mut self.wire, looks)?;
+        let Packet {
+            source,
+            header,
+            len,
+            ..
+        } = packet;
+        if header.kind != Kind::EAGER
+            || header.len as usize != len
+            || len > capacity
+            || !from.accepts(packet.envelope())
+        {
+            return None;
+        }
+        // SAFETY: the packet has not been released, and it fits the caller's buffer.
+        unsafe { copy_bytes(buffer, std::slice::from_raw_parts(packet.start, len)) };
+        rings.release(&mut self.wire, &packet);
+        self.peers[source.index()].answered = header.heeded;
+        self.rounds = self.rounds.wrapping_add(1);
+        if len > 0 {
+            self.wire.counters.count_copy(len);
+        }
+        Some(Status {
+            source,
+            tag: header.tag,
+            len,
+            ..Status::default()
+        })
+    }
+
     /// # Safety
     /// The packet must not have been released.
     #[inline(always)]
@@ -50,6 +96,7 @@ impl Core {
         };
         self.wire.activity += 1;
         self.wire.chores = true;
+        self.peers[source.index()].late_since = None;
         match header.kind {
             Kind::EAGER | Kind::ACTIVE if bytes.len() < header.len as usize => {
                 return self.begin_inflow(packet, bytes);

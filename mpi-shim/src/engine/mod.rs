@@ -7,6 +7,7 @@
 
 mod active;
 mod background;
+mod bytes;
 mod error;
 mod finish;
 mod harness;
@@ -32,6 +33,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 pub use active::{ActiveMessage, Handler, MAX_HEADER, Placement};
+pub(crate) use bytes::{bytes_at, copy_bytes};
 pub use error::{Error, Result};
 pub use harness::run_threads;
 pub use lock::Guard;
@@ -145,7 +147,7 @@ impl Engine {
     ///
     /// # Safety
     /// `data` must be readable for `len` bytes.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn send(
         &self,
         to: Envelope,
@@ -157,20 +159,42 @@ impl Engine {
         // SAFETY: the caller's promise, and the send ends before this returns.
         match unsafe { core.isend(to, data, len, mode) } {
             Request::COMPLETE => Ok(()),
-            request => self.finish(&mut core, request).map(drop),
+            request => self.finish_send(&mut core, request),
         }
+    }
+
+    #[inline(never)]
+    fn finish_send(&self, core: &mut Guard<'_>, request: Request) -> Result<()> {
+        self.finish(core, request).map(drop)
     }
 
     /// Receives and waits.
     ///
     /// # Safety
     /// `buffer` must be writable for `capacity` bytes.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn recv(&self, from: Envelope, buffer: *mut u8, capacity: usize) -> Result<Status> {
         let mut core = self.lock();
         // SAFETY: the caller's promise, and the receive ends before this returns.
+        unsafe {
+            match core.receive_in_place(from, buffer, capacity, self.manners.looks) {
+                Some(status) => Ok(status),
+                None => self.recv_by_request(&mut core, from, buffer, capacity),
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn recv_by_request(
+        &self,
+        core: &mut Guard<'_>,
+        from: Envelope,
+        buffer: *mut u8,
+        capacity: usize,
+    ) -> Result<Status> {
+        // SAFETY: the contract is that of `recv`.
         let request = unsafe { core.irecv(from, buffer, capacity) };
-        self.finish(&mut core, request)
+        self.finish(core, request)
     }
 
     /// Waits for a request, and takes its status.
@@ -189,17 +213,4 @@ impl Engine {
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-/// The `len` bytes at `start`, which may be null if there are none.
-///
-/// # Safety
-/// They must be readable, and stay unchanged, for `'a`.
-#[inline]
-unsafe fn bytes_at<'a>(start: *const u8, len: usize) -> &'a [u8] {
-    if len == 0 {
-        return &[];
-    }
-    // SAFETY: the caller's promise.
-    unsafe { std::slice::from_raw_parts(start, len) }
 }

@@ -43,7 +43,9 @@ pub(super) struct Slot {
 
 #[derive(Default)]
 pub(crate) struct Requests {
-    slots: Slab<Slot>,
+    slots: Vec<Slot>,
+    /// The slots that are not in use. A slab would move each slot in and out whole.
+    free: Vec<Request>,
     callbacks: Slab<Callback>,
     /// The callbacks of requests that have completed.
     due: VecDeque<(Callback, Status)>,
@@ -58,7 +60,7 @@ impl Requests {
         self.insert(State::Running, Envelope::default(), std::ptr::null_mut(), 0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(
         &mut self,
         state: State,
@@ -66,7 +68,8 @@ impl Requests {
         buffer: *mut u8,
         capacity: usize,
     ) -> Request {
-        let slot = Slot {
+        let request = self.free.pop().unwrap_or_else(|| self.grow());
+        *self.slot(request) = Slot {
             state,
             after: After::Keep,
             envelope,
@@ -74,7 +77,20 @@ impl Requests {
             capacity,
             status: Status::default(),
         };
-        Request(self.slots.insert(slot) as u32)
+        request
+    }
+
+    #[cold]
+    fn grow(&mut self) -> Request {
+        self.slots.push(Slot {
+            state: State::Complete,
+            after: After::Keep,
+            envelope: Envelope::default(),
+            buffer: std::ptr::null_mut(),
+            capacity: 0,
+            status: Status::default(),
+        });
+        Request(self.slots.len() as u32 - 1)
     }
 
     #[inline]
@@ -130,7 +146,8 @@ impl Core {
     }
 
     fn retire(&mut self, request: Request) {
-        let Slot { after, status, .. } = self.requests.slots.remove(request.0 as usize);
+        let Slot { after, status, .. } = *self.requests.slot(request);
+        self.requests.free.push(request);
         match after {
             After::Keep | After::Forget => {}
             After::Call(index) => {
@@ -153,10 +170,12 @@ impl Core {
     }
 
     /// A complete request's status; the request is then gone.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, request: Request) -> Option<Status> {
         let status = self.peek(request)?;
-        self.requests.slots.try_remove(request.0 as usize);
+        if request != Request::COMPLETE {
+            self.requests.free.push(request);
+        }
         Some(status)
     }
 

@@ -79,7 +79,7 @@ impl Engine {
             Ok((core.card()?, core))
         })?;
         core.learn(&cards)?;
-        let manners = Manners::new(plan.mapping.progress, crowded_here);
+        let manners = Manners::new(&plan, crowded_here, settings.stats.is_some());
         core.waiters.patience = manners.patience;
 
         let domain = Arc::clone(&core.wire.domain);

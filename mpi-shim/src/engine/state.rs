@@ -17,7 +17,7 @@ use super::wait::Waiters;
 use super::wire::{Token, Wire};
 use super::{Envelope, Error, Handler, Request, WorldRank};
 use crate::Counters;
-use crate::mapping::{Carrier, Channel, Header, Kind, Transfer, TransferId};
+use crate::mapping::{Carrier, Channel, Header, Kind, LINE_PAYLOAD, Transfer, TransferId};
 use crate::matching::{Posted, Unexpected};
 
 /// Where WRITEs land without the device's help, a waiter polls it only once in this many rounds.
@@ -59,7 +59,7 @@ pub(crate) struct Peer {
     pub(super) heeded: u16,
     /// Whether it is in [`Core::watched`], and when it was first seen to keep this rank waiting.
     watched: bool,
-    late_since: Option<Instant>,
+    pub(super) late_since: Option<Instant>,
 }
 
 impl Peer {
@@ -86,8 +86,8 @@ pub struct Core {
     pub(super) matched: Slab<(Envelope, Message)>,
     pub(super) handlers: Vec<Option<Box<dyn Handler>>>,
     pub(super) waiters: Waiters,
-    /// The longest message that is one packet and is copied at once.
-    pub(super) quick_limit: usize,
+    /// The longest message that is sent as one line of a ring.
+    pub(super) line_limit: usize,
     /// How many receives are posted, and how many peers have an inflow.
     pub(super) receives: usize,
     pub(super) inflows: usize,
@@ -113,11 +113,6 @@ impl Core {
     pub(super) fn new(wire: Wire, channel: Channel) -> Self {
         let plan = wire.plan;
         let polls_memory = plan.mapping.eager == Eager::Write && (plan.direct || !plan.software);
-        let one_packet = if plan.mapping.eager == Eager::Write {
-            plan.inline - 64
-        } else {
-            plan.packet
-        };
         Self {
             wire,
             channel,
@@ -130,7 +125,7 @@ impl Core {
             matched: Slab::new(),
             handlers: (0..=u8::MAX).map(|_| None).collect(),
             waiters: Waiters::default(),
-            quick_limit: one_packet.min(plan.mapping.eager_limit),
+            line_limit: LINE_PAYLOAD.min(plan.mapping.eager_limit),
             receives: 0,
             inflows: 0,
             buffered: 0,
@@ -176,6 +171,25 @@ impl Core {
         };
         self.fail(error.clone());
         Err(error)
+    }
+
+    /// Whether the next round would do nothing but look at the rings, and no receive or message waits.
+    #[inline(always)]
+    pub(super) fn may_skip_round(&self) -> bool {
+        let wire = &self.wire;
+        let waiting = self.receives
+            | self.inflows
+            | self.transfers.len()
+            | wire.awaited
+            | wire.busy.len()
+            | wire.finished.len()
+            | wire.arrivals.len();
+        waiting == 0
+            && self.polls_memory
+            && self.unexpected.is_empty()
+            && !self.requests.has_followers()
+            && wire.failure.is_none()
+            && !self.rounds.wrapping_add(1).is_multiple_of(ROUNDS_PER_POLL)
     }
 
     /// Does what can be done without waiting.
@@ -314,15 +328,11 @@ impl Core {
             || self.channel.has_timers()
     }
 
-    /// Whether anything would go on if the application called no more.
+    /// Whether anything would stall if the application called no more. What has been posted is the
+    /// device's to finish.
     pub(super) fn has_background_work(&self) -> bool {
         let wire = &self.wire;
-        wire.awaited
-            + wire.busy.len()
-            + wire.finished.len()
-            + wire.arrivals.len()
-            + wire.connections.under_way
-            > 0
+        wire.busy.len() + wire.finished.len() + wire.arrivals.len() + wire.connections.under_way > 0
             || self.inflows + self.transfers.len() > 0
             || self
                 .watched

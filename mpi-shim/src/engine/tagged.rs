@@ -1,8 +1,8 @@
 //! Tagged sends, receives and probes.
 
 use super::requests::State;
-use super::{Core, Envelope, Matched, Request, SendMode, Status, WorldRank, bytes_at};
-use crate::mapping::{Header, Kind, Offer, Payload};
+use super::{Core, Envelope, Matched, Request, SendMode, Status, WorldRank, bytes_at, copy_bytes};
+use crate::mapping::{Channel, Header, Kind, Offer};
 
 /// Beyond this many bytes of unexpected messages, their senders are told to use the rendezvous.
 /// No message is ever refused, so a program may wait for its last message first.
@@ -23,7 +23,7 @@ impl Core {
     ///
     /// # Safety
     /// The bytes must stay valid and unchanged until it completes or a wait fails.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn isend(
         &mut self,
         to: Envelope,
@@ -34,17 +34,19 @@ impl Core {
         self.wire.counters.count_payload(len);
         let peer = &self.peers[to.peer.index()];
         if mode == SendMode::Standard
-            && len <= self.quick_limit
+            && len <= self.line_limit
             && peer.backlog.is_empty()
             && !peer.throttled
+            && let Channel::Write(rings) = &mut self.channel
         {
             let header = Header {
                 len: len as u32,
+                heeded: peer.heeded,
                 ..Header::tagged(Kind::EAGER, to)
             };
             // SAFETY: the caller's promise.
             let bytes = unsafe { bytes_at(data, len) };
-            if self.post(to.peer, header, Payload::copied(&[], bytes)) {
+            if rings.post_line(&mut self.wire, to.peer.index(), header, bytes) {
                 self.wire.counters.eager_messages += 1;
                 return Request::COMPLETE;
             }
@@ -120,20 +122,25 @@ impl Core {
     ///
     /// # Safety
     /// The buffer is the engine's until it completes or a wait fails.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn irecv(&mut self, from: Envelope, buffer: *mut u8, capacity: usize) -> Request {
         let request = self.requests.insert(State::Posted, from, buffer, capacity);
-        match self.unexpected.find(from) {
-            None => {
-                self.receives += 1;
-                self.posted.push(from, request);
-            }
-            Some(position) => {
-                let (envelope, message) = self.unexpected.remove(position);
-                self.claim(request, envelope, message);
-            }
+        if self.unexpected.is_empty() || !self.claim_unexpected(request) {
+            self.receives += 1;
+            self.posted.push(from, request);
         }
         request
+    }
+
+    /// Gives a new receive the oldest message that waits for it, and says whether there was one.
+    #[inline(never)]
+    fn claim_unexpected(&mut self, receive: Request) -> bool {
+        let Some(position) = self.unexpected.find(self.requests.slot(receive).envelope) else {
+            return false;
+        };
+        let (envelope, message) = self.unexpected.remove(position);
+        self.claim(receive, envelope, message);
+        true
     }
 
     /// The first message that a receive would match now.
@@ -258,12 +265,12 @@ impl Core {
     }
 
     /// Completes a receive with a whole message.
-    #[inline]
+    #[inline(always)]
     pub(super) fn fill(&mut self, receive: Request, envelope: Envelope, bytes: &[u8]) {
         let (buffer, len) = self.bind(receive, envelope, bytes.len());
         if len > 0 {
             // SAFETY: the buffer is the engine's until the receive completes, and `len` fits both.
-            unsafe { buffer.copy_from(bytes.as_ptr(), len) };
+            unsafe { copy_bytes(buffer, &bytes[..len]) };
             self.wire.counters.count_copy(len);
         }
         self.complete(receive);

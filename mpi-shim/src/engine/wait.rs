@@ -9,13 +9,15 @@ use settings::Progress;
 use super::os::Bell;
 use super::state::Round;
 use super::{Core, Engine, Error, Guard, Result};
-use crate::mapping::Carrier;
+use crate::mapping::{Carrier, Plan};
 
 /// How a waiter treats its core.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Manners {
     /// Idle rounds between looks at the clock.
     rounds: u32,
+    /// How often a blocking receive looks at the rings before it makes a request.
+    pub looks: usize,
     /// How long after the last activity it starts to yield, and to sleep.
     spin: Duration,
     yields: Duration,
@@ -24,15 +26,24 @@ pub(super) struct Manners {
 }
 
 impl Manners {
-    pub fn new(progress: Progress, crowded: bool) -> Self {
-        let (rounds, spin, yields, patience) = match (progress, crowded) {
+    /// A receive that `is_timed` always makes a request, as the wait for that is what is timed.
+    pub fn new(plan: &Plan, crowded: bool, is_timed: bool) -> Self {
+        // A needless nudge wakes two threads, so a peer gets the time of several round trips.
+        // Over sockets, each round is a system call.
+        let (rounds, patience) = if plan.software && !plan.direct {
+            (16, 100)
+        } else {
+            (256, 40)
+        };
+        let (rounds, spin, yields, patience) = match (plan.mapping.progress, crowded) {
             (Progress::Thread, _) => (0, 0, 0, 0),
             (_, true) => (4, 0, 1_000, 200),
-            (_, false) => (256, 50, 20_000, 20),
+            (_, false) => (rounds, 50, 20_000, patience),
         };
         let [spin, yields, patience] = [spin, yields, patience].map(Duration::from_micros);
         Self {
             rounds,
+            looks: if is_timed { 0 } else { 2 * rounds as usize },
             spin,
             yields,
             patience,

@@ -5,7 +5,7 @@ mod packet;
 mod plan;
 mod rendezvous;
 
-pub use eager::{Carrier, Channel, Payload, Ring};
+pub use eager::{Carrier, Channel, LINE_PAYLOAD, Payload, Ring};
 pub use packet::{Header, Kind, Packet};
 pub use plan::{Mapping, Plan, Profile};
 pub use rendezvous::{Offer, Transfer, TransferId};

@@ -170,7 +170,7 @@ impl Plan {
         // Polling costs a look at every peer's ring, and a sleeper gains nothing from one.
         let rings_pay = settings.progress != Progress::Thread
             && if software {
-                direct && ranks <= 128
+                ranks <= if direct { 128 } else { 4 }
             } else {
                 ranks <= 32
             };
@@ -215,7 +215,7 @@ impl Plan {
             packet,
             window,
             eager_limit,
-        } = Sizes::new(eager, ranks, software, least(|profile| profile.mtu));
+        } = Sizes::new(eager, ranks, software, direct, least(|profile| profile.mtu));
         if packet < MIN_PACKET {
             return refuse("FARSIDE_EAGER=datagram needs an MTU of at least 512 bytes".into());
         }
@@ -263,7 +263,11 @@ impl Plan {
             writes_complete_early: !all_have(Capability::WriteCompletionPlaces),
             packet,
             window,
-            inline: if software { 320 } else { 192 },
+            inline: match (direct, software) {
+                (true, _) => KIB,
+                (_, true) => 320,
+                _ => 192,
+            },
             largest_request,
             send_depth: deepest.min(if ranks <= 16 { 256 } else { 64 }),
             receives_per_link: match eager {
@@ -319,14 +323,15 @@ struct Sizes {
 }
 
 impl Sizes {
-    fn new(eager: Eager, ranks: usize, software: bool, mtu: usize) -> Self {
+    fn new(eager: Eager, ranks: usize, software: bool, direct: bool, mtu: usize) -> Self {
         let (packet, window, eager_limit) = match (eager, ranks) {
             (Eager::Datagram, _) => (mtu.saturating_sub(Datagram::OVERHEAD), 32, 16 * KIB),
             // The receiver copies each packet out while the sender writes the next.
-            (Eager::Write, ..=4) if software => (8 * KIB, 512 * KIB, 128 * KIB),
+            (Eager::Write, ..=4) if direct => (8 * KIB, 512 * KIB, 128 * KIB),
+            // Over a socket each packet costs a system call, so there are few.
+            (Eager::Write, ..=4) if software => (64 * KIB, 512 * KIB, 128 * KIB),
             (Eager::Write, ..=16) => (8 * KIB, 128 * KIB, 32 * KIB),
             (Eager::Write, _) => (8 * KIB, 64 * KIB, 16 * KIB),
-            // Over a socket each packet costs a system call, so there are few.
             (_, ..=4) if software => (64 * KIB, 128, 64 * KIB),
             (_, ..=16) => (16 * KIB, 32, 16 * KIB),
             _ => (8 * KIB, 16, 8 * KIB),

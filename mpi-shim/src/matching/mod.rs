@@ -4,6 +4,8 @@ mod queue;
 #[cfg(test)]
 mod tests;
 
+use std::collections::VecDeque;
+
 pub use queue::Position;
 use queue::Queue;
 
@@ -13,6 +15,8 @@ use crate::engine::{Envelope, Tag, WorldRank};
 const CLASSES: usize = 4;
 /// Receives beyond this depth are indexed as they are posted, so that no arrival indexes many.
 const SHALLOW: usize = 128;
+/// Looking at this many receives in turn is quicker than indexing them.
+const NEAR: usize = 16;
 
 impl Envelope {
     /// Whether a receive with this envelope takes `message`.
@@ -47,18 +51,19 @@ impl Envelope {
 /// Receives that wait for messages.
 #[derive(Debug)]
 pub struct Posted<T> {
-    /// A receive that was posted when no other was, and so is older than all of `rest`.
-    oldest: Option<(Envelope, T)>,
-    rest: Queue<T, 1>,
-    /// How many of `rest` are in each class.
+    /// The newest, for as long as messages find their receives near the front.
+    recent: VecDeque<(Envelope, T)>,
+    /// Those that are older than all of `recent`.
+    filed: Queue<T, 1>,
+    /// How many of `filed` are in each class.
     classes: [usize; CLASSES],
 }
 
 impl<T> Default for Posted<T> {
     fn default() -> Self {
         Self {
-            oldest: None,
-            rest: Queue::default(),
+            recent: VecDeque::new(),
+            filed: Queue::default(),
             classes: [0; CLASSES],
         }
     }
@@ -66,53 +71,62 @@ impl<T> Default for Posted<T> {
 
 impl<T: PartialEq> Posted<T> {
     /// Adds a receive after all others.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, pattern: Envelope, receive: T) {
-        if self.oldest.is_none() && self.rest.len() == 0 {
-            self.oldest = Some((pattern, receive));
-        } else {
-            self.push_behind(pattern, receive);
+        self.recent.push_back((pattern, receive));
+        if self.recent.len() > SHALLOW {
+            self.file_recent();
         }
     }
 
     /// Removes the oldest receive that accepts `message`.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, message: Envelope) -> Option<T> {
-        match self.oldest.take_if(|(pattern, _)| pattern.accepts(message)) {
-            Some((_, receive)) => Some(receive),
-            None => self.take_behind(message),
+        if self.filed.len() == 0 && self.recent.front()?.0.accepts(message) {
+            return self.recent.pop_front().map(|(_, receive)| receive);
         }
+        self.take_behind(message)
     }
 
     /// Removes `receive`, and says whether it was still there.
     pub fn cancel(&mut self, pattern: Envelope, receive: &T) -> bool {
-        if self
-            .oldest
-            .take_if(|(_, oldest)| oldest == receive)
-            .is_some()
-        {
-            return true;
-        }
-        let found = self.rest.find(0, pattern, |other| other == receive);
+        self.file_recent();
+        let found = self.filed.find(0, pattern, |other| other == receive);
         found.map(|position| self.remove(position)).is_some()
     }
 
-    fn push_behind(&mut self, pattern: Envelope, receive: T) {
-        self.classes[pattern.class()] += 1;
-        self.rest.push(pattern, receive);
-        if self.rest.len() > SHALLOW {
-            self.rest.catch_up(0);
+    #[inline(never)]
+    fn file_recent(&mut self) {
+        for (pattern, receive) in self.recent.drain(..) {
+            self.classes[pattern.class()] += 1;
+            self.filed.push(pattern, receive);
         }
+        self.filed.catch_up(0);
     }
 
+    #[inline(never)]
     fn take_behind(&mut self, message: Envelope) -> Option<T> {
-        let (head, pattern) = self.rest.head()?;
-        let position = if pattern.accepts(message) {
-            head
-        } else {
-            self.search(message)?
-        };
-        Some(self.remove(position))
+        if let Some(receive) = self.take_filed(message) {
+            return Some(receive);
+        }
+        let mut near = self.recent.iter().take(NEAR);
+        if let Some(place) = near.position(|(pattern, _)| pattern.accepts(message)) {
+            return self.recent.remove(place).map(|(_, receive)| receive);
+        } else if self.recent.len() <= NEAR {
+            return None;
+        }
+        self.file_recent();
+        self.take_filed(message)
+    }
+
+    #[inline(always)]
+    fn take_filed(&mut self, message: Envelope) -> Option<T> {
+        if self.classes[0] != self.filed.len() {
+            return self.search(message).map(|position| self.remove(position));
+        }
+        let receive = self.filed.take_oldest(message)?;
+        self.classes[0] -= 1;
+        Some(receive)
     }
 
     /// Each class has one pattern that accepts the message. The oldest receive of those wins.
@@ -121,8 +135,8 @@ impl<T: PartialEq> Posted<T> {
         let mut best = None;
         for class in 0..CLASSES {
             if self.classes[class] != 0
-                && let Some(found) = self.rest.find(0, message.widened(class), |_| true)
-                && best.is_none_or(|best| self.rest.age(found) < self.rest.age(best))
+                && let Some(found) = self.filed.find(0, message.widened(class), |_| true)
+                && best.is_none_or(|best| self.filed.age(found) < self.filed.age(best))
             {
                 best = Some(found);
             }
@@ -132,7 +146,7 @@ impl<T: PartialEq> Posted<T> {
 
     #[inline]
     fn remove(&mut self, position: Position) -> T {
-        let (pattern, receive) = self.rest.remove(position);
+        let (pattern, receive) = self.filed.remove(position);
         self.classes[pattern.class()] -= 1;
         receive
     }
@@ -153,6 +167,12 @@ impl<T> Unexpected<T> {
     #[inline]
     pub fn push(&mut self, envelope: Envelope, message: T) {
         self.0.push(envelope, message);
+    }
+
+    /// Whether no message waits.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.len() == 0
     }
 
     /// The oldest message that `pattern` accepts.

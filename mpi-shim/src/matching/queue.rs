@@ -240,3 +240,21 @@ impl<T, const INDEXES: usize> Queue<T, INDEXES> {
         &mut self.nodes[position.0 as usize]
     }
 }
+
+impl<T> Queue<T, 1> {
+    /// Removes the oldest entry with exactly this envelope, by one look into an index that has
+    /// caught up.
+    #[inline]
+    pub fn take_oldest(&mut self, key: Envelope) -> Option<T> {
+        let chains = &mut self.indexes[0].chains;
+        let Ends { first, last } = chains.remove(&key)?;
+        let node = &mut self.nodes[first.0 as usize];
+        node.indexed = 0;
+        if first != last {
+            let next = node.chains[0].next;
+            self.nodes[next.0 as usize].chains[0].previous = NONE;
+            chains.insert(key, Ends { first: next, last });
+        }
+        Some(self.remove(first).1)
+    }
+}

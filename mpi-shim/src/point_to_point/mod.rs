@@ -21,7 +21,7 @@ use crate::comm::Channel;
 use crate::engine::{self, Envelope, SendMode, WorldRank};
 use crate::raw::{Buffer, Comm, Request};
 use crate::staging::Staging;
-use crate::{Class, Rank, Result, Status, Tag};
+use crate::{Class, Error, Rank, Result, Status, Tag};
 
 /// When a send may complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,20 +111,33 @@ impl Comm {
         tag: Tag,
         mode: Mode,
     ) -> Result<Request> {
+        // SAFETY: the contract is the same.
+        unsafe { self.start_send_then(buffer, to, tag, mode, Ok) }
+    }
+
+    /// As `start_send`, in the manner of [`Comm::start_receive_then`].
+    #[inline(always)]
+    pub unsafe fn start_send_then<R, E: From<Error>>(
+        &self,
+        buffer: Buffer<'_>,
+        to: Rank,
+        tag: Tag,
+        mode: Mode,
+        keep: impl FnOnce(Request) -> std::result::Result<R, E>,
+    ) -> std::result::Result<R, E> {
         let Some(envelope) = self.destination(to, tag)? else {
-            return Ok(Request::finished_send());
+            return keep(Request::finished_send());
         };
         // SAFETY: the contract is the same.
         unsafe {
             let (Some(data), Some(mode)) = (buffer.contiguous(), mode.direct()) else {
-                return self.start_staged_send(buffer, envelope, mode);
+                return keep(self.start_staged_send(buffer, envelope, mode)?);
             };
-            Ok(Request::sending(self.engine().lock().isend(
-                envelope,
-                data,
-                buffer.bytes(),
-                mode,
-            )))
+            let id = self
+                .engine()
+                .lock()
+                .isend(envelope, data, buffer.bytes(), mode);
+            keep(Request::sending(id))
         }
     }
 
@@ -166,16 +179,36 @@ impl Comm {
         from: Rank,
         tag: Tag,
     ) -> Result<Request> {
+        // SAFETY: the contract is the same.
+        unsafe { self.start_receive_then(buffer, from, tag, Ok) }
+    }
+
+    /// As `start_receive`, and gives the request to `keep`. The usual request is then made where it is
+    /// kept, and not moved there.
+    #[inline(always)]
+    pub unsafe fn start_receive_then<R, E: From<Error>>(
+        &self,
+        buffer: Buffer<'_>,
+        from: Rank,
+        tag: Tag,
+        keep: impl FnOnce(Request) -> std::result::Result<R, E>,
+    ) -> std::result::Result<R, E> {
         let Some(envelope) = self.source(from, tag)? else {
-            return Ok(Request::complete(Status::NOBODY));
+            return keep(Request::complete(Status::NOBODY));
         };
         // SAFETY: the contract is the same.
         let post = |start, len| unsafe { self.engine().lock().irecv(envelope, start, len) };
         match buffer.contiguous() {
             Some(start) if from != Rank::ANY || self.peers().is_identity() => {
-                Ok(Request::receiving(post(start, buffer.bytes()), from))
+                // SAFETY: the contract is the same.
+                let id = unsafe { self.engine().lock().irecv(envelope, start, buffer.bytes()) };
+                keep(Request::receiving(id, from))
             }
-            _ => staged::receive(buffer, staged::Source::Among(self.peers().clone()), post),
+            _ => keep(staged::receive(
+                buffer,
+                staged::Source::Among(self.peers().clone()),
+                post,
+            )?),
         }
     }
 

@@ -223,10 +223,14 @@ impl Request {
 
     /// `MPI_Cancel`. The request must still be completed or freed.
     pub fn cancel(&mut self, process: &Process) -> Result<()> {
+        // Another thread may be waiting for the request, and gives up its id only under the lock.
+        let mut core = process.engine().lock();
         match self.current() {
-            State::Sending(engine::Request::COMPLETE) => {}
-            State::Sending(id) | State::Receiving { id, .. } => process.engine().lock().cancel(*id),
-            State::Custom { operation, .. } => operation.cancel(process)?,
+            State::Sending(id) | State::Receiving { id, .. } => core.cancel(*id),
+            State::Custom { operation, .. } => {
+                drop(core);
+                operation.cancel(process)?
+            }
             State::Inactive => return Err(Error::new(Class::Request, "the request is not active")),
             State::Complete { .. } | State::Persistent(_) => {}
         }

@@ -1,7 +1,8 @@
 //! Waiting for and testing lists of requests.
 //!
 //! Each call finds what is complete under the engine's lock, and then reports it outside the lock,
-//! since reporting may unpack data or run the application's code.
+//! since reporting may unpack data or run the application's code. A wait for all ends contiguous
+//! requests, which need neither, while it waits for the rest.
 
 use super::{Request, State};
 use crate::engine::Core;
@@ -16,6 +17,13 @@ pub trait Requests {
     fn get(&mut self, index: usize) -> Option<&mut Request>;
     /// Is told how the request at `index`, which is now inactive, ended.
     fn completed(&mut self, index: usize, status: Status, outcome: Result<()>);
+
+    /// As `completed`, for a request that was null, or was contiguous and has succeeded. It runs under
+    /// the engine's lock.
+    #[inline(always)]
+    fn succeeded(&mut self, index: usize, status: Status) {
+        self.completed(index, status, Ok(()));
+    }
 }
 
 /// What a call that completes any or some of a list found.
@@ -31,10 +39,15 @@ impl Process {
     /// `MPI_Waitall`. Null and inactive requests are reported too, with an empty status.
     #[inline]
     pub fn wait_all(&self, list: &mut impl Requests) -> Result<()> {
-        let mut next = 0;
+        let mut first_left = 0;
         self.engine()
-            .wait_until(|core| check_all(list, &mut next, core))?;
-        (0..list.count()).for_each(|index| self.report(list, index));
+            .wait_until(|core| end_plain(list, &mut first_left, core))?;
+        if first_left < list.count() {
+            let mut next = first_left;
+            self.engine()
+                .wait_until(|core| check_all(list, &mut next, core))?;
+            (first_left..list.count()).for_each(|index| self.report(list, index));
+        }
         Ok(())
     }
 
@@ -135,5 +148,34 @@ fn check_all(list: &mut impl Requests, next: &mut usize, core: &mut Core) -> Opt
         }
         *next += 1;
     }
+    Some(())
+}
+
+/// Ends requests from `next` on as they succeed, up to the first that needs more than that.
+#[inline(always)]
+fn end_plain(list: &mut impl Requests, next: &mut usize, core: &mut Core) -> Option<()> {
+    for index in *next..list.count() {
+        *next = index;
+        let Some(request) = list.get(index) else {
+            list.succeeded(index, Status::EMPTY);
+            continue;
+        };
+        let status = match request.0 {
+            State::Sending(id) => Status::of_send(core.take(id)?),
+            State::Receiving { id, source } => {
+                let end = core.take(id)?;
+                if end.truncated {
+                    request.0.settle(Status::of_receive(end, source), true);
+                    return Some(());
+                }
+                Status::of_receive(end, source)
+            }
+            _ => return Some(()),
+        };
+        // The state owns nothing, so this spares a call to the drop glue.
+        std::mem::forget(std::mem::replace(&mut request.0, State::Inactive));
+        list.succeeded(index, status);
+    }
+    *next = list.count();
     Some(())
 }

@@ -96,7 +96,7 @@ impl Wire {
     #[inline]
     pub unsafe fn start(&mut self, link: usize, mut operation: Operation) {
         self.awaited += 1;
-        self.chores = true;
+        self.chores |= !matches!(operation.token, Token::Ticket);
         if !self.links[link].operations.is_empty() || !self.advance(link, &mut operation) {
             self.defer(link, operation);
         }

@@ -12,6 +12,8 @@ pub(super) const SELDOM: u64 = u64::MAX;
 const OFTEN: u64 = 4;
 /// or each time.
 pub(super) const ALWAYS: u64 = 1;
+/// A bounce buffer with this much in it is wanted back at once, while it is still in the cache.
+const LARGE: usize = 32 << 10;
 /// Receives posted in one call.
 const BATCH: usize = 8;
 
@@ -71,12 +73,13 @@ impl Wire {
         bounce: Bounce,
         len: usize,
     ) {
+        let every = if len >= LARGE { ALWAYS } else { OFTEN };
         // SAFETY: the caller's promise.
-        unsafe { self.post(link, target, &[bounce.segment(len)], len, false, OFTEN) };
+        unsafe { self.post(link, target, &[bounce.segment(len)], len, false, every) };
     }
 
     /// WRITEs `payload` from where it is and then a copy of `trailer`, if that is likely to be done
-    /// before the post returns. Says whether it did.
+    /// before the post returns, or `continues` a message. Says whether it did.
     ///
     /// # Safety
     /// The payload must stay valid while the link [is lending](super::SendQueue::is_lending).
@@ -87,11 +90,12 @@ impl Wire {
         to: RemoteAddress,
         payload: &[u8],
         trailer: &[u8],
+        continues: bool,
     ) -> bool {
         let Some(key) = self.domain.implicit_key().filter(|_| self.plan.direct) else {
             return false;
         };
-        if !self.settle(link) {
+        if !continues && !self.settle(link) {
             return false;
         }
         let Some(bounce) = self.stage(&[trailer]) else {

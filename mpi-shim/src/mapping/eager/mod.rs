@@ -9,7 +9,7 @@ use std::time::Instant;
 pub use datagram::Datagram;
 pub use send::SPARE;
 use settings::Eager;
-pub use write::{Ring, WAKES};
+pub use write::{LINE_PAYLOAD, Ring, WAKES};
 
 use super::{Header, Packet};
 use crate::engine::Result;

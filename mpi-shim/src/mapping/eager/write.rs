@@ -9,19 +9,25 @@
 //! | slack for a packet that crosses the bottom | ... | payload, padding, frame, stamp | ... | control |
 //! ```
 
+use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use verbs::Access;
 
 use super::{Carrier, Flow, Payload};
 use crate::engine::wire::{Packets, Target, Wire};
-use crate::engine::{RemoteAddress, Result, WorldRank, random};
+use crate::engine::{RemoteAddress, Result, WorldRank, copy_bytes, random};
 use crate::mapping::packet::Frame;
-use crate::mapping::{Header, Packet, Plan};
+use crate::mapping::{Header, Kind, Packet, Plan};
 
 const LINE: usize = 64;
 /// A frame and a stamp.
-const TAIL: usize = size_of::<Frame>() + 8;
+type Tail = [u64; 4];
+const TAIL: usize = size_of::<Tail>();
+/// The most payload in a packet of one line.
+pub const LINE_PAYLOAD: usize = LINE - TAIL;
+/// Packets up to this size are put together on the stack, and posted inline if the device allows.
+const SHORT: usize = 1024;
 /// Offsets from the ring's top of the words that the peer writes: how many bytes it has consumed,
 const CONSUMED: usize = 2 * LINE;
 /// and how often it has asked to be woken.
@@ -79,6 +85,16 @@ impl Lane {
     fn peek(&self, ring: u32) -> Option<usize> {
         let depth = (self.flow.consumed & (ring - 1)) as usize;
         (self.word(-8 - depth as isize) == self.expected).then_some(depth)
+    }
+
+    /// Reads how much the peer has consumed, and says whether `size` more bytes then fit.
+    #[cold]
+    fn find_room(&mut self, ring: u32, size: u32) -> bool {
+        // A packet that waits here may tell this rank to stop, so it is read before more is sent.
+        if self.peek(ring).is_none() {
+            self.flow.acknowledge(self.word(CONSUMED as isize) as u32);
+        }
+        self.flow.outstanding() + size <= ring
     }
 
     /// Follows each WRITE that the peer may be waiting for.
@@ -139,62 +155,22 @@ impl Rings {
         }
     }
 
-    /// Posts a packet of more than one line.
-    #[inline(never)]
-    fn post_long(
+    /// Takes room in `peer`'s ring for a packet of `len` bytes, if there is any. Returns the lane,
+    /// where the packet goes, and its last words.
+    #[inline(always)]
+    fn reserve(
+        &mut self,
         wire: &mut Wire,
         peer: usize,
-        to: RemoteAddress,
-        payload: Payload<'_>,
-        last: &[u8; LINE],
-    ) {
-        let size = footprint(payload.len());
-        let mut padded = [0; 2 * LINE];
-        padded[LINE..].copy_from_slice(last);
-        let trailer = &padded[2 * LINE - (size - payload.len())..];
-        let lends = payload.may_lend && size > wire.links[peer].queue.inline;
-        // SAFETY: a payload that may be lent stays valid while the link is lending.
-        if !(lends && unsafe { wire.write_in_place(peer, to, payload.body, trailer) })
-            && wire.post_copy(
-                peer,
-                Target::Write(to),
-                [payload.prefix, payload.body, trailer],
-                size,
-            )
+        header: Header,
+        len: usize,
+    ) -> Option<(&mut Lane, RemoteAddress, Tail)> {
+        let (ring, size) = (self.ring, footprint(len) as u32);
+        let lane = self.lane(peer)?;
+        if (lane.flow.outstanding() + size > ring && !lane.find_room(ring, size))
+            || !wire.has_room(peer)
         {
-            wire.counters.count_copy(payload.body.len());
-        }
-    }
-}
-
-/// The last line of a packet.
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C, align(64))]
-struct Last {
-    payload: [u8; LINE - TAIL],
-    frame: Frame,
-    stamp: u64,
-}
-
-impl Carrier for Rings {
-    #[inline(always)]
-    fn post(&mut self, wire: &mut Wire, peer: usize, header: Header, payload: Payload<'_>) -> bool {
-        let (ring, len) = (self.ring, payload.len());
-        let size = footprint(len) as u32;
-        let Some(lane) = self.lane(peer) else {
-            return false;
-        };
-        if lane.flow.outstanding() + size > ring {
-            // A packet that waits here may tell this rank to stop, so it is read before more is sent.
-            if lane.peek(ring).is_none() {
-                lane.flow.acknowledge(lane.word(CONSUMED as isize) as u32);
-            }
-            if lane.flow.outstanding() + size > ring {
-                return false;
-            }
-        }
-        if !wire.has_room(peer) {
-            return false;
+            return None;
         }
         let depth = (lane.flow.sent & (ring - 1)) + size;
         let to = lane.remote_top.offset(u64::from(depth).wrapping_neg());
@@ -203,37 +179,45 @@ impl Carrier for Rings {
             len: len as u32,
             consumed: lane.flow.report(),
         };
-        let mut last = Last {
-            payload: [0; LINE - TAIL],
-            frame,
-            stamp: lane.stamp,
-        };
+        let [first, second, third] = bytemuck::cast(frame);
+        let tail = [first, second, third, lane.stamp];
         lane.flow.sent = lane.flow.sent.wrapping_add(size);
         lane.stamp = lane.stamp.wrapping_add(size.into());
-        if let Some(space) = last.payload.get_mut(..len) {
-            let (prefix, body) = space.split_at_mut(payload.prefix.len());
-            prefix.copy_from_slice(payload.prefix);
-            body.copy_from_slice(payload.body);
-            wire.post_copy(peer, Target::Write(to), [bytemuck::bytes_of(&last)], LINE);
-        } else {
-            Self::post_long(wire, peer, to, payload, bytemuck::cast_ref(&last));
-        }
+        Some((lane, to, tail))
+    }
+
+    /// As [`Carrier::post`], in fewer steps, for at most [`LINE_PAYLOAD`] bytes.
+    #[inline(always)]
+    pub fn post_line(
+        &mut self,
+        wire: &mut Wire,
+        peer: usize,
+        header: Header,
+        bytes: &[u8],
+    ) -> bool {
+        assert!(bytes.len() <= LINE_PAYLOAD);
+        let Some((lane, to, tail)) = self.reserve(wire, peer, header, bytes.len()) else {
+            return false;
+        };
+        let mut line = [Tail::default(), tail];
+        // SAFETY: the bytes fit before the tail.
+        unsafe { copy_bytes(line.as_mut_ptr().cast(), bytes) };
+        wire.post_copy(peer, Target::Write(to), [bytemuck::bytes_of(&line)], LINE);
         lane.wake_if_asked(wire);
         true
     }
 
+    /// As [`Carrier::next`], with up to `looks` looks. A packet that is not released comes again.
     #[inline(always)]
-    fn next(&mut self, wire: &mut Wire) -> Option<Packet> {
-        if !wire.arrivals.is_empty() {
-            self.take_wakes(wire);
-        }
-        for _ in 0..self.lanes.len() {
-            self.cursor = if self.cursor + 1 < self.lanes.len() {
-                self.cursor + 1
+    pub fn watch(&mut self, wire: &mut Wire, looks: usize) -> Option<Packet> {
+        let mut cursor = self.cursor;
+        for _ in 0..looks {
+            cursor = if cursor + 1 < self.lanes.len() {
+                cursor + 1
             } else {
                 0
             };
-            let lane = &mut self.lanes[self.cursor];
+            let lane = self.lanes.get_mut(cursor)?;
             let Some(depth) = lane.peek(self.ring) else {
                 continue;
             };
@@ -250,15 +234,73 @@ impl Carrier for Rings {
                 return None;
             }
             lane.flow.acknowledge(consumed);
-            let start = end.wrapping_sub(footprint(len));
+            self.cursor = cursor;
             return Some(Packet {
                 source: WorldRank(lane.peer as u32),
                 header,
-                start,
+                start: end.wrapping_sub(footprint(len)),
                 len,
             });
         }
         None
+    }
+}
+
+/// Posts a packet whose room has been reserved.
+#[inline]
+fn write(
+    wire: &mut Wire,
+    peer: usize,
+    to: RemoteAddress,
+    payload: Payload<'_>,
+    tail: Tail,
+    continues: bool,
+) {
+    let (Payload { prefix, body, .. }, size) = (payload, footprint(payload.len()));
+    if size <= SHORT.min(wire.links[peer].queue.inline) {
+        let mut packet = MaybeUninit::<[Tail; SHORT / TAIL]>::uninit();
+        let start = packet.as_mut_ptr().cast::<u8>();
+        // SAFETY: the packet has room for `size` bytes, and these writes cover them all: the padding
+        // is less than a line, and lies just before the tail.
+        let packet = unsafe {
+            let padding = (size - TAIL).saturating_sub(LINE);
+            start.add(padding).write_bytes(0, LINE);
+            copy_bytes(start, prefix);
+            copy_bytes(start.add(prefix.len()), body);
+            start.add(size - TAIL).cast::<Tail>().write(tail);
+            std::slice::from_raw_parts(start, size)
+        };
+        wire.post_copy(peer, Target::Write(to), [packet], size);
+        return;
+    }
+    let padded = [Tail::default(), Tail::default(), tail];
+    let padded = bytemuck::bytes_of(&padded);
+    let trailer = &padded[padded.len() - (size - payload.len())..];
+    // SAFETY: a payload that may be lent stays valid while the link is lending.
+    let is_lent =
+        payload.may_lend && unsafe { wire.write_in_place(peer, to, body, trailer, continues) };
+    if !is_lent && wire.post_copy(peer, Target::Write(to), [prefix, body, trailer], size) {
+        wire.counters.count_copy(body.len());
+    }
+}
+
+impl Carrier for Rings {
+    #[inline(never)]
+    fn post(&mut self, wire: &mut Wire, peer: usize, header: Header, payload: Payload<'_>) -> bool {
+        let Some((lane, to, tail)) = self.reserve(wire, peer, header, payload.len()) else {
+            return false;
+        };
+        write(wire, peer, to, payload, tail, header.kind == Kind::MORE);
+        lane.wake_if_asked(wire);
+        true
+    }
+
+    #[inline(always)]
+    fn next(&mut self, wire: &mut Wire) -> Option<Packet> {
+        if !wire.arrivals.is_empty() {
+            self.take_wakes(wire);
+        }
+        self.watch(wire, self.lanes.len())
     }
 
     #[inline(always)]

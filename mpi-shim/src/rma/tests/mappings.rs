@@ -64,7 +64,10 @@ fn put_and_get(len: usize) -> impl Fn(&Epoch<u64>) -> Result<()> {
 fn a_native_put_is_a_write_and_a_get_is_a_read_with_no_copy() {
     for link in [Link::Shm, Link::Tcp] {
         for kind in [Kind::Allocated(MEGABYTE), Kind::Created(MEGABYTE)] {
-            let [origin, target] = count(&on(link, Rma::Native), kind, put_and_get(MEGABYTE));
+            // With rings, a waiter's request to be woken would count as a WRITE too.
+            let mut settings = on(link, Rma::Native);
+            settings.eager = settings::Eager::Send;
+            let [origin, target] = count(&settings, kind, put_and_get(MEGABYTE));
             assert_eq!(carriers(&origin), [2, 0, 0]);
             assert_eq!(
                 (origin.writes, origin.reads, origin.active_messages),
