@@ -31,6 +31,9 @@ use crate::wire::Qpn;
 /// A program that is away has come back once it has polled this often. One that arms a queue,
 /// looks once more and sleeps has not.
 const POLLS_TO_RETURN: u32 = 8;
+/// The most, for a program that keeps leaving packets until a tick: it polls for its own
+/// completions, and then waits for the peer's WRITE by watching memory.
+const MOST_POLLS_TO_RETURN: u32 = 128;
 /// Beside `shm` links, which cost nothing to poll, `tcp` links are read once in this many steps.
 const STREAMS_EVERY: u32 = 8;
 /// After this many steps, the background thread goes on once others have had the lock.
@@ -54,9 +57,12 @@ pub struct Engine {
     script: Option<Box<Script>>,
     /// How many more polls bring the program back; zero while it is there.
     absence: u32,
+    polls_to_return: u32,
     published: Interest,
     /// The background thread does not tick, and must be woken if it is to.
     is_dormant: bool,
+    /// It ticks too slowly for sockets that the program reads, or for output that is held back.
+    is_dozing: bool,
     /// There has been traffic since the background thread last looked.
     is_stirred: bool,
     steps: u32,
@@ -85,8 +91,10 @@ impl Engine {
             signals,
             script: settings.faults.as_ref().and_then(Script::new),
             absence: 0,
+            polls_to_return: POLLS_TO_RETURN,
             published: Interest::empty(),
             is_dormant: true,
+            is_dozing: false,
             is_stirred: false,
             steps: 0,
             empty_polls: 0,
@@ -183,7 +191,7 @@ impl Engine {
 
     /// Notes that the program is away. A step must follow.
     fn leave(&mut self) {
-        (self.absence, self.empty_polls) = (POLLS_TO_RETURN, 0);
+        (self.absence, self.empty_polls) = (self.polls_to_return, 0);
         self.signals.has_polled.store(false, Relaxed);
         self.publish_interest();
     }
@@ -196,6 +204,13 @@ impl Engine {
             self.is_dormant = false;
             self.signals.bell.ring();
         }
+    }
+
+    /// As [`Self::stir`], for what the background thread must see to within a millisecond.
+    #[inline]
+    fn rouse(&mut self) {
+        self.is_dormant |= std::mem::take(&mut self.is_dozing);
+        self.stir();
     }
 
     /// Ends a call that may have left packets to send or events to deliver.
@@ -267,6 +282,9 @@ impl Engine {
         if self.fabric.streams.has_unsent() {
             let holds = self.fabric.flush_post();
             self.signals.holds_output.store(holds, Relaxed);
+            if holds {
+                return self.rouse();
+            }
         }
         self.stir();
     }
@@ -321,6 +339,7 @@ impl Engine {
         }
         self.signals.has_polled.store(true, Relaxed);
         if self.signals.chores_are_due.load(Relaxed) {
+            self.polls_to_return = POLLS_TO_RETURN.max(self.polls_to_return / 2);
             self.do_chores(Instant::now());
         }
     }
@@ -329,8 +348,9 @@ impl Engine {
     fn come_back(&mut self) {
         self.absence -= 1;
         if self.absence == 0 {
+            self.signals.has_polled.store(true, Relaxed);
             self.publish_interest();
-            self.stir();
+            self.rouse();
         }
     }
 

@@ -11,12 +11,14 @@ use std::time::{Duration, Instant};
 use provider::Result;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::{Engine, STEPS_IN_A_ROW};
+use super::{Engine, MOST_POLLS_TO_RETURN, STEPS_IN_A_ROW};
 use crate::os::{Bell, Lock, Token};
 
-/// With `tcp` links, whose output may be held back no longer than a millisecond.
+/// With `tcp` links that only the program reads, and whose output may be held back no longer than
+/// a millisecond.
 const FAST_TICK: Duration = Duration::from_micros(800);
-/// With only `shm` links, whose peers ring when they are kept waiting.
+/// When peers wake the thread: on `shm` links if they are kept waiting, and on any while the
+/// program is away.
 const SLOW_TICK: Duration = Duration::from_millis(5);
 /// How long after the last traffic the thread still ticks.
 const AFTERGLOW: Duration = Duration::from_millis(20);
@@ -70,8 +72,9 @@ pub fn run(lock: &Lock<Engine>, stop: &AtomicBool) {
         }
 
         let mut engine = lock.lock_first();
+        let is_surprise = !was_woken && !has_polled && engine.absence == 0;
         let is_starved = engine.attend(has_polled);
-        let is_unfinished = engine.serve(|| lock.is_wanted());
+        let is_unfinished = engine.serve(is_surprise, || lock.is_wanted());
         let now = Instant::now();
         let due = engine
             .do_chores(now)
@@ -79,11 +82,10 @@ pub fn run(lock: &Lock<Engine>, stop: &AtomicBool) {
         if std::mem::take(&mut engine.is_stirred) {
             last_traffic = now;
         }
-        tick = if engine.fabric.streams.is_empty() && engine.fabric.tap.is_none() {
-            SLOW_TICK
-        } else {
-            FAST_TICK
-        };
+        let has_sockets = !engine.fabric.streams.is_empty();
+        engine.is_dozing = has_sockets && engine.absence > 0;
+        let is_urgent = (has_sockets && !engine.is_dozing) || engine.fabric.tap.is_some();
+        tick = if is_urgent { FAST_TICK } else { SLOW_TICK };
         engine.is_dormant = engine.absence > 0 && now - last_traffic > AFTERGLOW;
         let is_blocked = engine.transport.is_blocked()
             || engine.fabric.has_errands
@@ -131,7 +133,7 @@ impl Engine {
                 _ => self.fabric.attend(token, &mut self.transport),
             }
         }
-        if has_polled {
+        if has_polled || self.absence > 0 {
             self.publish_interest()
         } else {
             self.leave()
@@ -141,12 +143,18 @@ impl Engine {
         is_starved
     }
 
-    /// Steps until nothing moves. Returns whether it stopped early, as the program wants the lock:
+    /// Steps until nothing moves; `is_surprise` if a tick has just found the program gone. Returns whether it stopped early, as the program wants the lock:
     /// if that is to poll, it does this work with no third thread on the cores.
-    fn serve(&mut self, is_wanted: impl Fn() -> bool) -> bool {
+    fn serve(&mut self, mut is_surprise: bool, is_wanted: impl Fn() -> bool) -> bool {
         for _ in 0..STEPS_IN_A_ROW {
             if !self.step(true) {
                 return false;
+            }
+            if std::mem::take(&mut is_surprise) {
+                self.polls_to_return = MOST_POLLS_TO_RETURN.min(4 * self.polls_to_return);
+            }
+            if self.absence > 0 {
+                self.absence = self.polls_to_return;
             }
             (self.is_stirred, self.empty_polls) = (true, 0);
             if is_wanted() {

@@ -84,6 +84,7 @@ impl Streams {
         !self.unsent.is_empty()
     }
 
+    #[inline]
     pub fn send(
         &mut self,
         route: Route,
@@ -104,8 +105,9 @@ impl Streams {
 impl Fabric {
     /// Sends what a post has left, unless more posts are likely to follow at once. Returns whether
     /// it held anything back.
+    #[inline]
     pub fn flush_post(&mut self) -> bool {
-        let holds = self.streams.burst.holds(Instant::now()) && !self.streams.has_enough;
+        let holds = self.streams.burst.holds(Instant::now) && !self.streams.has_enough;
         if !holds {
             self.flush();
             self.streams.burst.resume(Instant::now());

@@ -5,7 +5,7 @@
 
 /// Shorter copies end before a prefetch could help. Longer ones are no packet's, and `memcpy` can
 /// overwrite their lines without fetching them.
-const PACKET_SIZED: std::ops::RangeInclusive<usize> = 2 << 10..=128 << 10;
+const PACKET_SIZED: std::ops::RangeInclusive<usize> = 6 << 10..=128 << 10;
 
 /// # Safety
 /// Both ranges must be valid. They may overlap.

@@ -293,6 +293,24 @@ impl Keys {
         KeyError { key, problem }
     }
 
+    /// The memory behind one entry of a scatter/gather list. `rights` is empty or `LOCAL_WRITE`.
+    #[inline(always)]
+    pub fn check_local(
+        &self,
+        sge: &Sge,
+        domain: Domain,
+        rights: Access,
+    ) -> std::result::Result<Span<'_>, KeyError> {
+        self.check(
+            Key(sge.lkey),
+            domain,
+            Qpn::default(),
+            rights | LOCAL,
+            sge.addr,
+            sge.length.into(),
+        )
+    }
+
     /// Appends the memory behind `len` bytes at `offset` of a scatter/gather list, which the
     /// caller knows to be long enough. `rights` is empty or `LOCAL_WRITE`.
     #[inline]
@@ -312,14 +330,7 @@ impl Keys {
                 offset -= sge.length;
                 continue;
             }
-            let mut whole = self.check(
-                Key(sge.lkey),
-                domain,
-                Qpn::default(),
-                rights | LOCAL,
-                sge.addr,
-                sge.length.into(),
-            )?;
+            let mut whole = self.check_local(sge, domain, rights)?;
             let part = len.min(sge.length - offset);
             whole.take(offset as usize);
             spans.push(whole.take(part as usize));

@@ -1,20 +1,31 @@
 //! The device's one lock.
 //!
 //! A mutex releases with an atomic swap, to learn whether anyone sleeps. This lock releases with a
-//! plain store, and its waiters look again by themselves. A thread that polls takes it back at
-//! once, so the background thread can ask to go first.
+//! plain store and a plain load, which may miss a new sleeper, so sleepers also look again by
+//! themselves. A thread that polls takes it back at once, so the background thread can ask to go
+//! first.
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
+
+use rustix::thread::{Timespec, futex};
+
+const SPINS: u32 = 64;
+const NAP: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 50_000,
+};
 
 pub struct Lock<T> {
     held: AtomicBool,
     /// Hints, which order nothing: the background thread waits, or another thread does.
     give_way: AtomicBool,
     is_wanted: AtomicBool,
+    /// A futex, which is 1 if a thread may be asleep on it.
+    has_sleepers: AtomicU32,
     value: UnsafeCell<T>,
 }
 
@@ -29,6 +40,7 @@ impl<T> Lock<T> {
             held: false.into(),
             give_way: false.into(),
             is_wanted: false.into(),
+            has_sleepers: 0.into(),
             value: value.into(),
         }
     }
@@ -43,7 +55,7 @@ impl<T> Lock<T> {
 
     #[cold]
     fn contend(&self) {
-        wait_until(|| {
+        self.wait_until(|| {
             self.is_wanted.store(true, Relaxed);
             !self.held.load(Relaxed) && self.take_in_turn()
         });
@@ -58,7 +70,7 @@ impl<T> Lock<T> {
     /// Locks ahead of the callers of [`Self::lock`].
     pub fn lock_first(&self) -> Guard<'_, T> {
         self.give_way.store(true, Relaxed);
-        wait_until(|| self.take());
+        self.wait_until(|| self.take());
         self.give_way.store(false, Relaxed);
         Guard(self)
     }
@@ -66,7 +78,7 @@ impl<T> Lock<T> {
     /// Gives up after `patience`, for callers whose own thread may hold the lock.
     pub fn lock_within(&self, patience: Duration) -> Option<Guard<'_, T>> {
         let (start, mut taken) = (std::time::Instant::now(), false);
-        wait_until(|| {
+        self.wait_until(|| {
             taken = self.take();
             taken || start.elapsed() > patience
         });
@@ -83,25 +95,29 @@ impl<T> Lock<T> {
         // Acquire pairs with the release in `Guard::drop`.
         !self.held.swap(true, Acquire)
     }
-}
 
-/// Spins, then yields in case the holder needs this core, then naps.
-#[cold]
-fn wait_until(mut done: impl FnMut() -> bool) {
-    let mut tries = 0u32;
-    while !done() {
-        tries = tries.saturating_add(1);
-        match tries {
-            ..64 => std::hint::spin_loop(),
-            64..72 => std::thread::yield_now(),
-            // Not through libc, where a sleep is a point at which C programs cancel threads.
-            _ => {
-                _ = rustix::thread::nanosleep(&rustix::thread::Timespec {
-                    tv_sec: 0,
-                    tv_nsec: 20_000,
-                })
+    /// Spins, and then sleeps. A yield could give a whole slice to a thread that computes.
+    #[cold]
+    fn wait_until(&self, mut done: impl FnMut() -> bool) {
+        for _ in 0..SPINS {
+            if done() {
+                return;
             }
+            std::hint::spin_loop();
         }
+        loop {
+            self.has_sleepers.store(1, SeqCst);
+            if done() {
+                return;
+            }
+            let _ = futex::wait(&self.has_sleepers, futex::Flags::PRIVATE, 1, Some(&NAP));
+        }
+    }
+
+    #[cold]
+    fn wake_sleepers(&self) {
+        self.has_sleepers.store(0, Relaxed);
+        let _ = futex::wake(&self.has_sleepers, futex::Flags::PRIVATE, i32::MAX as u32);
     }
 }
 
@@ -127,6 +143,9 @@ impl<T> Drop for Guard<'_, T> {
     #[inline]
     fn drop(&mut self) {
         self.0.held.store(false, Release);
+        if self.0.has_sleepers.load(Relaxed) != 0 {
+            self.0.wake_sleepers();
+        }
     }
 }
 

@@ -16,7 +16,7 @@ const FITS_IN_NOTIFICATION: u32 = 64;
 
 impl QueuePair {
     #[inline(always)]
-    fn direct_request(&self, right: Access, key: u32, address: u64, len: u32) -> DirectRequest {
+    pub fn direct_request(&self, right: Access, key: u32, address: u64, len: u32) -> DirectRequest {
         DirectRequest {
             requester: self.number,
             responder: self.peer_qp(),
@@ -66,11 +66,12 @@ impl QueuePair {
         // SAFETY: the opcode selects this member of the union.
         let target = unsafe { wr.wr.rdma };
         let request = self.direct_request(right, target.rkey, target.remote_addr, len);
-        let copy = |remote: Span<'_>| {
+        let stride = &mut self.stride;
+        let mut copy = |remote: Span<'_>| {
             if right == Access::REMOTE_READ {
                 remote.scatter(&local)
             } else {
-                remote.place(&local)
+                remote.place(&local).inspect(|()| stride.follow(remote))
             }
         };
         let is_done = net
@@ -220,7 +221,7 @@ fn deliver(original: Result<u64, Fault>, sink: &[Span<'_>]) -> Result<(), Fault>
 /// # Safety
 /// The bytes that `sge` names must be readable for as long as it is borrowed.
 #[inline(always)]
-unsafe fn inline_data(sge: &Sge) -> Span<'_> {
+pub unsafe fn inline_data(sge: &Sge) -> Span<'_> {
     // SAFETY: the caller's promise.
     unsafe {
         Span::new(

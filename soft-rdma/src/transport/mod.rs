@@ -12,6 +12,7 @@ mod direct;
 mod modify;
 mod network;
 mod objects;
+mod prompt;
 mod qp;
 mod receive_queue;
 mod replies;
@@ -157,15 +158,21 @@ impl Transport {
         if qp.state() < QpState::RTS {
             return Err(refuse(first, not_yet(qp, "RTS")));
         }
-        let (mut next, mut outcome) = (first, Ok(()));
+        let (mut next, mut outcome, mut has_queued) = (first, Ok(()), false);
         // SAFETY: the caller's promise.
         while let Some(request) = unsafe { next.as_ref() } {
             let is_doomed = fate != WcStatus::SUCCESS;
             // SAFETY: the caller's promise.
-            if !is_doomed && unsafe { qp.execute_at_once(request, &mut self.shared, net) } {
+            let is_taken = !is_doomed
+                && unsafe {
+                    qp.send_at_once(request, &mut self.shared, net)
+                        || qp.execute_at_once(request, &mut self.shared, net)
+                };
+            if is_taken {
                 next = request.next;
                 continue;
             }
+            has_queued = true;
             // SAFETY: the caller's promise.
             if let Err(error) = unsafe {
                 qp.send_queue
@@ -178,7 +185,7 @@ impl Transport {
         }
         if qp.state() >= QpState::SQE {
             qp.flush_sends(&mut self.shared);
-        } else if !qp.send_queue.requests.is_empty() {
+        } else if has_queued {
             if fate != WcStatus::SUCCESS {
                 qp.explain(
                     format_args!("a request fails with {fate}"),

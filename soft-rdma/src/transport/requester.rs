@@ -13,7 +13,7 @@ use crate::memory::{KeyError, Keys, Spans};
 use crate::wire::{Extension, Flags, Header, Opcode, Psn, packets};
 
 /// Sequence numbers in flight on a lossless route: far fewer than could be mistaken for old ones.
-const LOSSLESS_WINDOW: u32 = 1 << 22;
+pub const LOSSLESS_WINDOW: u32 = 1 << 22;
 
 /// Sequence numbers here are counts from the queue pair's first, which do not wrap:
 /// `acknowledged <= cursor`, and `acknowledged <= sent <= assigned`.

@@ -234,6 +234,7 @@ impl QueuePair {
         Ok(())
     }
 
+    #[inline]
     fn execute_write(
         &mut self,
         header: &Header,
@@ -266,7 +267,7 @@ impl QueuePair {
                 self.target(&target, offset, left, Access::REMOTE_WRITE, "WRITE", shared)?;
             memory
                 .take(payload.len())
-                .place(&[payload])
+                .place_one(payload)
                 .map_err(|_| denied(super::UNMAPPED))?;
         }
         self.responder.message = match traits.contains(Traits::LAST) {
@@ -329,6 +330,7 @@ impl QueuePair {
     }
 
     /// The memory behind `len` bytes, `offset` into a request's target. No key is needed for none.
+    #[inline(always)]
     pub fn target<'a>(
         &self,
         target: &Extension,

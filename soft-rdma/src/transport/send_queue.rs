@@ -151,7 +151,7 @@ impl SendQueue {
         }
     }
 
-    /// The list and length of a WRITE or READ that [`Self::push`] would accept.
+    /// The list and length of a SEND, WRITE or READ that [`Self::push`] would accept.
     ///
     /// # Safety
     /// The request must be well formed.
@@ -176,7 +176,37 @@ impl SendQueue {
     #[inline]
     pub fn count_executed(&mut self, wr: &SendWr) -> bool {
         self.posted = self.posted.wrapping_add(1);
-        (wr.send_flags | self.signal_all).contains(SendFlags::SIGNALED)
+        self.flags_of(wr).contains(SendFlags::SIGNALED)
+    }
+
+    /// A request's flags, with what the queue adds to every one.
+    #[inline(always)]
+    pub fn flags_of(&self, wr: &SendWr) -> SendFlags {
+        wr.send_flags | self.signal_all
+    }
+
+    /// Queues a request whose one packet has been sent, with the sequence number `first`.
+    ///
+    /// # Safety
+    /// [`Self::would_accept`] must have given `sge` as its whole list, and inline data must be readable.
+    #[inline(always)]
+    pub unsafe fn push_sent(&mut self, wr: &SendWr, sge: Sge, extension: Extension, first: u64) {
+        let (flags, storage) = (self.flags_of(wr), self.next_storage);
+        // SAFETY: the caller's promise.
+        unsafe { self.store(&[sge], flags.contains(SendFlags::INLINE)) };
+        self.requests.push_back(SendRequest {
+            wr_id: wr.wr_id,
+            opcode: wr.opcode,
+            flags,
+            len: sge.length,
+            detail: Detail::Connected(extension),
+            first,
+            end: first + 1,
+            placed: false,
+            status: WcStatus::SUCCESS,
+            storage,
+            sges: 1,
+        });
     }
 
     /// Queues one request, or refuses it and changes nothing. A bind is for a window of `mw_type`.
@@ -202,7 +232,7 @@ impl SendQueue {
         let request = SendRequest {
             wr_id: wr.wr_id,
             opcode: wr.opcode,
-            flags: wr.send_flags | self.signal_all,
+            flags: self.flags_of(wr),
             len: len as u32,
             detail,
             first: 0,
@@ -226,6 +256,18 @@ impl SendQueue {
             return Err(self.refusal(&request, len));
         }
 
+        // SAFETY: the caller's promise, and the list has been checked.
+        unsafe { self.store(list, inline) };
+        self.requests.push_back(request);
+        Ok(())
+    }
+
+    /// Takes the next slot for a request's list, or for its data if that is `inline`.
+    ///
+    /// # Safety
+    /// What is stored must be within the queue's limits, and inline data readable.
+    #[inline(always)]
+    unsafe fn store(&mut self, list: &[Sge], inline: bool) {
         let slot = &mut self.storage[self.next_storage as usize..][..self.stride as usize];
         if inline {
             let mut to = slot.as_mut_ptr().cast::<u8>();
@@ -247,8 +289,6 @@ impl SendQueue {
             self.next_storage = 0;
         }
         self.posted = self.posted.wrapping_add(1);
-        self.requests.push_back(request);
-        Ok(())
     }
 
     #[cold]

@@ -53,6 +53,7 @@ impl Header {
     }
 
     /// Appends the header to a byte stream.
+    #[inline]
     pub fn write_to(&self, stream: &mut Vec<u8>) {
         stream.extend_from_slice(bytemuck::bytes_of(&self.base()));
         if self.is_extended() {
@@ -61,6 +62,7 @@ impl Header {
     }
 
     /// The first frame of a byte stream, or `None` until all of it has arrived.
+    #[inline(always)]
     pub fn read_from(stream: &[u8], max_payload: u32) -> Result<Option<(Self, &[u8])>, Malformed> {
         let Some(base) = stream.get(..BASE_LEN) else {
             return Ok(None);

@@ -123,7 +123,7 @@ pub struct Rings {
     places: Vec<u32>,
     /// The lane to look at first.
     cursor: usize,
-    /// A power of two, and at least four times the largest footprint.
+    /// A power of two, and at least twice the largest footprint.
     ring: u32,
     packet: usize,
 }
@@ -308,7 +308,7 @@ impl Carrier for Rings {
         let (lane, size) = (&mut self.lanes[self.cursor], footprint(packet.len) as u32);
         lane.flow.consumed = lane.flow.consumed.wrapping_add(size);
         lane.expected = lane.expected.wrapping_add(size.into());
-        if lane.flow.unreported() >= self.ring / 4 && !self.report(wire, packet.source.index()) {
+        if lane.flow.unreported() >= self.ring / 2 && !self.report(wire, packet.source.index()) {
             wire.list(packet.source.index());
         }
     }
@@ -318,7 +318,7 @@ impl Carrier for Rings {
         let Some(lane) = self.lane(peer) else {
             return true;
         };
-        if lane.flow.unreported() >= ring / 4 {
+        if lane.flow.unreported() >= ring / 2 {
             if !wire.has_room(peer) {
                 return false;
             }

@@ -70,6 +70,7 @@ impl TcpLink {
         self.output.len() - self.sent
     }
 
+    #[inline]
     pub fn send(&mut self, header: &Header, payload: &[Span<'_>]) -> Result<(), Refusal> {
         if self.unsent() >= BACKLOG {
             return Err(Refusal::Full);
@@ -96,6 +97,7 @@ impl TcpLink {
     }
 
     /// Offers the kernel the buffered bytes and then `payload`. Returns how much of that it took.
+    #[inline(never)]
     fn send_directly(&mut self, payload: &[Span<'_>], ends_message: bool) -> usize {
         let mut pieces = ArrayVec::<_, { MAX_SGES + 1 }>::new();
         pieces.push(libc::iovec {

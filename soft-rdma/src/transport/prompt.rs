@@ -1,0 +1,101 @@
+//! The short way for a small SEND or WRITE: its packet leaves first, and it is queued afterwards.
+
+use provider::abi::{Access, QpState, QpType, SendFlags, SendWr, WrOpcode};
+
+use super::agenda::List;
+use super::direct::inline_data;
+use super::qp::{QueuePair, Way};
+use super::requester::LOSSLESS_WINDOW;
+use super::{Network, Path, Resources};
+use crate::wire::{Extension, Flags, Header, Opcode};
+
+impl QueuePair {
+    /// Sends a request of one piece and one sequence number, if every earlier one has been sent and
+    /// nothing is wrong with it. Otherwise the request takes the long way.
+    ///
+    /// # Safety
+    /// The request must be well formed, and its inline data readable.
+    #[inline(always)]
+    pub unsafe fn send_at_once(
+        &mut self,
+        wr: &SendWr,
+        shared: &mut Resources,
+        net: &mut impl Network,
+    ) -> bool {
+        // SAFETY: the caller's promise.
+        let accepted = unsafe { self.send_queue.would_accept(wr) };
+        let (
+            Way::Open(Path {
+                route,
+                window: None,
+                ..
+            }),
+            Some((&[sge], len)),
+        ) = (self.way, accepted)
+        else {
+            return false;
+        };
+        let first = self.requester.assigned;
+        let is_in_turn = self.service == QpType::RC
+            && self.state() == QpState::RTS
+            && self.requester.current == self.send_queue.requests.len()
+            && first - self.requester.acknowledged < LOSSLESS_WINDOW.into()
+            && !wr.send_flags.contains(SendFlags::FENCE);
+        if !is_in_turn || len == 0 || len > 1 << self.mtu_shift {
+            return false;
+        }
+        let mut extension = Extension::default();
+        if wr.opcode == WrOpcode::RDMA_WRITE {
+            // SAFETY: the opcode selects this member of the union.
+            let target = unsafe { wr.wr.rdma };
+            (extension.address, extension.key, extension.length) =
+                (target.remote_addr, target.rkey, len);
+            let direct =
+                self.direct_request(Access::REMOTE_WRITE, target.rkey, target.remote_addr, len);
+            if net.admit(route, &direct).is_some() {
+                return false;
+            }
+        } else if wr.opcode != WrOpcode::SEND {
+            return false;
+        }
+
+        let data = if wr.send_flags.contains(SendFlags::INLINE) {
+            // SAFETY: the caller's promise.
+            unsafe { inline_data(&sge) }
+        } else if let Ok(data) = shared.keys.check_local(&sge, self.domain, Access::empty()) {
+            data
+        } else {
+            return false;
+        };
+        let asked = self.send_queue.flags_of(wr);
+        let mut flags = Flags::empty();
+        flags.set(Flags::SOLICITED, asked.contains(SendFlags::SOLICITED));
+        flags.set(Flags::ACK_REQUEST, asked.contains(SendFlags::SIGNALED));
+        flags.set(Flags::CARRIES_ACK, self.responder.ack_can_ride());
+        let header = Header {
+            opcode: Opcode::of_message(QpType::RC, wr.opcode, true, true),
+            flags,
+            dest: self.peer_qp(),
+            psn: self.psn(first),
+            ack: self.responder.expected,
+            detail: self.mtu_shift,
+            len,
+            extension,
+        };
+        if net.send(route, &header, &[data]).is_err() {
+            return false;
+        }
+
+        if flags.contains(Flags::CARRIES_ACK) {
+            self.responder.ack_was_sent();
+        }
+        // SAFETY: the caller's promise, and the queue would accept the request.
+        unsafe { self.send_queue.push_sent(wr, sge, extension, first) };
+        let requester = &mut self.requester;
+        (requester.assigned, requester.cursor, requester.sent) = (first + 1, first + 1, first + 1);
+        requester.started += 1;
+        requester.current += 1;
+        self.schedule(List::Timed, shared);
+        true
+    }
+}
