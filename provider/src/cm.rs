@@ -23,6 +23,10 @@ pub const MAX_CONNECT_DATA: usize = 56;
 pub const MAX_ACCEPT_DATA: usize = 196;
 /// The most private data that a rejection carries.
 pub const MAX_REJECT_DATA: usize = 148;
+/// The most private data that a request carries in the UDP port space.
+pub const MAX_LOOKUP_DATA: usize = 180;
+/// The most private data that its answer carries.
+pub const MAX_LOOKUP_ANSWER_DATA: usize = 136;
 /// The status of a `REJECTED` event when nothing listens on the port.
 pub const REJECT_NO_LISTENER: i32 = 8;
 /// The status of a `REJECTED` event when the peer's program refused.
@@ -121,7 +125,8 @@ pub unsafe trait ConnectionManager: Send + Sync {
 
     /// Binds to a local address; port 0 picks a free port.
     unsafe fn bind_addr(&self, id: CmId, address: SocketAddr) -> Result<()>;
-    /// Starts to receive `CONNECT_REQUEST` events.
+    /// Starts to receive `CONNECT_REQUEST` events. A device may put off the requests that find
+    /// `backlog` of those events waiting; 0 leaves the number to it.
     unsafe fn listen(&self, id: CmId, backlog: u32) -> Result<()>;
     /// Looks for `destination`; answered by `ADDR_RESOLVED` or `ADDR_ERROR`.
     unsafe fn resolve_addr(

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use provider::abi::{CmEventType, PortSpace};
 use provider::cm::{
-    CmEvent, ConnParam, MAX_ACCEPT_DATA, MAX_CONNECT_DATA, MAX_REJECT_DATA, REJECT_BY_PEER,
-    REJECT_NO_LISTENER, UDP_QKEY, UdParam,
+    CmEvent, ConnParam, MAX_ACCEPT_DATA, MAX_CONNECT_DATA, MAX_LOOKUP_ANSWER_DATA, MAX_LOOKUP_DATA,
+    MAX_REJECT_DATA, REJECT_BY_PEER, REJECT_NO_LISTENER, UDP_QKEY, UdParam,
 };
 use provider::{CmId, Error, Result};
 use rustix::io::Errno;
@@ -18,9 +18,6 @@ use crate::address::Address;
 use crate::limits::MAX_READS;
 use crate::link::Fabric;
 use crate::os::{Doing, Token};
-
-/// A request in the UDP port space has more room for private data.
-const MAX_LOOKUP_DATA: usize = 180;
 
 fn check_offer(offer: &ConnParam, room: usize) -> Result<()> {
     let (len, reads) = (
@@ -204,13 +201,12 @@ impl Manager {
     pub fn accept(&mut self, id: u32, offer: &ConnParam, fabric: &mut Fabric) -> Result<()> {
         let endpoint = self.endpoint(id)?;
         endpoint.expect(&[State::Requested], "accept")?;
-        check_offer(offer, MAX_ACCEPT_DATA)?;
         // An answer is all that the UDP port space asks for.
-        let state = if endpoint.space == PortSpace::UDP {
-            State::Disconnected
-        } else {
-            State::Accepted
+        let (state, room) = match endpoint.space {
+            PortSpace::UDP => (State::Disconnected, MAX_LOOKUP_ANSWER_DATA),
+            _ => (State::Accepted, MAX_ACCEPT_DATA),
         };
+        check_offer(offer, room)?;
         self.step(id, state, Kind::REPLY, offer, fabric)
     }
 
@@ -227,13 +223,17 @@ impl Manager {
     }
 
     pub fn reject(&mut self, id: u32, private_data: &[u8], fabric: &mut Fabric) -> Result<()> {
-        self.endpoint(id)?
-            .expect(&[State::Requested, State::Answered], "reject")?;
+        let endpoint = self.endpoint(id)?;
+        endpoint.expect(&[State::Requested, State::Answered], "reject")?;
+        let room = match endpoint.space {
+            PortSpace::UDP => MAX_LOOKUP_ANSWER_DATA,
+            _ => MAX_REJECT_DATA,
+        };
         let offer = ConnParam {
             private_data: private_data.to_vec(),
             ..ConnParam::default()
         };
-        check_offer(&offer, MAX_REJECT_DATA)?;
+        check_offer(&offer, room)?;
         self.step(id, State::Failed, Kind::REJECT, &offer, fabric)
     }
 

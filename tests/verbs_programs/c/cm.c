@@ -201,6 +201,32 @@ SCENARIO(events_follow_a_migrated_id)
     run_pair(migrate_and_wait, connect_and_leave);
 }
 
+SCENARIO(an_answer_in_the_udp_port_space_has_room_for_136_bytes)
+{
+    struct rdma_cm_id *listener, *caller;
+    struct sockaddr_in address = loopback(0);
+    OK(rdma_create_id(MADE(rdma_create_event_channel()), &listener, NULL, RDMA_PS_UDP));
+    OK(rdma_create_id(MADE(rdma_create_event_channel()), &caller, NULL, RDMA_PS_UDP));
+    OK(rdma_bind_addr(listener, (struct sockaddr *)&address));
+    OK(rdma_listen(listener, 0));
+    address = loopback(rdma_get_src_port(listener));
+    OK(rdma_resolve_addr(caller, NULL, (struct sockaddr *)&address, TIMEOUT_MS));
+    expect(caller, RDMA_CM_EVENT_ADDR_RESOLVED);
+    OK(rdma_resolve_route(caller, TIMEOUT_MS));
+    expect(caller, RDMA_CM_EVENT_ROUTE_RESOLVED);
+    OK(rdma_connect(caller, NULL));
+
+    struct rdma_cm_id *id = next_event(listener, RDMA_CM_EVENT_CONNECT_REQUEST)->id;
+    char data[137] = {[135] = 1};
+    struct rdma_conn_param answer = {.private_data = data, .private_data_len = 137, .qp_num = 2};
+    CHECK(rdma_accept(id, &answer) == -1 && errno == EINVAL);
+    CHECK(rdma_reject(id, data, 137) == -1 && errno == EINVAL);
+    answer.private_data_len = 136;
+    OK(rdma_accept(id, &answer));
+    struct rdma_ud_param *found = &next_event(caller, RDMA_CM_EVENT_ESTABLISHED)->param.ud;
+    CHECK(found->private_data_len == 136 && memcmp(found->private_data, data, 136) == 0);
+}
+
 static struct rdma_cm_id *endpoint(in_port_t port, int flags)
 {
     struct rdma_addrinfo *info, hints = {.ai_flags = flags, .ai_port_space = RDMA_PS_TCP};

@@ -17,8 +17,6 @@ use crate::ibv::{PKEY, PORT};
 const ANY_DEPTH: u8 = 0xff;
 /// The retries of a program that states none.
 const MOST_RETRIES: u8 = 7;
-/// The backlog of a listener that states none.
-const DEFAULT_BACKLOG: u32 = 1024;
 
 /// `struct ibv_sa_path_rec`.
 #[derive(Default)]
@@ -212,10 +210,7 @@ extern "C" fn rdma_listen(id: Arg<Id>, backlog: c_int) -> c_int {
         if id.address(End::Local).is_none() {
             id.bind((Ipv4Addr::UNSPECIFIED, 0).into())?;
         }
-        let backlog = match backlog {
-            ..=0 => DEFAULT_BACKLOG,
-            _ => backlog as u32,
-        };
+        let backlog = backlog.try_into().unwrap_or(0);
         // SAFETY: the id is live.
         id.call(|cm, id| unsafe { cm.listen(id, backlog) })?;
         if let Some(address) = id.address(End::Local) {

@@ -6,7 +6,10 @@ use std::sync::Arc;
 
 use provider::abi::CmEventType as Type;
 use provider::abi::rdmacm::{self, EventChannel, EventParam};
-use provider::cm::{CmEvent, MAX_ACCEPT_DATA, MAX_CONNECT_DATA, MAX_REJECT_DATA};
+use provider::cm::{
+    CmEvent, MAX_ACCEPT_DATA, MAX_CONNECT_DATA, MAX_LOOKUP_ANSWER_DATA, MAX_LOOKUP_DATA,
+    MAX_REJECT_DATA,
+};
 use provider::{Error, Result};
 
 use super::Ids;
@@ -16,10 +19,6 @@ use super::multicast;
 use crate::call::{Arg, blocking, field, guarded, or_minus_one};
 use crate::ibv::names::name_in;
 use crate::wait::{self, Found};
-
-/// The private data of a request and of an answer in the UDP port space.
-const DATAGRAM_REQUEST_DATA: usize = 180;
-const DATAGRAM_ANSWER_DATA: usize = 136;
 
 /// The program's `struct rdma_cm_event *` is a pointer to this.
 #[repr(C)]
@@ -36,8 +35,8 @@ impl Event {
         // A card delivers the whole field of its message, whatever the sender filled.
         let field_len = match (event.event_type, id.is_datagram()) {
             (Type::CONNECT_REQUEST, false) => MAX_CONNECT_DATA,
-            (Type::CONNECT_REQUEST, true) => DATAGRAM_REQUEST_DATA,
-            (Type::ESTABLISHED | Type::UNREACHABLE, true) => DATAGRAM_ANSWER_DATA,
+            (Type::CONNECT_REQUEST, true) => MAX_LOOKUP_DATA,
+            (Type::ESTABLISHED | Type::UNREACHABLE, true) => MAX_LOOKUP_ANSWER_DATA,
             (Type::CONNECT_RESPONSE, _) => MAX_ACCEPT_DATA,
             (Type::ESTABLISHED, false) if offer.qp_num != 0 => MAX_ACCEPT_DATA,
             (Type::REJECTED, _) => MAX_REJECT_DATA,
