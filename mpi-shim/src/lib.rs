@@ -13,6 +13,9 @@
 //!
 //! Run a program with `farside mpirun -n 4 PROGRAM`, or under Hydra or Slurm. [`run_threads`] runs
 //! a job inside one process, for tests. Start reading at [`Communicator`].
+//!
+//! Whatever these pages hide serves Farside's own C library, benchmarks and fuzz targets. Any
+//! release may change it.
 
 mod collective;
 mod comm;

@@ -1,8 +1,9 @@
 //! What an RDMA device is: the verbs ABI, and the traits that both of Farside's back ends implement.
 //!
 //! The structs in [`abi`] have libibverbs' layout, so neither the hardware back end nor the
-//! drop-in C library translates a work request or a completion. Programs use the `verbs` crate;
-//! this one is its foundation and follows its needs.
+//! drop-in C library translates a work request or a completion. Programs use the `verbs` crate.
+//!
+//! **This crate is internal.** Any release may change it, apart from the items that `verbs` re-exports.
 
 pub mod abi;
 pub mod cm;

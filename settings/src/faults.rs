@@ -43,9 +43,6 @@ pub struct Faults {
     pub up: Option<Duration>,
 }
 
-/// No share that parses is NaN.
-impl Eq for Faults {}
-
 /// A number with one of `units`, each of which stands for a factor.
 fn quantity(text: &str, units: &[(&str, f64)]) -> Option<f64> {
     let scaled = |&(unit, factor): &(&str, f64)| {

@@ -10,6 +10,8 @@
 //! assert!(settings.set("link", "carrier-pigeon").is_err());
 //! # Ok::<(), settings::Error>(())
 //! ```
+//!
+//! Programs reach this crate as `verbs::settings` or `mpi_shim::settings`.
 #![forbid(unsafe_code)]
 
 mod choices;
@@ -20,8 +22,11 @@ mod value;
 
 pub use choices::{Eager, Io, Link, Progress, Rendezvous, Rma};
 pub use faults::Faults;
+#[doc(hidden)]
 pub use logging::log_to_stderr;
-pub use table::{Entry, Settings, TABLE};
+pub use table::Settings;
+#[doc(hidden)]
+pub use table::{Entry, TABLE};
 pub use value::Secret;
 
 /// A setting was given a value that it cannot take.

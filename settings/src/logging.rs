@@ -5,7 +5,7 @@ use std::io::Write;
 use log::LevelFilter;
 
 /// Writes log records of `level` and above to standard error, unless the program already has a
-/// logger. A program that sets `FARSIDE_LOG` need not call this.
+/// logger.
 pub fn log_to_stderr(level: LevelFilter) {
     // The only failure is that a logger is installed already, which then gets the records.
     let _ = env_logger::Builder::new()

@@ -57,7 +57,8 @@ macro_rules! table {
                 }
             )*
 
-            /// Sets the setting called `name` (see [`Entry::name`]) from text.
+            /// Sets a setting from text. Its `name` is its flag without the dashes, such as
+            /// `eager-limit`, or else `key`.
             pub fn set(&mut self, name: &str, text: &str) -> Result<(), Error> {
                 let bad = |variable, expected| Error::BadValue {
                     variable,

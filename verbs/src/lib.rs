@@ -23,6 +23,16 @@
 //!
 //! The feature `tokio` adds an `_async` form of every call that waits; the runtime needs its I/O
 //! and time drivers. The feature `rdma-sys` links libibverbs in place of loading it at run time.
+//!
+//! [`Settings`] chooses the device, and `soft0`'s link and faults:
+//!
+//! ```
+//! use verbs::settings::{Link, Settings};
+//!
+//! let settings = Settings::default().with_device("soft0".into()).with_link(Link::Tcp);
+//! assert!(verbs::Device::with_settings(&settings)?.is_software());
+//! # Ok::<(), verbs::Error>(())
+//! ```
 
 /// Writes builder methods, each of which sets the field of its name.
 macro_rules! setters {
@@ -75,7 +85,7 @@ pub use provider::abi::{
 };
 pub use qp::{Connected, QpId, QpOptions, QueuePair, Rc, Service, Uc, Ud};
 pub use request::{Request, Source};
-pub use settings::Settings;
+pub use settings::{self, Settings};
 pub use srq::{SharedReceiveQueue, SrqId};
 
 #[cfg(doctest)]

@@ -15,6 +15,7 @@ use crate::{
 
 /// The two kinds of window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum WindowType {
     /// Serves every queue pair of its domain. Binding it again revokes its key, and binding it to
     /// an empty buffer only revokes.
