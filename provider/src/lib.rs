@@ -10,6 +10,7 @@ pub mod cm;
 mod context;
 mod error;
 mod handle;
+mod racing;
 
 pub use context::{AsyncEvent, Context, CqInit, EventSource, Features, QpInit};
 pub use error::{Error, PostError, Result};
@@ -17,3 +18,4 @@ pub use handle::{
     AhHandle, ChannelHandle, CmChannelHandle, CmId, CqHandle, MrHandle, MwHandle, PdHandle,
     QpHandle, SrqHandle,
 };
+pub use racing::copy_racing;

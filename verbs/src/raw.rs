@@ -31,6 +31,8 @@ use std::{fmt, ptr, slice};
 
 use provider::PostError;
 use provider::abi::{AtomicTarget, RdmaTarget, RecvWr, SendFlags, SendWr, Sge, UdTarget, WrOpcode};
+#[doc(inline)]
+pub use provider::copy_racing;
 
 use crate::error::Call;
 pub use crate::memory::Region;

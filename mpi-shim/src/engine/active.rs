@@ -123,6 +123,32 @@ impl Core {
         }
     }
 
+    /// As `isend_active`, for a payload that others may write until it has left.
+    ///
+    /// # Safety
+    /// The payload must stay allocated until the request completes or a wait fails.
+    pub unsafe fn isend_changing(
+        &mut self,
+        to: WorldRank,
+        id: HandlerId,
+        header: &[u8],
+        payload: *const u8,
+        len: usize,
+    ) -> Request {
+        if to != self.rank() && len > self.wire.plan.mapping.eager_limit {
+            self.wire.counters.active_messages += 1;
+            self.wire.counters.count_payload(len);
+            // SAFETY: the caller's promise.
+            return unsafe { self.offer_changing(to, offer_header(id), header, (payload, len)) };
+        }
+        // SAFETY: the caller's promise.
+        let copy = unsafe { self.spare.snapshot(payload, len) };
+        self.wire.counters.count_copy(len);
+        self.send_active(to, id, header, &copy);
+        self.spare.give(copy);
+        Request::COMPLETE
+    }
+
     /// Sends a copy of a message unless it needs a rendezvous, and says whether it did.
     fn send_small_active(
         &mut self,

@@ -40,6 +40,20 @@ impl Spare {
         bytes
     }
 
+    /// A vector that holds the `len` bytes at `start`, which others may be writing.
+    ///
+    /// # Safety
+    /// They must be readable.
+    pub unsafe fn snapshot(&mut self, start: *const u8, len: usize) -> Vec<u8> {
+        let mut bytes = self.take(len);
+        // SAFETY: the vector has the room, which the copy fills.
+        unsafe {
+            verbs::raw::copy_racing(start, bytes.as_mut_ptr(), len);
+            bytes.set_len(len);
+        }
+        bytes
+    }
+
     #[inline]
     pub fn give(&mut self, mut bytes: Vec<u8>) {
         let class = bytes.capacity().max(1).ilog2().wrapping_sub(SMALLEST);

@@ -130,6 +130,7 @@ impl Window {
                 Segment::new(
                     Some(address..address + part.len),
                     control,
+                    hints.may_conflict,
                     Arc::clone(&memory),
                 )
             };
@@ -295,7 +296,7 @@ fn prepare(listing: &mut Listing, source: Source, hints: Hints) -> Result<Prepar
     let (engine, service) = (process.engine(), process.rma());
     let has_server = engine.mapping().rma == Rma::Server && listing.comm.size() > 1;
     if let (&Source::Allocated(len), true) = (&source, has_server) {
-        match server::lend(engine, &service.ledger, listing.id, len) {
+        match server::lend(engine, &service.ledger, listing.id, len, hints.may_conflict) {
             Ok((segment, line)) => {
                 let (len, agent) = (len as u64, listing.server.insert(line).agent());
                 let notice = Notice {
@@ -353,7 +354,8 @@ fn prepare_here(comm: &Comm, source: Source, hints: Hints) -> Result<Prepared> {
     };
     let words = control.as_ptr().expose_provenance();
     // SAFETY: allocated memory is zeroed, and the segment keeps it; the program keeps its own.
-    let segment = unsafe { Segment::new(memory, words, (control, exposed, owner)) };
+    let segment =
+        unsafe { Segment::new(memory, words, hints.may_conflict, (control, exposed, owner)) };
     Ok(Prepared { segment, notice })
 }
 

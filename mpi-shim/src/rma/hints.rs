@@ -13,6 +13,9 @@ pub struct Hints {
     /// Whether accumulates of 64-bit integers into this rank's part change few elements each, so
     /// that an atomic operation for each element is best. This is `acc_single_intrinsic=true`.
     pub single_elements: bool,
+    /// Whether operations may meet at one place with nothing between them. The standard forbids
+    /// that, but a safe program cannot be held to it.
+    pub(super) may_conflict: bool,
 }
 
 impl Default for Hints {
@@ -21,6 +24,7 @@ impl Default for Hints {
             ordered: true,
             same_op: false,
             single_elements: false,
+            may_conflict: false,
         }
     }
 }

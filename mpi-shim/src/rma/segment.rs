@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use super::locked;
 use super::locks::{Control, Locks};
 use super::span::Span;
+use super::update::Update;
 use super::words::Words;
 use crate::engine::{Memory, RemoteAddress};
 use crate::{Class, Error, Result};
@@ -36,6 +37,9 @@ pub(super) struct Segment {
     extent: Extent,
     /// The address of its [`Control`].
     control: usize,
+    /// Whether its memory may change under any operation, and so takes nothing but racing copies
+    /// and atomics.
+    pub may_conflict: bool,
     _owner: Box<dyn Send + Sync>,
 }
 
@@ -48,6 +52,7 @@ impl Segment {
     pub unsafe fn new(
         memory: Option<Range<usize>>,
         control: usize,
+        may_conflict: bool,
         owner: impl Send + Sync + 'static,
     ) -> Arc<Self> {
         let extent = match memory {
@@ -60,6 +65,7 @@ impl Segment {
         Arc::new(Self {
             extent,
             control,
+            may_conflict,
             _owner: Box::new(owner),
         })
     }
@@ -92,6 +98,21 @@ impl Segment {
             Extent::Dynamic(attached) => check_attached(target, &locked(attached))?,
         }
         Ok(target.rebased(self.base()))
+    }
+
+    /// Runs `update` on `target`, which [`Segment::resolve`] gave.
+    ///
+    /// # Safety
+    /// As for [`Update::apply`].
+    #[inline]
+    pub unsafe fn apply(&self, update: &Update, target: Span) {
+        // SAFETY: the contract is the same.
+        unsafe {
+            match self.may_conflict {
+                true => update.apply_to_copy(target),
+                false => update.apply(target),
+            }
+        }
     }
 
     /// How peers reach the run `target` of a dynamic window, if they can.

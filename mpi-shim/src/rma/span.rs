@@ -1,13 +1,17 @@
 //! The bytes that one side of an operation names, in this process or in a window.
+//!
+//! Others may be writing a window, so a run is copied only by `copy_racing`.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr;
 
+use verbs::raw::copy_racing;
+
 use crate::raw::{Buffer, Layout};
 
 /// Data that is scattered on both sides passes through a buffer of this size on the stack.
-const STAGE_BYTES: usize = 8192;
+pub(super) const STAGE_BYTES: usize = 8192;
 
 /// Where the items of a derived datatype lie, from the start of a [`Span`].
 #[derive(Clone, Copy)]
@@ -120,7 +124,7 @@ impl<'a> Span<'a> {
         unsafe {
             match self.pattern {
                 Some(pattern) => pattern.layout.pack(self.pointer(), skip, out, len),
-                None => ptr::copy(self.pointer().add(skip), out, len),
+                None => copy_racing(self.pointer().add(skip), out, len),
             }
         }
     }
@@ -135,7 +139,7 @@ impl<'a> Span<'a> {
         unsafe {
             match self.pattern {
                 Some(pattern) => pattern.layout.unpack(self.pointer(), skip, input, len),
-                None => ptr::copy(input, self.pointer().add(skip), len),
+                None => copy_racing(input, self.pointer().add(skip), len),
             }
         }
     }

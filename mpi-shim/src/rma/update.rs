@@ -1,9 +1,10 @@
 //! What a call of the accumulate family does to its target, and how a CPU does it.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr;
 
-use super::span::Span;
+use super::span::{STAGE_BYTES, Span, split};
 use crate::Result;
 use crate::raw::{Basic, Builtin, Kernel};
 
@@ -96,6 +97,28 @@ impl Update<'_> {
         if let Some(operand) = self.operand {
             // SAFETY: the caller vouches for the operand.
             unsafe { operand.read_packed(0..target.len, element.size(), combine) };
+        }
+    }
+
+    /// As [`Update::apply`], for a target that others may be using. The loops that combine make
+    /// plain loads and stores, so they see only copies of its pieces.
+    ///
+    /// # Safety
+    /// As for [`Update::apply`].
+    #[inline(never)]
+    pub unsafe fn apply_to_copy(&self, target: Span<'_>) {
+        let mut stage = MaybeUninit::<[u8; STAGE_BYTES]>::uninit();
+        let (stage, element) = (stage.as_mut_ptr().cast(), self.change.element.size());
+        for part in split(0..target.len, STAGE_BYTES / element * element) {
+            let (skip, len) = (part.start, part.len());
+            // SAFETY: the part is whole elements of the target's stream, and fits the stage.
+            unsafe {
+                target.gather(skip, stage, len);
+                self.apply_packed(part, stage);
+                if self.operand.is_some() {
+                    target.scatter(skip, stage, len);
+                }
+            }
         }
     }
 

@@ -175,6 +175,7 @@ impl Window {
             ordered: self.hints.ordered.load(Relaxed),
             same_op: self.hints.same_op.load(Relaxed),
             single_elements: self.hints.single_elements,
+            may_conflict: self.segment.may_conflict,
         }
     }
 

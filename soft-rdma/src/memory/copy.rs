@@ -20,7 +20,7 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
         return unsafe { copy_ahead(to, from, len) };
     }
     // SAFETY: the caller's promise.
-    unsafe { std::ptr::copy(from, to, len) }
+    unsafe { provider::copy_racing(from, to, len) }
 }
 
 /// # Safety

@@ -190,7 +190,7 @@ impl Wire {
             Finish::Return(bounce) => self.pool.give(bounce),
             Finish::CopyOut { from, to, len } => {
                 // SAFETY: the operation's caller lent `to` until it is done, which comes later.
-                unsafe { to.copy_from_nonoverlapping(from.start, len) };
+                unsafe { verbs::raw::copy_racing(from.start, to, len) };
                 self.pool.give(from);
             }
             Finish::Revoke(region) => drop(region),

@@ -230,7 +230,7 @@ impl Wire {
         let finish = match verb {
             Verb::Write => {
                 // SAFETY: the piece is lent to us, and fits in the buffer.
-                unsafe { bounce.start.copy_from_nonoverlapping(start, len) };
+                unsafe { raw::copy_racing(start, bounce.start, len) };
                 Finish::Return(bounce)
             }
             _ if start.is_null() => return Some((bounce.segment(len), Finish::Return(bounce))),

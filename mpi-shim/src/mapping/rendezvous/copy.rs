@@ -1,6 +1,8 @@
 //! The `copy` mapping: the sender streams segments through the eager mapping's buffers, and the
 //! receiver copies each out while the next is on its way. Nothing is registered.
 
+use verbs::raw::copy_racing;
+
 use super::{Protocol, Stage, Transfer, TransferId};
 use crate::engine::{Core, RemoteAddress, WorldRank};
 use crate::mapping::{Header, Kind, Payload};
@@ -22,7 +24,15 @@ impl Transfer {
 
 impl Core {
     pub(super) fn start_segments(&mut self, id: TransferId) {
-        let peer = self.transfer(id).peer;
+        let transfer = &mut self.transfers[id.0 as usize];
+        // Segments are sent from slices, which nothing may change.
+        if transfer.may_change {
+            // SAFETY: the sender lent the bytes until its request completes.
+            let copy = unsafe { self.spare.snapshot(transfer.start, transfer.len) };
+            self.wire.counters.count_copy(copy.len());
+            transfer.start = transfer.owned.insert(copy).as_mut_ptr();
+        }
+        let peer = transfer.peer;
         self.peers[peer.index()].streams.push_back(id);
         self.wire.list(peer.index());
     }
@@ -69,11 +79,7 @@ impl Core {
             .named_transfer(peer, id, &[Stage::Cleared])
             .filter(|transfer| segment.len() <= transfer.len)?;
         // SAFETY: the receiver lent the bytes until its request completes, and the segment fits.
-        unsafe {
-            transfer
-                .start
-                .copy_from_nonoverlapping(segment.as_ptr(), segment.len())
-        };
+        unsafe { copy_racing(segment.as_ptr(), transfer.start, segment.len()) };
         transfer.skip(segment.len());
         if transfer.len == 0 {
             self.finish_transfer(id);

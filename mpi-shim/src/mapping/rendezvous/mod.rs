@@ -55,6 +55,8 @@ pub struct Transfer {
     request: Request,
     /// The bytes, if they are the engine's own copy.
     owned: Option<Vec<u8>>,
+    /// Whether others may write the bytes while they are sent.
+    may_change: bool,
 }
 
 /// What differs between the mappings.
@@ -89,6 +91,7 @@ impl Core {
             region: None,
             request,
             owned,
+            may_change: false,
         };
         let id = TransferId(self.transfers.insert(transfer) as u32);
         self.requests.note_offer(request, header, peer, id);
@@ -109,6 +112,26 @@ impl Core {
         };
         self.wire.counters.round_trips += 1;
         self.send_copy(peer, header, bytemuck::bytes_of(&offer), suffix);
+        request
+    }
+
+    /// As [`Core::offer`], for bytes that others may write meanwhile.
+    ///
+    /// # Safety
+    /// The bytes must stay allocated until the request completes.
+    pub(crate) unsafe fn offer_changing(
+        &mut self,
+        peer: WorldRank,
+        header: Header,
+        suffix: &[u8],
+        bytes: (*const u8, usize),
+    ) -> Request {
+        let id = self.transfers.vacant_key();
+        // SAFETY: the caller's promise, and no byte is read before the peer answers.
+        let request = unsafe { self.offer(peer, header, suffix, bytes, None) };
+        if let Some(transfer) = self.transfers.get_mut(id) {
+            transfer.may_change = true;
+        }
         request
     }
 
@@ -148,6 +171,7 @@ impl Core {
             region: None,
             request,
             owned: None,
+            may_change: false,
         };
         let id = TransferId(self.transfers.insert(transfer) as u32);
         match self.rendezvous_for(offer.len as usize) {

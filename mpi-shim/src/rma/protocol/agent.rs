@@ -221,8 +221,14 @@ unsafe fn get(core: &mut Core, caller: Caller, segment: &Arc<Segment>, target: S
     }
     let (header, segment) = (caller.header(Verdict::Done), Arc::clone(segment));
     let (to, header) = (caller.origin, bytes_of(&header));
+    let (start, len) = (target.pointer(), target.len);
     // SAFETY: the segment is kept until the bytes have left.
-    let request = unsafe { core.isend_active(to, ANSWER, header, target.pointer(), target.len) };
+    let request = unsafe {
+        match segment.may_conflict {
+            true => core.isend_changing(to, ANSWER, header, start, len),
+            false => core.isend_active(to, ANSWER, header, start, len),
+        }
+    };
     core.detach_then(request, move |_, _| drop(segment));
 }
 
@@ -253,7 +259,7 @@ unsafe fn update(
         // SAFETY: the spans are valid and equally long, and the lock is held.
         segment
             .control()
-            .while_accumulating(|| unsafe { update.apply(target) });
+            .while_accumulating(|| unsafe { segment.apply(&update, target) });
     };
     if request.kind == Kind::Accumulate {
         run(None);

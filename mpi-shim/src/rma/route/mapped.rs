@@ -69,7 +69,7 @@ impl Route for Mapped {
         self.segment.locks().while_accumulating(engine, || {
             // SAFETY: the segment has the target, the lock is held, and the caller vouches for
             // the update.
-            unsafe { update.apply(memory) };
+            unsafe { self.segment.apply(update, memory) };
             Ok(())
         })
     }

@@ -36,30 +36,34 @@ pub fn lend(
     ledger: &Arc<Ledger>,
     window: WindowId,
     len: usize,
+    may_conflict: bool,
 ) -> Result<(Arc<Segment>, Line)> {
     let nobody = || Error::new(Class::Other, "no server runs on this host");
     let line = Line::new(ledger, assigned(engine).ok_or_else(nobody)?, window);
     let created = SharedMemory::create(CONTROL_BYTES.saturating_add(len));
     let (memory, invitation, _file) = created.map_err(unshared)?;
-    line.tell(&mut engine.lock(), Kind::Adopt, bytes_of(&invitation));
+    let plea = [bytes_of(&invitation), &[may_conflict.into()]].concat();
+    line.tell(&mut engine.lock(), Kind::Adopt, &plea);
     line.settle(engine, Completion::Remote)?;
-    Ok((segment_in(memory)?, line))
+    Ok((segment_in(memory, may_conflict)?, line))
 }
 
-/// In a server, maps the memory that `invitation` names.
-pub fn adopt(invitation: &[u8]) -> Result<Arc<Segment>> {
+/// In a server, maps the memory that [`lend`]'s message names.
+pub fn adopt(plea: &[u8]) -> Result<Arc<Segment>> {
+    let (&may_conflict, invitation) = plea.split_last().unwrap_or((&0, &[]));
     let invitation = try_pod_read_unaligned(invitation).map_err(unshared)?;
-    segment_in(SharedMemory::open(invitation).map_err(unshared)?)
+    let memory = SharedMemory::open(invitation).map_err(unshared)?;
+    segment_in(memory, may_conflict != 0)
 }
 
-fn segment_in(memory: SharedMemory) -> Result<Arc<Segment>> {
+fn segment_in(memory: SharedMemory, may_conflict: bool) -> Result<Arc<Segment>> {
     if memory.len() < CONTROL_BYTES {
         return Err(unshared("the memory is too small"));
     }
     let control = memory.address();
     let data = control + CONTROL_BYTES..control + memory.len();
     // SAFETY: both lie in `memory`, which was made zeroed and which the segment keeps.
-    Ok(unsafe { Segment::new(Some(data), control, memory) })
+    Ok(unsafe { Segment::new(Some(data), control, may_conflict, memory) })
 }
 
 fn unshared(cause: impl std::fmt::Display) -> Error {

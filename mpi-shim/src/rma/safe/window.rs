@@ -46,19 +46,20 @@ impl<T: Element> Window<T> {
 
     /// As [`Window::allocate`], with promises about accumulates.
     pub fn allocate_with(comm: &Communicator, len: usize, hints: Hints) -> Result<Self> {
-        rma::Window::allocate(comm.raw(), Self::bytes(len), size_of::<T>(), hints).map(Self::new)
+        let (bytes, hints) = (Self::bytes(len), untrusting(hints));
+        rma::Window::allocate(comm.raw(), bytes, size_of::<T>(), hints).map(Self::new)
     }
 
     /// As [`Window::allocate`], for ranks of one host, which all map every part. Its operations
     /// are loads and stores under every mapping.
     pub fn allocate_shared(comm: &Communicator, len: usize) -> Result<Self> {
-        let (bytes, hints) = (Self::bytes(len), Hints::default());
+        let (bytes, hints) = (Self::bytes(len), untrusting(Hints::default()));
         rma::Window::allocate_shared(comm.raw(), bytes, size_of::<T>(), false, hints).map(Self::new)
     }
 
     /// A window in which this rank has `items`, where they are. Collective.
     pub fn create(comm: &Communicator, items: Vec<T>) -> Result<Self> {
-        rma::Window::adopt(comm.raw(), items, Hints::default()).map(Self::new)
+        rma::Window::adopt(comm.raw(), items, untrusting(Hints::default())).map(Self::new)
     }
 
     fn new(raw: rma::Window) -> Self {
@@ -164,6 +165,14 @@ impl<T: Element> Window<T> {
     pub fn expose<R>(&self, origins: &[Rank], work: impl FnOnce() -> Result<R>) -> Result<R> {
         self.raw.post(origins, NONE)?;
         both(work(), self.raw.wait())
+    }
+}
+
+/// `hints`, for a window that must be sound whatever the program does with it.
+fn untrusting(hints: Hints) -> Hints {
+    Hints {
+        may_conflict: true,
+        ..hints
     }
 }
 

@@ -214,6 +214,38 @@ fn threads_of_one_rank_share_an_epoch() {
     });
 }
 
+/// Every byte that is written has its low bit set, and a bitwise or keeps that, so any mixture does.
+#[test]
+fn operations_that_conflict_leave_only_bytes_that_were_written() {
+    const LEN: usize = 40_000;
+    let is_written = |items: &[u8]| items.iter().all(|item| [1, 3, 5, 7].contains(item));
+    under_every_mapping(2, |world| {
+        for window in every_kind::<u8>(world, LEN)? {
+            window.write(0, &[1; LEN])?;
+            world.barrier()?;
+            window.lock_all(|epoch| {
+                let meddle = |rank| -> Result<()> {
+                    for len in [1, 500, LEN] {
+                        let mut back = vec![0; len];
+                        window.write(0, &vec![1; len])?;
+                        epoch.write(rank, 0, &vec![3; len])?;
+                        epoch.update(rank, 0, &vec![5; len], Op::BitOr)?;
+                        epoch.read(rank, 0, &mut back)?;
+                        assert!(is_written(&back) && is_written(&own_items(&window)?));
+                    }
+                    Ok(())
+                };
+                std::thread::scope(|scope| {
+                    let other = scope.spawn(|| meddle(Rank(0)));
+                    meddle(Rank(1)).and(other.join().unwrap())
+                })
+            })?;
+            window.free()?;
+        }
+        Ok(())
+    });
+}
+
 #[test]
 fn a_panic_leaves_its_scope_only_once_the_buffers_are_free() {
     under_every_mapping(2, |world| {
