@@ -38,6 +38,15 @@ fn a_rank_that_fails_ends_the_job_with_its_own_error() {
 }
 
 #[test]
+fn the_ranks_of_one_host_stay_together_and_in_order() {
+    let places = job(3, |world| {
+        let host = world.split_by_host()?;
+        Ok((host.rank().0, host.size()))
+    });
+    assert_eq!(places, [(0, 3), (1, 3), (2, 3)]);
+}
+
+#[test]
 fn a_communicator_that_outlives_its_job_only_fails() {
     let world = job(2, |world| Ok(world.clone())).remove(0);
     assert_fails(world.barrier(), Class::Other);

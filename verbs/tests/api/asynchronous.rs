@@ -9,7 +9,7 @@ use std::{mem, thread};
 use tokio::runtime::Builder;
 use tokio::time::timeout;
 use verbs::cm::{Connection, Listener, Options};
-use verbs::{Peer, QpOptions};
+use verbs::{Access, EventSource, EventType, Peer, QpOptions};
 
 use crate::{PATIENCE, bytes, pair, soft0};
 
@@ -38,6 +38,20 @@ fn cancelled_and_forgotten_waits_lose_no_completion() {
             assert_eq!(bytes(b.cq.wait_async().await.unwrap()), [round]);
         }
     });
+}
+
+#[test]
+fn a_task_that_waits_for_events_hears_of_a_refused_write() {
+    let (a, b) = pair();
+    let read_only = b.pd.allocate_exposed(8, Access::REMOTE_READ).unwrap();
+    let event = run(async {
+        let mut wait = pin!(b.pd.device().wait_event_async());
+        assert!(poll_fn(|task| Poll::Ready(wait.as_mut().poll(task).is_pending())).await);
+        a.qp.write(0, b"x", read_only.remote()).unwrap();
+        wait.await.unwrap()
+    });
+    assert_eq!(event.kind, EventType::QP_ACCESS_ERR);
+    assert_eq!(event.source, EventSource::Qp(b.qp.id()));
 }
 
 #[test]
