@@ -1,5 +1,7 @@
 //! Views and copies of the bytes that callers lend.
 
+use verbs::raw::copy_racing;
+
 /// The `len` bytes at `start`, which may be null if there are none.
 ///
 /// # Safety
@@ -38,7 +40,7 @@ pub unsafe fn copy_bytes(to: *mut u8, bytes: &[u8]) {
             0 => {}
             8..=16 => copy_ends::<u64>(to, bytes),
             4..8 => copy_ends::<u32>(to, bytes),
-            len => to.copy_from(bytes.as_ptr(), len),
+            len => copy_racing(bytes.as_ptr(), to, len),
         }
     }
 }

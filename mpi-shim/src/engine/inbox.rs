@@ -181,7 +181,7 @@ impl Core {
             } => {
                 let len = piece.len().min(*room);
                 // SAFETY: the buffer is the engine's until the receive completes, and has this room.
-                unsafe { next.copy_from_nonoverlapping(piece.as_ptr(), len) };
+                unsafe { copy_bytes(*next, &piece[..len]) };
                 (*next, *room, *left) = (
                     next.wrapping_add(len),
                     *room - len,

@@ -68,7 +68,7 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) -> Result<(), Fault
             .map(drop);
     }
     // SAFETY: the caller's promise. A WRITE to one's own memory may overlap its source.
-    unsafe { super::copy::copy(to, from, len) };
+    unsafe { provider::copy_racing(from, to, len) };
     Ok(())
 }
 

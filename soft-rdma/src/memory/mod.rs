@@ -1,7 +1,6 @@
 //! Registered memory: keys and their checks, the memory that same-host peers reach directly, and
 //! the copies and atomics themselves.
 
-mod copy;
 mod directory;
 mod doorbell;
 pub mod guard;

@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
-use super::copy::LINE;
 use super::guard;
+use super::stride::LINE;
 use crate::limits::MAX_SGES;
 
 /// Registered memory was unmapped or protected after its registration.

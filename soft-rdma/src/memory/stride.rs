@@ -4,7 +4,9 @@
 //! The processor's own prefetcher fetches them only for reading.
 
 use super::Span;
-use super::copy::{LINE, prefetch_for_writing};
+
+/// The bytes in a cache line.
+pub const LINE: usize = 64;
 
 /// How many WRITEs ahead. The very next line is the one that the peer polls.
 const AHEAD: usize = 3;
@@ -28,5 +30,15 @@ impl Stride {
             let next = start.wrapping_sub(written.len())..start.wrapping_sub(LINE);
             next.step_by(LINE).for_each(prefetch_for_writing);
         }
+    }
+}
+
+/// Starts to fetch the line at `_address`, and to take it from other cores.
+#[inline(always)]
+fn prefetch_for_writing(_address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch cannot fault, and changes nothing that a program can see.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, preserves_flags, readonly));
     }
 }

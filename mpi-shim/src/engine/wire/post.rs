@@ -12,8 +12,6 @@ pub(super) const SELDOM: u64 = u64::MAX;
 const OFTEN: u64 = 4;
 /// or each time.
 pub(super) const ALWAYS: u64 = 1;
-/// A bounce buffer with this much in it is wanted back at once, while it is still in the cache.
-const LARGE: usize = 32 << 10;
 /// Receives posted in one call.
 const BATCH: usize = 8;
 
@@ -73,9 +71,8 @@ impl Wire {
         bounce: Bounce,
         len: usize,
     ) {
-        let every = if len >= LARGE { ALWAYS } else { OFTEN };
         // SAFETY: the caller's promise.
-        unsafe { self.post(link, target, &[bounce.segment(len)], len, false, every) };
+        unsafe { self.post(link, target, &[bounce.segment(len)], len, false, OFTEN) };
     }
 
     /// WRITEs `payload` from where it is and then a copy of `trailer`, if that is likely to be done
