@@ -327,9 +327,9 @@ impl Sizes {
         let (packet, window, eager_limit) = match (eager, ranks) {
             (Eager::Datagram, _) => (mtu.saturating_sub(Datagram::OVERHEAD), 32, 16 * KIB),
             // The receiver copies each packet out while the sender writes the next.
-            (Eager::Write, ..=4) if direct => (16 * KIB, 256 * KIB, 128 * KIB),
+            (Eager::Write, ..=4) if direct => (16 * KIB, 256 * KIB, 96 * KIB),
             // Over a socket each packet costs a system call, so there are few.
-            (Eager::Write, ..=4) if software => (32 * KIB, 512 * KIB, 128 * KIB),
+            (Eager::Write, ..=4) if software => (32 * KIB, 512 * KIB, 96 * KIB),
             (Eager::Write, ..=16) => (8 * KIB, 128 * KIB, 32 * KIB),
             (Eager::Write, _) => (8 * KIB, 64 * KIB, 16 * KIB),
             (_, ..=4) if software => (64 * KIB, 128, 64 * KIB),

@@ -10,6 +10,7 @@ mod hosts;
 mod multicast;
 mod roce;
 mod shm;
+mod sorter;
 mod station;
 mod streams;
 mod tap;
@@ -38,11 +39,12 @@ use self::tap::Tap;
 use self::tcp::TcpLink;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use self::tcp::handshake::Handshake as TcpHandshake;
+use self::tcp::input::Recipient;
 use crate::address::Address;
 use crate::memory::{Admission, DirectRequest, Hazard, Span};
 use crate::os::Token;
 use crate::transport::{Network, Path, Refusal, Route, Source, Transport};
-use crate::wire::{Header, Opcode};
+use crate::wire::Header;
 
 /// A queue pair's packets in flight when faults lose some.
 const LOSSY_WINDOW: u32 = 64;
@@ -81,10 +83,6 @@ impl From<provider::Error> for Failure {
     }
 }
 
-#[expect(
-    clippy::large_enum_variant,
-    reason = "a box would lengthen the path of every packet"
-)]
 enum Carrier {
     Shm(ShmLink),
     Tcp(TcpLink),
@@ -210,24 +208,13 @@ impl Fabric {
 
     #[inline]
     fn receive_ring(&mut self, route: Route, transport: &mut Transport) -> bool {
-        let Some(Peer {
-            address,
-            carrier: Carrier::Shm(link),
-            control,
-            ..
-        }) = self.peers.get_mut(route.0 as usize)
-        else {
+        let Some((Carrier::Shm(link), mut sorter)) = self.sorter(route, transport) else {
             return false;
         };
         if !link.has_input() {
             return false;
         }
-        let source = Source {
-            route,
-            address: *address,
-        };
-        let errands = (&mut self.mail, &mut self.has_errands);
-        let outcome = link.receive(sorter(source, control, errands, &mut self.tap, transport));
+        let outcome = link.receive(|header, payload| sorter.take(header, payload));
         if outcome.is_err() {
             self.fail(route, Failure::Refused("its ring is corrupt".into()));
         }
@@ -343,27 +330,6 @@ impl Fabric {
 
     pub fn leave(&mut self, group: IpAddr) {
         self.groups.retain(|_, member| member.group != group);
-    }
-}
-
-/// Takes a link's packets: its own go to `control`, and the rest past the tap to the transport.
-#[inline(always)]
-fn sorter(
-    source: Source,
-    control: &mut Control,
-    (mail, has_errands): (&mut Vec<(Address, Vec<u8>)>, &mut bool),
-    tap: &mut Option<Box<Tap>>,
-    transport: &mut Transport,
-) -> impl FnMut(&Header, Span<'_>) {
-    move |header, payload| {
-        if header.opcode == Opcode::CONTROL {
-            *has_errands |= control.receive(&source, header, payload, mail);
-        } else if tap
-            .as_mut()
-            .is_none_or(|tap| tap.admits(&source, header, payload))
-        {
-            transport.receive(&source, header, payload);
-        }
     }
 }
 

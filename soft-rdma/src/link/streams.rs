@@ -12,7 +12,7 @@ use super::burst::Burst;
 use super::roce::RoceLink;
 use super::tcp::TcpLink;
 use super::tcp::io::{BATCH, Batcher, Direction};
-use super::{Carrier, Fabric, Failure, Peer, sorter};
+use super::{Carrier, Fabric, Failure, Peer};
 use crate::address::{Address, Host};
 use crate::memory::Span;
 use crate::os::{Poller, Token};
@@ -173,62 +173,51 @@ impl Fabric {
                 }
             });
         }
-        let mut routes = ArrayVec::<Route, BATCH>::new();
-        if self.streams.routes.len() <= FEW {
-            routes.extend(self.streams.routes.iter().copied());
-        } else {
-            let ready = self.streams.poller.ready();
-            routes.extend(
-                self.streams
-                    .routes
-                    .iter()
-                    .copied()
-                    .filter(|route| ready.contains(&Token::Peer(route.0))),
-            );
+        let (mut routes, mut transfers) =
+            (ArrayVec::<Route, BATCH>::new(), ArrayVec::<_, BATCH>::new());
+        let ready = (self.streams.routes.len() > FEW).then(|| self.streams.poller.ready());
+        for index in 0..self.streams.routes.len() {
+            let route = self.streams.routes[index];
+            if ready
+                .as_ref()
+                .is_none_or(|ready| ready.contains(&Token::Peer(route.0)))
+                && let Some((Carrier::Tcp(link), mut sorter)) = self.sorter(route, transport)
+            {
+                routes.push(route);
+                transfers.push(link.start_receive(&mut sorter));
+            }
         }
-        let mut transfers: ArrayVec<_, BATCH> = routes
-            .iter()
-            .map(|route| stream(&mut self.peers[route.0 as usize]).start_receive())
-            .collect();
-        // SAFETY: the links are distinct, and are not touched until the transfers are done.
+        // SAFETY: the links are distinct, and neither they nor any key are touched until the transfers
+        // are done.
         unsafe { self.streams.batcher.run(Direction::Receive, &mut transfers) };
         let mut received = false;
         for (&route, transfer) in routes.iter().zip(&transfers) {
-            match transfer.outcome {
-                Err(Errno::AGAIN | Errno::INTR) => {}
-                Ok(0) => self.fail(route, Failure::Absent("it has closed its device".into())),
-                Err(errno) => self.fail(route, errno.into()),
-                Ok(len) => {
-                    self.deliver(route, len, transport);
-                    received = true;
-                }
+            if !matches!(transfer.outcome, Err(Errno::AGAIN | Errno::INTR)) {
+                received |= self.deliver(route, transfer.outcome, transport);
             }
         }
         received
     }
 
-    fn deliver(&mut self, route: Route, len: usize, transport: &mut Transport) {
-        let Peer {
-            address,
-            carrier: Carrier::Tcp(link),
-            control,
-            ..
-        } = &mut self.peers[route.0 as usize]
-        else {
-            return;
+    /// Hands over what a receive has brought, and says whether the link lives.
+    fn deliver(
+        &mut self,
+        route: Route,
+        outcome: rustix::io::Result<usize>,
+        transport: &mut Transport,
+    ) -> bool {
+        let Some((Carrier::Tcp(link), mut sorter)) = self.sorter(route, transport) else {
+            return false;
         };
-        let source = Source {
-            route,
-            address: *address,
+        let failure = match outcome {
+            Ok(0) => Failure::Absent("it has closed its device".into()),
+            Ok(len) if link.input.fill(len, &mut sorter).is_ok() => return true,
+            Ok(_) => Failure::Refused("it sent a malformed frame".into()),
+            Err(Errno::FAULT) if link.input.abandon_target() => return true,
+            Err(errno) => errno.into(),
         };
-        let errands = (&mut self.mail, &mut self.has_errands);
-        let outcome = link.finish_receive(
-            len,
-            sorter(source, control, errands, &mut self.tap, transport),
-        );
-        if outcome.is_err() {
-            self.fail(route, Failure::Refused("it sent a malformed frame".into()));
-        }
+        self.fail(route, failure);
+        false
     }
 
     /// Says whether traffic on the links should wake the background thread.

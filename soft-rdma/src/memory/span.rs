@@ -67,6 +67,13 @@ impl<'a> Span<'a> {
         front
     }
 
+    /// Its last `len` bytes.
+    #[inline]
+    pub fn end(mut self, len: usize) -> Self {
+        self.take(self.len.wrapping_sub(len));
+        self
+    }
+
     /// Copies `source`, which has the same length, into this span.
     #[inline]
     fn copy_from(self, source: Span<'_>) -> Result<(), Fault> {

@@ -8,7 +8,8 @@ use super::Resources;
 use super::agenda::List;
 use super::cq::Frees;
 use super::qp::QueuePair;
-use super::send_queue::Detail;
+use super::requester::Requester;
+use super::send_queue::{Detail, SendRequest};
 use crate::memory::{Span, Spans};
 use crate::wire::{Header, Key, Nak, Psn, Syndrome, Traits, packets};
 
@@ -124,37 +125,63 @@ impl QueuePair {
         }
     }
 
-    /// Takes a READ's or atomic's response to the oldest request.
-    fn accept_data(&mut self, header: &Header, payload: Span<'_>, shared: &mut Resources) {
-        let Some(request) = self.send_queue.requests.front() else {
-            return;
-        };
+    /// Where `len` bytes that answer the oldest request go among its own, and the count that follows
+    /// them, if they fit it.
+    fn fit_response(&self, len: u32, is_atomic: bool) -> Option<(&SendRequest, u32, u64)> {
+        let request = self
+            .send_queue
+            .requests
+            .front()
+            .filter(|request| request.reads())?;
         let offset = ((self.requester.acknowledged - request.first) as u32) << self.mtu_shift;
-        let original = header.extension.operand.to_ne_bytes();
-        let is_atomic = header.opcode.traits().contains(Traits::ATOMIC);
-        let data = if is_atomic {
-            Span::from(&original[..])
-        } else {
-            payload
-        };
-        let (len, left) = (data.len() as u32, request.len - offset);
+        let left = request.len - offset;
         let end = self.requester.acknowledged + u64::from(packets(len, self.mtu_shift));
         let fits =
             len == left || (0 < len && len < left && len.is_multiple_of(1 << self.mtu_shift));
-        if !request.reads()
-            || is_atomic == (request.kind() == WcOpcode::RDMA_READ)
-            || !fits
-            || end > self.requester.sent
-        {
+        (fits && is_atomic != (request.kind() == WcOpcode::RDMA_READ) && end <= self.requester.sent)
+            .then_some((request, offset, end))
+    }
+
+    /// The memory that a READ's response would fill, if it is the next and that is one piece.
+    pub fn read_sink<'a>(&'a self, header: &Header, shared: &'a Resources) -> Option<Span<'a>> {
+        let Requester {
+            acknowledged, sent, ..
+        } = self.requester;
+        if header.psn != self.psn(acknowledged) || acknowledged == sent {
+            return None;
+        }
+        let (request, offset, _) = self.fit_response(header.len, false)?;
+        let mut sink = Spans::new();
+        self.local_memory(request, &shared.keys, offset, header.len, &mut sink)
+            .ok()?;
+        (sink.len() == 1).then(|| sink[0])
+    }
+
+    /// Takes a READ's or atomic's response to the oldest request.
+    fn accept_data(&mut self, header: &Header, payload: Span<'_>, shared: &mut Resources) {
+        let original = header.extension.operand.to_ne_bytes();
+        let is_atomic = header.opcode.traits().contains(Traits::ATOMIC);
+        let (data, len) = if is_atomic {
+            (Span::from(&original[..]), 8)
+        } else {
+            (payload, header.len)
+        };
+        let Some((request, offset, end)) = self.fit_response(len, is_atomic) else {
             return self.fail_oldest(
                 WcStatus::BAD_RESP_ERR,
                 "the peer's response does not fit the request",
                 shared,
             );
-        }
-        let mut sink = Spans::new();
+        };
+        let (mut sink, brought) = (Spans::new(), data.len() as u32);
         let stored = self
-            .local_memory(request, &shared.keys, offset, len, &mut sink)
+            .local_memory(
+                request,
+                &shared.keys,
+                offset + len - brought,
+                brought,
+                &mut sink,
+            )
             .map(|()| data.scatter(&sink));
         drop(sink);
         match stored {

@@ -253,7 +253,23 @@ impl Transport {
         Ok(filled)
     }
 
-    /// Takes one packet, whatever it holds.
+    /// Where the payload of a WRITE or of a READ's response would go, if its packet came now and passed
+    /// every check. A link may put all but the end of it there.
+    pub fn target(&mut self, source: &Source, header: &Header) -> Option<Span<'_>> {
+        let qp = self.qps.get(header.dest)?;
+        let traits = header.opcode.traits();
+        if !qp.is_receiving() || !header.opcode.belongs_to(qp.service) || !qp.hears(source) {
+            None
+        } else if traits.contains(Traits::READ | Traits::RESPONSE) {
+            qp.read_sink(header, &self.shared)
+        } else if traits.contains(Traits::WRITE) && !traits.contains(Traits::IMMEDIATE) {
+            qp.write_sink(header, &self.shared)
+        } else {
+            None
+        }
+    }
+
+    /// Takes one packet, whatever it holds. `payload` lacks any front that is at its [`Self::target`].
     #[inline]
     pub fn receive(&mut self, source: &Source, header: &Header, payload: Span<'_>) {
         let traits = header.opcode.traits();
@@ -270,8 +286,7 @@ impl Transport {
                 payload,
                 &mut self.shared,
             );
-        } else if !qp.uses(source.route) && !qp.peer.is_some_and(|peer| source.address.covers(peer))
-        {
+        } else if !qp.hears(source) {
             return;
         } else if traits.contains(Traits::RESPONSE) {
             return qp.on_response(header, payload, &mut self.shared);

@@ -12,7 +12,7 @@ use super::receive_queue::ReceiveQueue;
 use super::requester::Requester;
 use super::responder::Responder;
 use super::send_queue::SendQueue;
-use super::{Network, Notice, Owner, Path, QpSetup, Resources, Route};
+use super::{Network, Notice, Owner, Path, QpSetup, Resources, Route, Source};
 use crate::address::Address;
 use crate::memory::{Domain, Stride};
 use crate::wire::Qpn;
@@ -125,6 +125,12 @@ impl QueuePair {
     #[inline]
     pub fn uses(&self, route: Route) -> bool {
         matches!(self.way, Way::Open(path) if path.route == route)
+    }
+
+    /// Whether a packet from `source` may be from its connected peer.
+    #[inline]
+    pub fn hears(&self, source: &Source) -> bool {
+        self.uses(source.route) || self.peer.is_some_and(|peer| source.address.covers(peer))
     }
 
     /// The most payload in one of its packets on `path`.

@@ -128,18 +128,7 @@ impl QueuePair {
         payload: Span<'_>,
         shared: &mut Resources,
     ) -> Result<u32, Rejection> {
-        let continues = match self.responder.message {
-            Message::None => Traits::FIRST,
-            _ if traits.contains(Traits::FIRST) => Traits::empty(),
-            Message::Send { .. } => Traits::SEND,
-            Message::Write { .. } => Traits::WRITE,
-        };
-        if !traits.intersects(continues) {
-            return Err(invalid(format_args!(
-                "opcode {:#x} is out of place in its message",
-                header.opcode.0
-            )));
-        }
+        self.check_order(header, traits)?;
         let carried = if traits.contains(Traits::READ) {
             header.extension.length
         } else {
@@ -176,6 +165,24 @@ impl QueuePair {
             self.execute_atomic(header, shared)?;
         }
         Ok(packets(carried, self.mtu_shift))
+    }
+
+    /// Checks that a packet begins a message, or continues the one that is arriving.
+    #[inline(always)]
+    fn check_order(&self, header: &Header, traits: Traits) -> Result<(), Rejection> {
+        let continues = match self.responder.message {
+            Message::None => Traits::FIRST,
+            _ if traits.contains(Traits::FIRST) => Traits::empty(),
+            Message::Send { .. } => Traits::SEND,
+            Message::Write { .. } => Traits::WRITE,
+        };
+        if !traits.intersects(continues) {
+            return Err(invalid(format_args!(
+                "opcode {:#x} is out of place in its message",
+                header.opcode.0
+            )));
+        }
+        Ok(())
     }
 
     /// Applies the length rules of the packets that a large packet stands for.
@@ -234,14 +241,9 @@ impl QueuePair {
         Ok(())
     }
 
-    #[inline]
-    fn execute_write(
-        &mut self,
-        header: &Header,
-        traits: Traits,
-        payload: Span<'_>,
-        shared: &mut Resources,
-    ) -> Result<(), Rejection> {
+    /// The WRITE that a packet belongs to, and how many of its bytes have come before.
+    #[inline(always)]
+    fn check_write(&self, header: &Header, traits: Traits) -> Result<(Extension, u32), Rejection> {
         let (target, offset) = match self.responder.message {
             Message::Write { target, received } => (target, received),
             _ => (header.extension, 0),
@@ -259,14 +261,42 @@ impl QueuePair {
                 target.length
             )));
         }
+        Ok((target, offset))
+    }
+
+    /// The memory that a WRITE's packet would fill, if it passes every check.
+    pub fn write_sink<'a>(&self, header: &Header, shared: &'a Resources) -> Option<Span<'a>> {
+        if self.responder.doomed || header.psn != self.responder.expected {
+            return None;
+        }
+        let traits = header.opcode.traits();
+        self.check_order(header, traits).ok()?;
+        self.check_mtu(header, traits, header.len).ok()?;
+        let (target, offset) = self.check_write(header, traits).ok()?;
+        let left = target.length - offset;
+        let memory = self.target(&target, offset, left, Access::REMOTE_WRITE, "WRITE", shared);
+        Some(memory.ok()?.take(header.len as usize))
+    }
+
+    #[inline]
+    fn execute_write(
+        &mut self,
+        header: &Header,
+        traits: Traits,
+        payload: Span<'_>,
+        shared: &mut Resources,
+    ) -> Result<(), Rejection> {
+        let (target, offset) = self.check_write(header, traits)?;
         if traits.contains(Traits::IMMEDIATE) {
             self.take_receive(shared)?;
         }
-        if !placed {
+        if !header.flags.contains(Flags::PLACED) {
+            let left = target.length - offset;
             let mut memory =
                 self.target(&target, offset, left, Access::REMOTE_WRITE, "WRITE", shared)?;
             memory
-                .take(payload.len())
+                .take(header.len as usize)
+                .end(payload.len())
                 .place_one(payload)
                 .map_err(|_| denied(super::UNMAPPED))?;
         }

@@ -61,9 +61,9 @@ impl Header {
         }
     }
 
-    /// The first frame of a byte stream, or `None` until all of it has arrived.
+    /// The first header of a byte stream, or `None` until all of it has arrived.
     #[inline(always)]
-    pub fn read_from(stream: &[u8], max_payload: u32) -> Result<Option<(Self, &[u8])>, Malformed> {
+    pub fn peek(stream: &[u8], max_payload: u32) -> Result<Option<Self>, Malformed> {
         let Some(base) = stream.get(..BASE_LEN) else {
             return Ok(None);
         };
@@ -72,14 +72,23 @@ impl Header {
         if header.len > max_payload || header.flags.contains(Flags::PLACED) {
             return Err(Malformed);
         }
-        let start = header.framed_len();
-        let Some(payload) = stream.get(start..start + header.len as usize) else {
+        if header.is_extended() {
+            let Some(extension) = stream.get(BASE_LEN..EXTENDED_LEN) else {
+                return Ok(None);
+            };
+            header.extension = bytemuck::pod_read_unaligned(extension);
+        }
+        Ok(Some(header))
+    }
+
+    /// The first frame of a byte stream, or `None` until all of it has arrived.
+    #[inline(always)]
+    pub fn read_from(stream: &[u8], max_payload: u32) -> Result<Option<(Self, &[u8])>, Malformed> {
+        let Some(header) = Self::peek(stream, max_payload)? else {
             return Ok(None);
         };
-        if header.is_extended() {
-            header.extension = bytemuck::pod_read_unaligned(&stream[BASE_LEN..EXTENDED_LEN]);
-        }
-        Ok(Some((header, payload)))
+        let payload = stream[header.framed_len()..].get(..header.len as usize);
+        Ok(payload.map(|payload| (header, payload)))
     }
 }
 
@@ -111,6 +120,7 @@ mod tests {
         let mut stream = Vec::new();
         sample().write_to(&mut stream);
         stream.extend(b"abc");
+
         for end in 0..stream.len() {
             assert_eq!(Header::read_from(&stream[..end], 64), Ok(None));
         }

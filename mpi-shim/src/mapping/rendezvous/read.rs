@@ -21,9 +21,14 @@ impl Protocol for Pull {
         let transfer = core.transfer(id);
         transfer.stage = Stage::Moving;
         let Transfer { peer, len, .. } = *transfer;
-        if len >= LONG {
+        // A direct READ ends before its post returns. Any other should not wait for the note.
+        let (is_long, is_direct) = (len >= LONG, core.wire.plan.direct);
+        if is_long && is_direct {
             core.reassure(peer);
         }
         core.start_moving(id, Verb::Read, remote);
+        if is_long && !is_direct {
+            core.reassure(peer);
+        }
     }
 }

@@ -4,12 +4,12 @@
 //! Every request completes at once or fails with `EAGAIN`. One that stayed parked in the kernel
 //! would interrupt the application's own system calls, and die with the thread that made it.
 
-use std::os::fd::{BorrowedFd, RawFd};
+use std::os::fd::RawFd;
 
 use io_uring::{IoUring, opcode, types};
 use provider::Result;
 use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, SendFlags};
+
 use settings::Io;
 
 use crate::os::{Descriptor, Doing};
@@ -30,10 +30,10 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    pub fn new(socket: &Descriptor, bytes: &mut [u8]) -> Self {
+    pub fn new(socket: &Descriptor, bytes: *mut [u8]) -> Self {
         Self {
             socket: socket.raw(),
-            bytes: bytes.as_mut_ptr(),
+            bytes: bytes.cast(),
             len: bytes.len(),
             outcome: Err(Errno::AGAIN),
         }
@@ -87,7 +87,7 @@ impl Batcher {
     /// Tries each of at most [`BATCH`] transfers once.
     ///
     /// # Safety
-    /// Each transfer's socket must be open, and its bytes valid and otherwise unused.
+    /// Each transfer's socket must be open, and its bytes the device's to use.
     pub unsafe fn run(&mut self, direction: Direction, transfers: &mut [Transfer]) {
         match &mut self.ring {
             // SAFETY: the caller's promise.
@@ -97,20 +97,7 @@ impl Batcher {
             _ => {
                 for transfer in transfers {
                     // SAFETY: the caller's promise.
-                    let (socket, bytes) = unsafe {
-                        (
-                            BorrowedFd::borrow_raw(transfer.socket),
-                            std::slice::from_raw_parts_mut(transfer.bytes, transfer.len),
-                        )
-                    };
-                    transfer.outcome = match direction {
-                        Direction::Send => {
-                            net::send(socket, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
-                        }
-                        Direction::Receive => {
-                            net::recv(socket, bytes, RecvFlags::DONTWAIT).map(|(len, _)| len)
-                        }
-                    };
+                    transfer.outcome = unsafe { run_alone(direction, transfer) };
                 }
             }
         }
@@ -145,4 +132,21 @@ unsafe fn run_together(ring: &mut IoUring, direction: Direction, transfers: &mut
             left -= 1;
         }
     }
+}
+
+/// # Safety
+/// As for [`Batcher::run`].
+unsafe fn run_alone(direction: Direction, transfer: &Transfer) -> rustix::io::Result<usize> {
+    let (call, flags) = match direction {
+        Direction::Send => (libc::SYS_sendto, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL),
+        Direction::Receive => (libc::SYS_recvfrom, libc::MSG_DONTWAIT),
+    };
+    let Transfer {
+        socket, bytes, len, ..
+    } = *transfer;
+    // SAFETY: the caller's promise, and no address is given. The bytes may be registered memory,
+    // to which no reference may be made, and libc's wrappers would let C programs cancel the thread.
+    let moved = unsafe { libc::syscall(call, socket, bytes, len, flags, 0usize, 0usize) };
+    usize::try_from(moved)
+        .map_err(|_| Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO))
 }

@@ -1,6 +1,7 @@
 //! The `tcp` link: frames in a byte stream, buffered in both directions.
 
 pub mod handshake;
+pub mod input;
 pub mod io;
 pub mod key;
 
@@ -12,17 +13,18 @@ use arrayvec::ArrayVec;
 use rustix::io::Errno;
 use rustix::net::{self, SendAncillaryBuffer, SendFlags, sockopt};
 
+use self::input::{Input, Recipient};
 use self::io::Transfer;
 use crate::limits::MAX_SGES;
 use crate::memory::{Span, guard};
 use crate::os::Descriptor;
 use crate::transport::Refusal;
-use crate::wire::{EXTENDED_LEN, Header, Malformed, Traits};
+use crate::wire::{Header, Traits};
 
 /// A slot's listener is on this port plus the slot.
 pub const FIRST_PORT: u16 = 17408;
 pub const MAX_PAYLOAD: u32 = 128 << 10;
-const MAX_FRAME: usize = EXTENDED_LEN + MAX_PAYLOAD as usize;
+
 /// Payloads from this size go to the kernel straight from the program's memory.
 const WORTH_A_CALL: u32 = 16 << 10;
 /// Unsent bytes at which the link takes no more.
@@ -33,10 +35,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct TcpLink {
     pub socket: Descriptor,
-    /// Its pages take memory only once the traffic has needed them.
-    input: Box<[u8]>,
-    /// The part of `input` that has arrived and has not been handed over.
-    unread: std::ops::Range<usize>,
+    pub input: Input,
     output: Vec<u8>,
     /// How much of `output` the kernel has taken.
     sent: usize,
@@ -58,8 +57,7 @@ impl TcpLink {
         }
         Ok(Self {
             socket,
-            input: vec![0; 3 * MAX_FRAME].into(),
-            unread: 0..0,
+            input: Input::new(),
             output: Vec::new(),
             sent: 0,
             is_congested: false,
@@ -146,31 +144,9 @@ impl TcpLink {
         }
     }
 
-    /// The receive that would fill the buffer. [`Self::finish_receive`] must follow.
-    pub fn start_receive(&mut self) -> Transfer {
-        if self.unread.is_empty() || self.unread.start + MAX_FRAME > self.input.len() {
-            self.input.copy_within(self.unread.clone(), 0);
-            self.unread = 0..self.unread.len();
-        }
-        // Ending where the next large frame might keeps the bytes in the cache, and leaves little to move.
-        let end = self.unread.start + MAX_FRAME;
-        Transfer::new(&self.socket, &mut self.input[self.unread.end..end])
-    }
-
-    /// Hands over the frames that `len` more bytes complete.
-    pub fn finish_receive(
-        &mut self,
-        len: usize,
-        mut take: impl FnMut(&Header, Span<'_>),
-    ) -> Result<(), Malformed> {
-        self.unread.end += len;
-        while let Some((header, payload)) =
-            Header::read_from(&self.input[self.unread.clone()], MAX_PAYLOAD)?
-        {
-            take(&header, payload.into());
-            self.unread.start += header.framed_len() + payload.len();
-        }
-        Ok(())
+    /// The receive of the next bytes. [`Input::fill`] must follow.
+    pub fn start_receive(&mut self, recipient: &mut impl Recipient) -> Transfer {
+        Transfer::new(&self.socket, self.input.room(recipient))
     }
 
     /// Whether the peer's host has ignored retransmissions for too long.
