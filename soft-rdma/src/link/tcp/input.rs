@@ -11,6 +11,8 @@ use crate::memory::Span;
 use crate::wire::{EXTENDED_LEN, Header, Malformed, Traits};
 
 const MAX_FRAME: usize = EXTENDED_LEN + MAX_PAYLOAD as usize;
+/// The most that is read into the buffer beyond the frames that are known.
+const READ_AHEAD: usize = 80 << 10;
 /// Copying this much takes longer than another system call.
 const WORTH_PLACING: usize = 32 << 10;
 const LAST_WORD: usize = 8;
@@ -52,7 +54,7 @@ pub trait Recipient {
 impl Input {
     pub fn new() -> Self {
         Self {
-            buffer: vec![0; 3 * MAX_FRAME].into(),
+            buffer: vec![0; 2 * MAX_FRAME].into(),
             unread: 0..0,
             placing: None,
             is_direct: false,
@@ -118,13 +120,10 @@ impl Input {
             (Some(placing), _) => (placing.header, placing.left()),
             (None, Some(header)) => (header, header.framed_len() + header.len as usize),
             (None, None) if self.expects_more => return EXTENDED_LEN,
-            (None, None) => return MAX_FRAME,
+            (None, None) => return READ_AHEAD,
         };
         if continues(&header) {
-            left + EXTENDED_LEN
-        } else {
-            MAX_FRAME
-        }
+            left + EXTENDED_LEN } else { left.max(READ_AHEAD) }
     }
 
     /// The kernel could not write to the room. Says whether that was a target, whose memory has

@@ -23,7 +23,7 @@ use crate::wire::{Header, Traits};
 
 /// A slot's listener is on this port plus the slot.
 pub const FIRST_PORT: u16 = 17408;
-pub const MAX_PAYLOAD: u32 = 128 << 10;
+pub const MAX_PAYLOAD: u32 = 256 << 10;
 
 /// Payloads from this size go to the kernel straight from the program's memory.
 const WORTH_A_CALL: u32 = 16 << 10;
