@@ -13,6 +13,7 @@ mod finish;
 mod harness;
 mod inbox;
 mod lock;
+mod manners;
 mod memory;
 mod one_sided;
 mod os;
@@ -55,7 +56,7 @@ pub struct Engine {
     bootstrap: Mutex<Box<dyn Bootstrap>>,
     domain: Arc<memory::Domain>,
     plan: Plan,
-    manners: wait::Manners,
+    manners: manners::Manners,
     rank: WorldRank,
     hosts: Vec<u32>,
     application: Option<u32>,

@@ -125,7 +125,7 @@ impl Core {
         ticket
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn operate(
         &mut self,
         peer: WorldRank,
@@ -145,28 +145,14 @@ impl Core {
             };
         }
         let is_inline = verb == Verb::Write && len <= self.wire.links[link].queue.inline;
-        let local = match verb {
-            Verb::Write | Verb::Read if !is_inline && !start.is_null() => {
-                self.wire.reach(verb, start, len, self.wire.pool.size)
-            }
-            _ => Local::Copied,
-        };
         self.wire.counters.round_trips += u64::from(verb != Verb::Write);
         self.wire.links[link].issued += 1;
         // SAFETY: the caller's promise.
         unsafe {
-            self.wire.start(
-                link,
-                Operation {
-                    verb,
-                    start,
-                    len,
-                    local,
-                    remote,
-                    token: Token::Ticket,
-                },
-            )
-        };
+            if start.is_null() || !self.wire.start_simple(link, verb, start, len, remote) {
+                self.start_operation(link, verb, (start, len), is_inline, remote);
+            }
+        }
         let marks = &mut self.peers[link].marks;
         marks.unplaced = verb == Verb::Write;
         if !is_inline || self.wire.deferred(link) > 0 {
@@ -176,6 +162,33 @@ impl Core {
             peer,
             sequence: marks.borrowing,
         }
+    }
+
+    #[inline(never)]
+    unsafe fn start_operation(
+        &mut self,
+        link: usize,
+        verb: Verb,
+        (start, len): (*mut u8, usize),
+        is_inline: bool,
+        remote: RemoteAddress,
+    ) {
+        let local = match verb {
+            Verb::Write | Verb::Read if !is_inline && !start.is_null() => {
+                self.wire.reach(verb, start, len, self.wire.pool.size)
+            }
+            _ => Local::Copied,
+        };
+        let operation = Operation {
+            verb,
+            start,
+            len,
+            local,
+            remote,
+            token: Token::Ticket,
+        };
+        // SAFETY: the contract is that of the operation's own method.
+        unsafe { self.wire.start(link, operation) };
     }
 
     /// Does an operation on this rank's own memory.

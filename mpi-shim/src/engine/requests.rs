@@ -129,6 +129,11 @@ impl Requests {
         !self.tasks.is_empty() || !self.due.is_empty()
     }
 
+    /// Whether a callback waits for its request.
+    pub(super) fn has_callbacks(&self) -> bool {
+        !self.callbacks.is_empty()
+    }
+
     pub(super) fn has_background_work(&self) -> bool {
         !self.due.is_empty() || self.tasks.iter().any(|(task, _)| task.runs_in_background())
     }

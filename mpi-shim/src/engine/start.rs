@@ -10,8 +10,8 @@ use verbs::{Access, Device, QpAddress};
 
 use super::background::Background;
 use super::lock::Lock;
+use super::manners::Manners;
 use super::memory::Domain;
-use super::wait::Manners;
 use super::wire::Wire;
 use super::{Core, Engine, Error, RemoteAddress, Result, os};
 use crate::mapping::{Channel, Plan, Profile};

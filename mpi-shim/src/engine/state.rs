@@ -340,5 +340,6 @@ impl Core {
                 .any(|peer| self.peers[peer.index()].is_awaited())
             || self.channel.has_timers()
             || self.requests.has_background_work()
+            || (wire.awaited > 0 && self.requests.has_callbacks())
     }
 }

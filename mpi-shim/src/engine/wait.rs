@@ -6,55 +6,12 @@ use std::time::{Duration, Instant};
 
 use settings::Progress;
 
+use super::manners::Yields;
 use super::os::Bell;
 use super::state::Round;
 use super::{Core, Engine, Error, Guard, Result};
-use crate::mapping::{Carrier, Plan};
+use crate::mapping::Carrier;
 
-/// How a waiter treats its core.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Manners {
-    /// Idle rounds between looks at the clock.
-    rounds: u32,
-    /// How often a blocking receive looks at the rings before it makes a request.
-    pub looks: usize,
-    /// How long after the last activity it starts to yield, and to sleep.
-    spin: Duration,
-    yields: Duration,
-    /// How long a peer may leave an urgent message unanswered before it is nudged.
-    pub patience: Duration,
-}
-
-impl Manners {
-    /// A receive that `is_timed` always makes a request, as the wait for that is what is timed.
-    pub fn new(plan: &Plan, crowded: bool, is_timed: bool) -> Self {
-        // A needless nudge wakes two threads, so a peer gets the time of several round trips.
-        // Over sockets, each round is a system call.
-        let (rounds, patience) = if plan.software && !plan.direct {
-            (16, 100)
-        } else {
-            (256, 40)
-        };
-        let (rounds, spin, yields, patience) = match (plan.mapping.progress, crowded) {
-            (Progress::Thread, _) => (0, 0, 0, 0),
-            (_, true) => (4, 0, 1_000, 200),
-            (_, false) => (rounds, 50, 20_000, patience),
-        };
-        let [spin, yields, patience] = [spin, yields, patience].map(Duration::from_micros);
-        Self {
-            rounds,
-            looks: if is_timed { 0 } else { 2 * rounds as usize },
-            spin,
-            yields,
-            patience,
-        }
-    }
-}
-
-/// A yield this long gave a whole slice to a thread that computes. A sleeper would have got the
-/// core back as soon as it was woken, so waiters sleep instead of yielding for `AVOID_YIELDS`.
-const LONG_YIELD: Duration = Duration::from_millis(1);
-const AVOID_YIELDS: Duration = Duration::from_millis(100);
 /// A sleeper looks at its predicate this often at first, and at the least.
 const NAPS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(4)];
 /// How often an idle rank makes sure that its launcher is alive.
@@ -76,7 +33,7 @@ pub(super) struct Waiters {
     pub parked: Option<Arc<Bell>>,
     pub patience: Duration,
     fruitless_tests: u32,
-    long_yield_at: Option<Instant>,
+    yields: Yields,
     checked_at: Option<Instant>,
 }
 
@@ -260,17 +217,13 @@ impl Engine {
             };
         }
         core.tend(now);
-        let avoids_yields = core
-            .waiters
-            .long_yield_at
-            .is_some_and(|then| now.duration_since(then) < AVOID_YIELDS);
         if core.wire.activity != seen || idle < self.manners.spin {
             return Ok(());
-        } else if idle < self.manners.yields && !avoids_yields {
+        } else if idle < self.manners.yields && !core.waiters.yields.are_avoided(now) {
             core.away(|guard| guard.unlocked(std::thread::yield_now));
-            if now.elapsed() >= LONG_YIELD {
-                core.waiters.long_yield_at = Some(now);
-            }
+            core.waiters
+                .yields
+                .note(now, Instant::now(), self.crowded_here);
         } else if core.prepare_to_sleep(Round::Full, seen) {
             core.sleep(nap, true)?;
         }

@@ -89,6 +89,56 @@ impl Wire {
         Some(region)
     }
 
+    /// The short way for a one-sided WRITE or READ of at least one byte: posts it if it is one work
+    /// request that needs no region or buffer of its own, and may go now. Says whether it did.
+    ///
+    /// # Safety
+    /// As for [`Self::start`].
+    #[inline(always)]
+    pub unsafe fn start_simple(
+        &mut self,
+        link: usize,
+        verb: Verb,
+        start: *mut u8,
+        len: usize,
+        remote: RemoteAddress,
+    ) -> bool {
+        let state = &mut self.links[link];
+        let inline = verb == Verb::Write && len <= state.queue.inline;
+        let key = if inline {
+            Some(LocalKey(0))
+        } else {
+            self.domain.implicit_key()
+        };
+        let is_simple = state.operations.is_empty()
+            && state.queue.has_room()
+            && len <= self.plan.largest_request
+            && !self.plan.writes_complete_early;
+        let Some(key) = key.filter(|_| is_simple) else {
+            return false;
+        };
+        let (segments, address) = ([Segment::new(start, len as u32, key)], remote.address);
+        let (request, counter) = match verb {
+            Verb::Write => (
+                raw::Request::write(&segments, address, remote.remote_key()),
+                &mut self.counters.writes,
+            ),
+            Verb::Read => (
+                raw::Request::read(&segments, address, remote.remote_key()),
+                &mut self.counters.reads,
+            ),
+            _ => return false,
+        };
+        *counter += 1;
+        self.counters.wire_bytes += len as u64;
+        self.awaited += 1;
+        let request = request.id(request_id(link, state.queue.claim(ALWAYS).0));
+        state.queue.then(Finish::Report(Token::Ticket));
+        // SAFETY: the memory is lent until the token is reported.
+        unsafe { self.post_connected(link, if inline { request.inline() } else { request }) };
+        true
+    }
+
     /// Starts an operation of at least one byte, after those before it.
     ///
     /// # Safety

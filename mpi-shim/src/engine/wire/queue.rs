@@ -99,7 +99,7 @@ impl SendQueue {
     }
 
     /// Takes a step once everything posted so far has completed.
-    #[inline]
+    #[inline(always)]
     pub fn then(&mut self, finish: Finish) {
         self.pending.push_back((self.posted, finish));
     }

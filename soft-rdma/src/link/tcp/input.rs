@@ -123,7 +123,10 @@ impl Input {
             (None, None) => return READ_AHEAD,
         };
         if continues(&header) {
-            left + EXTENDED_LEN } else { left.max(READ_AHEAD) }
+            left + EXTENDED_LEN
+        } else {
+            left.max(READ_AHEAD)
+        }
     }
 
     /// The kernel could not write to the room. Says whether that was a target, whose memory has
