@@ -4,7 +4,7 @@ use settings::Eager;
 
 use super::wire::{Finish, Token};
 use super::{Core, Request, WorldRank, bytes_at};
-use crate::mapping::{Carrier, Header, Kind, Payload};
+use crate::mapping::{Carrier, Header, Kind, Payload, Plan};
 
 /// This many messages or operations waiting for one peer make it congested,
 const CONGESTED: usize = 256;
@@ -128,7 +128,10 @@ impl Core {
         lend: bool,
     ) -> bool {
         loop {
-            let piece = &bytes[*sent..bytes.len().min(*sent + self.wire.plan.packet)];
+            // The receiver of a ring can copy nothing until the first piece is there, so that is short.
+            let Plan { packet, direct, .. } = self.wire.plan;
+            let is_short = direct && *sent == 0 && bytes.len() >= packet;
+            let piece = &bytes[*sent..bytes.len().min(*sent + (packet >> u8::from(is_short)))];
             let payload = if lend {
                 // SAFETY: both callers that lend hold the request back until the link stops lending.
                 unsafe { Payload::lent(piece) }
