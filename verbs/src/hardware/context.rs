@@ -107,13 +107,20 @@ impl Hardware {
         queue: *mut (),
         first: *const Request,
     ) -> Posted<Request> {
-        match self.op(entry) {
-            Ok(call) => status::post(call, queue.cast(), first),
-            Err(error) => Err(PostError {
-                first_refused: first,
-                error,
-            }),
+        match entry {
+            Some(call) if self.owner.is_this_process() => status::post(call, queue.cast(), first),
+            _ => self.refuse(first),
         }
+    }
+
+    /// Out of line, so that a post saves no registers for it.
+    #[cold]
+    #[inline(never)]
+    fn refuse<Request>(&self, first_refused: *const Request) -> Posted<Request> {
+        self.op(None).map_err(|error| PostError {
+            first_refused,
+            error,
+        })
     }
 }
 

@@ -43,10 +43,15 @@ impl Owner {
         Self(FORKS.load(Relaxed))
     }
 
+    #[inline]
+    pub fn is_this_process(self) -> bool {
+        self.0 == FORKS.load(Relaxed)
+    }
+
     /// Fails in a child of the owner.
     #[inline]
     pub fn check(self) -> Result<()> {
-        if self.0 == FORKS.load(Relaxed) {
+        if self.is_this_process() {
             return Ok(());
         }
         let reason = "the device was opened before a fork; open it again in the child";

@@ -21,7 +21,7 @@ pub(crate) use fault::Fault;
 use crate::error::Call;
 use crate::memory::Span;
 use crate::qp::QpCore;
-use crate::raw::{self, Segment, WorkRequest};
+use crate::raw::{self, Segment};
 use crate::sync::{ID_BITS, SpinLock, unique_id};
 use crate::{Memory, ProtectionDomain, Refused, Transport, WcOpcode, WcStatus};
 
@@ -163,12 +163,11 @@ impl Ledger {
     /// Fails unless it takes another request. Returns whether that one will fill it.
     #[inline(always)]
     pub fn admit(&mut self) -> Result<bool, Fault> {
-        loop {
-            match self.entries.get(self.vacant) {
-                Some(entry) if self.gate == Gate::Open => return Ok(entry.next == NONE),
-                _ => self.grow()?,
-            }
+        if self.gate != Gate::Open || self.vacant >= self.entries.len() {
+            self.grow()?;
         }
+        let entry = self.entries.get(self.vacant);
+        Ok(entry.is_some_and(|entry| entry.next == NONE))
     }
 
     #[cold]
@@ -283,16 +282,19 @@ impl Ledger {
             signalled: true,
         };
         let wr_id = self.enter(summary, &mut memory, None);
-        let mut wr = RecvWr {
+        let wr = RecvWr {
             wr_id,
+            sg_list: self.segments.as_ptr().cast(),
+            num_sge: count as i32,
             ..RecvWr::default()
         };
-        wr.set_segments(&self.segments[..count]);
         // A receive needs no doorbell, so a driver that refuses one has not queued it.
-        post(&wr).map_err(|error| Refused {
-            error: raw::post_error(call(), error),
-            memory: self.withdraw(wr_id),
-        })
+        if let Err(error) = post(&wr) {
+            let error = raw::post_error(call(), error);
+            let memory = self.withdraw(wr_id);
+            return Err(Refused { error, memory });
+        }
+        Ok(())
     }
 
     /// The `wr_id` and status of the next unsignalled request that the completion of `key` shows

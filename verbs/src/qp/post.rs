@@ -27,7 +27,7 @@ impl<T: Service> QueuePair<T> {
     #[inline(always)]
     pub fn recv(&self, id: u64, memory: impl Into<Memory>) -> Result<(), Refused> {
         let (core, memory) = (&*self.core, ManuallyDrop::new(memory.into()));
-        let call = || core.pd.call(RecvWr::CALL);
+        let call = move || core.pd.call(RecvWr::CALL);
         if core.srq.is_some() {
             return Err(Fault::Shared.refuse(call(), memory));
         }
