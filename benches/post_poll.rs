@@ -1,9 +1,13 @@
 //! What the safe API adds to posting and polling, against the raw calls, on `FARSIDE_DEVICE`.
 //!
 //! Each step is a function of its own, so that callgrind can count its instructions. With
-//! `ROUNDS=n` set, each benchmark runs `n` times and nothing is timed.
+//! `ROUNDS=n` set, each benchmark runs `n` times, and the least time of each post is printed. On a
+//! clock that ticks once an instruction, that counts the kernel's instructions too.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
+use std::time::{Duration, Instant};
 
 use criterion::Criterion;
 use verbs::raw::{self, Segment};
@@ -73,9 +77,36 @@ fn raw_poll(cq: &CompletionQueue) {
     }
 }
 
+/// The least time that each step has taken, or `None` while Criterion times whole rounds.
+struct Least(Option<RefCell<BTreeMap<&'static str, Duration>>>);
+
+impl Least {
+    #[inline(always)]
+    fn time(&self, name: &'static str, step: impl FnOnce()) {
+        let started = self.0.as_ref().map(|times| (times, Instant::now()));
+        step();
+        if let Some((times, start)) = started {
+            let (time, mut times) = (start.elapsed(), times.borrow_mut());
+            let least = times.entry(name).or_insert(time);
+            *least = time.min(*least);
+        }
+    }
+
+    /// Prints each time, less that of reading the clock.
+    fn print(self) {
+        (0..1000).for_each(|_| self.time("nothing", || {}));
+        let mut times = self.0.unwrap_or_default().into_inner();
+        let clock = times.remove("nothing").unwrap_or_default();
+        for (name, time) in times {
+            println!("{name}: {} ns", time.saturating_sub(clock).as_nanos());
+        }
+    }
+}
+
 fn main() -> verbs::Result<()> {
     let rounds = std::env::var("ROUNDS").ok();
     let rounds = rounds.map(|rounds| rounds.parse().expect("ROUNDS is not a number"));
+    let least = Least(rounds.map(|_| RefCell::default()));
     let mut criterion = Criterion::default().configure_from_args();
     let mut measure = |name: &str, round: &mut dyn FnMut()| match rounds {
         Some(rounds) => (0..rounds).for_each(|_: u64| round()),
@@ -86,12 +117,14 @@ fn main() -> verbs::Result<()> {
     let exposed = b.pd.allocate_exposed(LEN, Access::REMOTE_WRITE)?;
     let (mut source, mut sink) = (Some(a.pd.allocate(LEN)?), Some(b.pd.allocate(LEN)?));
     measure("write/safe", &mut || {
-        safe_write(&a.qp, source.take().unwrap(), exposed.remote());
+        least.time("write/safe", || {
+            safe_write(&a.qp, source.take().unwrap(), exposed.remote())
+        });
         source = safe_poll(&mut a.cq);
     });
     measure("send/safe", &mut || {
-        safe_recv(&b.qp, sink.take().unwrap());
-        safe_send_inline(&a.qp, &[0; LEN]);
+        least.time("recv/safe", || safe_recv(&b.qp, sink.take().unwrap()));
+        least.time("send/safe", || safe_send_inline(&a.qp, &[0; LEN]));
         sink = safe_poll(&mut b.cq);
         safe_poll(&mut a.cq);
     });
@@ -100,14 +133,15 @@ fn main() -> verbs::Result<()> {
     let exposed = b.pd.allocate_exposed(LEN, Access::REMOTE_WRITE)?;
     let (source, sink) = (a.pd.allocate(LEN)?, b.pd.allocate(LEN)?);
     measure("write/raw", &mut || {
-        raw_write(&a.qp, &source, exposed.remote());
+        least.time("write/raw", || raw_write(&a.qp, &source, exposed.remote()));
         raw_poll(&a.cq);
     });
     measure("send/raw", &mut || {
-        raw_recv(&b.qp, &sink);
-        raw_send_inline(&a.qp, &[0; LEN]);
+        least.time("recv/raw", || raw_recv(&b.qp, &sink));
+        least.time("send/raw", || raw_send_inline(&a.qp, &[0; LEN]));
         raw_poll(&b.cq);
         raw_poll(&a.cq);
     });
+    least.print();
     Ok(())
 }
