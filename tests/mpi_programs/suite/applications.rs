@@ -7,7 +7,7 @@ use std::process::Command;
 
 use testkit::{Confined, Finished, Run, pip_environment, scratch, shell};
 
-use crate::{LINKS, SECONDS, mpirun, runs_all, source};
+use crate::{LINKS, SECONDS, mpirun, runs_all, source, suite_seconds};
 
 /// Runs `job`, and checks by their counters that its `ranks` ran on Farside and on `soft0`.
 fn run_in(folder: &Path, ranks: usize, job: &mut Command) -> Finished {
@@ -15,7 +15,7 @@ fn run_in(folder: &Path, ranks: usize, job: &mut Command) -> Finished {
     let finished = job
         .env("FARSIDE_STATS", &stats)
         .current_dir(folder)
-        .succeeds_within(SECONDS);
+        .succeeds_within(suite_seconds());
     let files = fs::read_dir(&stats)
         .unwrap()
         .map(|entry| fs::read_to_string(entry.unwrap().path()));

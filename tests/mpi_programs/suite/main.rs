@@ -22,6 +22,11 @@ fn runs_all() -> bool {
     std::env::var_os("MPI_PROGRAMS_ALL").is_some()
 }
 
+/// The deadline of a job of an outside suite.
+fn suite_seconds() -> u64 {
+    if runs_all() { 10 * SECONDS } else { SECONDS }
+}
+
 /// A file of `programs`.
 fn source(name: &str) -> PathBuf {
     repository().join("tests/mpi_programs/programs").join(name)

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use testkit::{Run, pip_environment, pip_source, scratch, shell};
 
-use crate::{LINKS, SECONDS, mpirun, runs_all};
+use crate::{LINKS, SECONDS, mpirun, runs_all, suite_seconds};
 
 const VERSION: &str = "4.1.2";
 
@@ -46,16 +46,16 @@ fn the_suite_passes() {
     let every_job = LINKS
         .iter()
         .flat_map(|&link| [1, 2, 3].map(|ranks| (ranks, link)));
-    let (jobs, selection, seconds) = match runs_all() {
-        true => (every_job.collect(), "", 10 * SECONDS),
-        false => (vec![(3, "shm"), (2, "tcp")], QUICK, SECONDS),
+    let (jobs, selection) = match runs_all() {
+        true => (every_job.collect(), ""),
+        false => (vec![(3, "shm"), (2, "tcp")], QUICK),
     };
     for (ranks, link) in jobs {
         let (folder, mut job) = (scratch(), mpirun(ranks, link, python()));
         job.arg(&main)
             .args(LEFT_OUT.split(' '))
             .args(selection.split_whitespace());
-        let finished = job.current_dir(&folder).succeeds_within(seconds);
+        let finished = job.current_dir(&folder).succeeds_within(suite_seconds());
         let totals = finished
             .stderr
             .lines()
