@@ -18,9 +18,9 @@ fn main() -> Result<()> {
     }
 
     let mirror = thread::spawn(move || {
-        for _ in 0..ROUNDS {
+        for round in 0..ROUNDS {
             let message = receive(&mut pong)?;
-            pong.qp.post(Request::send(&message[..]).unsignalled())?;
+            send(&pong, &message, round)?;
             pong.qp.recv(0, message)?;
         }
         Ok::<_, verbs::Error>(pong)
@@ -28,8 +28,7 @@ fn main() -> Result<()> {
 
     let start = Instant::now();
     for round in 0..ROUNDS {
-        ping.qp
-            .post(Request::send(&round.to_be_bytes()).unsignalled())?;
+        send(&ping, &round.to_be_bytes(), round)?;
         let message = receive(&mut ping)?;
         assert_eq!(message[..], round.to_be_bytes());
         ping.qp.recv(0, message)?;
@@ -42,10 +41,23 @@ fn main() -> Result<()> {
     mirror.join().expect("the other thread panicked").map(drop)
 }
 
-/// An inline, unsignalled SEND shows no completion, so each one here is a receive's.
+/// A completion frees the slots of the unsignalled requests before it. It may come after the peer's
+/// answer, so one is asked for long before the queue is full.
+fn send(peer: &Peer, message: &[u8], round: u32) -> Result<()> {
+    let request = Request::send(message);
+    let is_signalled = round.is_multiple_of(16);
+    Ok(peer.qp.post(if is_signalled {
+        request
+    } else {
+        request.unsignalled()
+    })?)
+}
+
+/// Passes over the completions of SENDs, which were inline and so have no buffer.
 fn receive(peer: &mut Peer) -> Result<Buffer> {
-    Ok(peer
-        .complete()?
-        .into_buffer()
-        .expect("a receive has a buffer"))
+    loop {
+        if let Some(message) = peer.complete()?.into_buffer() {
+            return Ok(message);
+        }
+    }
 }

@@ -108,7 +108,8 @@ impl<'a, T> Request<'a, T> {
     /// Spares the device a completion. If it has memory, polling returns that just before the
     /// next signalled request's, in a completion of its own; otherwise it shows only by failing.
     ///
-    /// The queue never jams: the request that fills it is signalled regardless.
+    /// The queue never jams: the request that fills it is signalled regardless. It stays full until
+    /// that completion has been polled.
     #[inline]
     pub fn unsignalled(self) -> Self {
         self.map(raw::Request::unsignalled)

@@ -71,7 +71,7 @@ impl Drop for View {
 }
 
 #[inline]
-fn number(qp: QpHandle) -> Qpn {
+pub fn number(qp: QpHandle) -> Qpn {
     Qpn::new(qp.index() as u32)
 }
 

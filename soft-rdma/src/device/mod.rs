@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use provider::abi::Access;
 use provider::cm::CmEvent;
-use provider::{Context, Error, MrHandle, PdHandle, Result};
+use provider::{Context, Error, MrHandle, PdHandle, QpHandle, Result};
 use settings::{Link, Settings};
 
 use self::context::View;
@@ -181,6 +181,15 @@ impl Device {
                 &extent,
             )
         }
+    }
+
+    /// How many more requests a queue pair's send queue takes.
+    pub fn send_room(&self, qp: QpHandle) -> Result<u32> {
+        self.0
+            .shared
+            .lock()?
+            .transport
+            .send_room(context::number(qp))
     }
 
     /// Queues an event on its endpoint's channel.

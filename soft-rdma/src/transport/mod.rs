@@ -363,6 +363,11 @@ impl Transport {
             .retain(|(_, queue)| !queue.is_empty());
     }
 
+    /// How many more requests a queue pair's send queue takes.
+    pub fn send_room(&mut self, qp: Qpn) -> Result<u32> {
+        Ok(self.qps.named(qp)?.send_queue.room())
+    }
+
     /// The service of a queue pair that takes messages and has no receive for one.
     #[inline]
     pub fn starved_service(&mut self, qp: Qpn) -> Option<QpType> {

@@ -127,6 +127,11 @@ impl SendQueue {
         self.posted.wrapping_sub(self.requests.len() as u32)
     }
 
+    /// How many more requests it takes.
+    pub fn room(&self) -> u32 {
+        self.cap.max_send_wr - self.posted.wrapping_sub(self.freed)
+    }
+
     pub fn clear(&mut self) {
         self.requests.clear();
         self.freed = self.posted;

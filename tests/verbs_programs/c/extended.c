@@ -79,6 +79,12 @@ SCENARIO(an_aborted_or_faulty_batch_posts_nothing)
     qp->wr_id = 7;
     add_write(qp, &side, 100, "kept");
     OK(ibv_wr_complete(qp));
+
+    /* That request holds one of the 8 slots until its completion is polled. */
+    ibv_wr_start(qp);
+    for (int i = 0; i < 8; i++)
+        add_write(qp, &side, 0, "one too many for the room");
+    CHECK(ibv_wr_complete(qp) == ENOMEM);
     CHECK(next_completion(side.cq).wr_id == 7 && side.page[0] == 0);
 }
 

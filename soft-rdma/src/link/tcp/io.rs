@@ -49,7 +49,9 @@ pub struct Batcher {
 impl Batcher {
     pub fn new(choice: Io) -> Result<Self> {
         let ring = || {
-            let ring = IoUring::builder().dontfork().build(BATCH as u32)?;
+            let ring: IoUring = IoUring::builder().dontfork().build(BATCH as u32)?;
+            // A sandbox may allow a ring to be made, and deny its use.
+            ring.submit()?;
             // The first kernels with io_uring fail every send and receive with `EINVAL`.
             match ring.params().is_feature_fast_poll() {
                 true => Ok(Descriptor::new(ring)),
