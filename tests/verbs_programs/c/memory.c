@@ -108,6 +108,18 @@ SCENARIO(remote_access_to_lost_memory_is_an_error_completion)
     run_pair(lend_lost_memory, use_lost_memory);
 }
 
+SCENARIO(a_long_write_across_a_lost_page_is_an_access_error)
+{
+    enum { PAGES = 128 };
+    struct side side = paired_side();
+    char *target = map_pages(PAGES);
+    struct ibv_mr *from = MADE(ibv_reg_mr(side.pd, map_pages(PAGES), PAGES * PAGE, 0));
+    struct ibv_mr *to = MADE(ibv_reg_mr(side.pd, target, PAGES * PAGE, READ_WRITE));
+    OK(mprotect(target + 100 * PAGE, PAGE, PROT_NONE));
+    post(&side, IBV_WR_RDMA_WRITE, from, PAGES * PAGE, remote_of(to));
+    CHECK(next_completion(side.cq).status == IBV_WC_REM_ACCESS_ERR);
+}
+
 SCENARIO(sending_from_lost_memory_is_an_error_completion)
 {
     struct side side = looped_side();

@@ -23,6 +23,8 @@ struct Placing {
     /// The target's address, unless it has been withdrawn since the frame began.
     target: Option<usize>,
     placed: usize,
+    /// Some of the target has been unmapped, which the transport must find for itself.
+    has_hole: bool,
 }
 
 impl Placing {
@@ -82,7 +84,7 @@ impl Input {
         if self.placing.is_none() {
             self.begin_placing(recipient)?;
         }
-        let placing = self.placing.as_mut()?;
+        let placing = self.placing.as_mut().filter(|placing| !placing.has_hole)?;
         let target = recipient.target(&placing.header);
         let target = target.filter(|target| Some(target.start().addr()) == placing.target);
         placing.target = target.map(|target| target.start().addr());
@@ -104,6 +106,7 @@ impl Input {
             header,
             target: Some(target.start().addr()),
             placed: front.len(),
+            has_hole: false,
         });
         self.unread = 0..0;
         Some(())
@@ -133,7 +136,7 @@ impl Input {
     /// then been unmapped.
     pub fn abandon_target(&mut self) -> bool {
         let placing = self.placing.as_mut().filter(|_| self.is_direct);
-        placing.map(|placing| placing.target = None).is_some()
+        placing.map(|placing| placing.has_hole = true).is_some()
     }
 
     /// Hands over the frames that `len` more bytes complete.
