@@ -38,6 +38,7 @@ pub(super) struct Hardware {
     raw: *mut objects::Context,
     /// A copy of the driver's table, which never changes.
     ops: objects::ContextOps,
+    posts: status::Posts,
     owner: Owner,
     listed: Listed,
     quirks: Quirks,
@@ -67,6 +68,7 @@ impl Hardware {
             verbs,
             raw,
             ops: (*raw).ops,
+            posts: status::Posts::of(&(*raw).ops),
             owner: Owner::this_process(),
             listed,
             quirks: Quirks::default(),
@@ -103,13 +105,14 @@ impl Hardware {
     #[inline]
     unsafe fn post<Queue, Request>(
         &self,
-        entry: Option<Post<Queue, Request>>,
+        call: Post<Queue, Request>,
         queue: *mut (),
         first: *const Request,
     ) -> Posted<Request> {
-        match entry {
-            Some(call) if self.owner.is_this_process() => status::post(call, queue.cast(), first),
-            _ => self.refuse(first),
+        if self.owner.is_this_process() {
+            status::post(call, queue.cast(), first)
+        } else {
+            self.refuse(first)
         }
     }
 
@@ -117,7 +120,7 @@ impl Hardware {
     #[cold]
     #[inline(never)]
     fn refuse<Request>(&self, first_refused: *const Request) -> Posted<Request> {
-        self.op(None).map_err(|error| PostError {
+        self.owner.check().map_err(|error| PostError {
             first_refused,
             error,
         })
@@ -435,7 +438,7 @@ unsafe impl Context for Hardware {
     }
 
     unsafe fn post_srq_recv(&self, srq: SrqHandle, first: *const RecvWr) -> Posted<RecvWr> {
-        self.post(self.ops.post_srq_recv, srq.0, first)
+        self.post(self.posts.srq_recv, srq.0, first)
     }
 
     unsafe fn create_qp(&self, pd: PdHandle, init: &mut QpInit) -> Result<(QpHandle, u32)> {
@@ -478,11 +481,11 @@ unsafe impl Context for Hardware {
     }
 
     unsafe fn post_send(&self, qp: QpHandle, first: *const SendWr) -> Posted<SendWr> {
-        self.post(self.ops.post_send, qp.0, first)
+        self.post(self.posts.send, qp.0, first)
     }
 
     unsafe fn post_recv(&self, qp: QpHandle, first: *const RecvWr) -> Posted<RecvWr> {
-        self.post(self.ops.post_recv, qp.0, first)
+        self.post(self.posts.recv, qp.0, first)
     }
 
     unsafe fn create_ah(&self, pd: PdHandle, attr: &AhAttr) -> Result<AhHandle> {

@@ -4,7 +4,8 @@ use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::{io, ptr};
 
-use provider::abi::objects::Post;
+use provider::abi::objects::{self, Post};
+use provider::abi::{RecvWr, SendWr};
 use provider::{Error, PostError, Result};
 
 /// The kernel's private spelling of `EOPNOTSUPP`, which some drivers let out.
@@ -49,6 +50,30 @@ pub(super) fn failure(status: c_int) -> Error {
         _ => errno,
     };
     Error::new(errno, "")
+}
+
+/// A driver's posts. One that it lacks refuses every request, which spares each post a test.
+pub(super) struct Posts {
+    pub send: Post<objects::Qp, SendWr>,
+    pub recv: Post<objects::Qp, RecvWr>,
+    pub srq_recv: Post<objects::Srq, RecvWr>,
+}
+
+impl Posts {
+    pub fn of(ops: &objects::ContextOps) -> Self {
+        extern "C" fn lacking<Queue, Request>(
+            _: *mut Queue,
+            _: *const Request,
+            _: *mut *const Request,
+        ) -> c_int {
+            libc::EOPNOTSUPP
+        }
+        Self {
+            send: ops.post_send.unwrap_or(lacking),
+            recv: ops.post_recv.unwrap_or(lacking),
+            srq_recv: ops.post_srq_recv.unwrap_or(lacking),
+        }
+    }
 }
 
 /// Posts a list. Soft-iWARP returns 0 for a list that overflows the queue, and only its pointer to

@@ -104,6 +104,7 @@ impl WorkQueue {
             wr_id_base: id << KEY_BITS,
             domain: pd.0.id,
             depth: 0,
+            when_full: Fault::Full,
             header: 0,
             needs_segment: pd.device().transport() == Transport::IWARP,
             entries: Vec::new(),
@@ -127,6 +128,8 @@ pub(crate) struct Ledger {
     domain: u64,
     /// At most `1 << KEY_BITS`, and so is every key.
     depth: usize,
+    /// Why it refuses a request beyond its depth.
+    when_full: Fault,
     /// The bytes in front of each received message.
     pub header: u32,
     /// Soft-iWARP refuses a receive with no segment.
@@ -152,6 +155,11 @@ impl Ledger {
         self.depth = (depth as usize).min(1 << KEY_BITS);
     }
 
+    /// Has it refuse every receive, as its queue pair takes them from a shared queue.
+    pub fn defer_to_shared(&mut self) {
+        (self.depth, self.when_full) = (0, Fault::Shared);
+    }
+
     /// Notes that the device has dropped the queue's requests, of which none is signalled.
     pub fn reset(&mut self) {
         self.posted_at_reset = self.posted;
@@ -174,7 +182,7 @@ impl Ledger {
     fn grow(&mut self) -> Result<(), Fault> {
         match self.gate {
             Gate::Open if self.entries.len() < self.depth => {}
-            Gate::Open => return Err(Fault::Full),
+            Gate::Open => return Err(self.when_full),
             Gate::Early => return Err(Fault::Early),
             Gate::Closed | Gate::Destroyed => return Err(Fault::Closed),
         }

@@ -64,6 +64,10 @@ impl QpCore {
         let (handle, number, capacity) = create(call, pd, qp_type, options, id)?;
         let core = Arc::new_cyclic(|this: &Weak<Self>| {
             let queue = |depth, width| WorkQueue::new(pd, this.clone(), depth, width);
+            let recv = queue(capacity.max_recv_wr, capacity.max_recv_sge);
+            if srq.is_some() {
+                recv.ledger.lock().defer_to_shared();
+            }
             Self {
                 pd: pd.clone(),
                 id,
@@ -71,7 +75,7 @@ impl QpCore {
                 number: QpNumber(number),
                 capacity,
                 send: queue(capacity.max_send_wr, capacity.max_send_sge),
-                recv: queue(capacity.max_recv_wr, capacity.max_recv_sge),
+                recv,
                 send_cq,
                 recv_cq,
                 srq,

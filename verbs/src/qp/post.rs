@@ -28,9 +28,7 @@ impl<T: Service> QueuePair<T> {
     pub fn recv(&self, id: u64, memory: impl Into<Memory>) -> Result<(), Refused> {
         let (core, memory) = (&*self.core, ManuallyDrop::new(memory.into()));
         let call = move || core.pd.call(RecvWr::CALL);
-        if core.srq.is_some() {
-            return Err(Fault::Shared.refuse(call(), memory));
-        }
+
         core.recv.ledger.lock().receive(call, id, memory, |wr| {
             // SAFETY: the gate is open, so the handle is alive, and the ledger owns the memory.
             unsafe { core.pd.context().post_recv(core.handle, wr) }.map_err(|cut| cut.error)
