@@ -1,6 +1,5 @@
 //! TCP ports for the servers that tests start.
 
-use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Range;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
@@ -13,8 +12,9 @@ const PORTS: Range<u16> = 10_000..18_000;
 pub fn free_port() -> u16 {
     let first = std::process::id() as usize * 61 % PORTS.len();
     let mut candidates = PORTS.cycle().skip(first).take(PORTS.len());
+    // A trial listener would live on in any child that another thread is starting.
     candidates
-        .find(|&port| claim(port) && TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
+        .find(|&port| claim(port) && !is_listening(std::process::id(), port))
         .expect("no TCP port is free")
 }
 
@@ -41,6 +41,8 @@ pub(crate) fn is_listening(pid: u32, port: u16) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::net::{Ipv4Addr, TcpListener};
+
     use super::*;
 
     #[test]
