@@ -21,22 +21,23 @@ pub unsafe fn copy_racing(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
     if x86::suits(from, to, len) {
         // SAFETY: the caller vouches for the bytes, and the rest has just been checked.
-        return unsafe { x86::copy_ahead(from, to, len) };
+        return unsafe { x86::copy_packet(from, to, len) };
     }
     // SAFETY: the static is a valid function, which the volatile read keeps the compiler from
     // recognizing. The caller vouches for the bytes.
     unsafe { (&raw const MOVE).read_volatile()(to.cast(), from.cast(), len) };
 }
 
-/// A packet's source or target is usually in another core's cache. `memmove` waits for such lines a
-/// few at a time, and the processor's own prefetcher stops at each page. Asking for both sides well
-/// ahead moves a stream through a ring about 1.3 times as fast.
+/// A packet's source or target is usually in another core's cache.
 #[cfg(target_arch = "x86_64")]
 mod x86 {
+    use std::arch::x86_64::__cpuid;
+    use std::sync::LazyLock;
+
     const LINE: usize = 64;
     const AHEAD: usize = 16 * LINE;
-    /// Shorter copies end before a prefetch could help. Longer ones are no packet's, and `memmove`
-    /// can overwrite their lines without fetching them.
+    /// Shorter copies end before a prefetch could help. For longer ones, `memmove` can
+    /// overwrite lines without fetching them.
     const PACKET_SIZED: std::ops::RangeInclusive<usize> = 4 * AHEAD..=128 << 10;
 
     #[inline(always)]
@@ -46,8 +47,46 @@ mod x86 {
             && is_x86_feature_detected!("avx")
     }
 
+    /// Whether `rep movsb` takes lines from another core without fetching them, as it does on AMD's Zen 5.
+    /// It is then up to three times as fast as any loop.
+    static STRINGS_OVERWRITE: LazyLock<bool> = LazyLock::new(|| {
+        let signature = __cpuid(1).eax;
+        let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+        __cpuid(0).ebx.to_le_bytes() == *b"Auth" && family >= 0x1a
+    });
+
     /// # Safety
     /// Both ranges must be valid, and [`suits`] must accept them.
+    pub unsafe fn copy_packet(from: *const u8, to: *mut u8, len: usize) {
+        let copy = if *STRINGS_OVERWRITE {
+            copy_string
+        } else {
+            copy_ahead
+        };
+        // SAFETY: the contract is the same.
+        unsafe { copy(from, to, len) }
+    }
+
+    /// # Safety
+    /// As for [`copy_packet`].
+    pub unsafe fn copy_string(from: *const u8, to: *mut u8, len: usize) {
+        // SAFETY: the ranges are valid and apart, and the ABI keeps the direction flag clear.
+        unsafe {
+            std::arch::asm!(
+                "rep movsb",
+                inout("rsi") from => _,
+                inout("rdi") to => _,
+                inout("rcx") len => _,
+                options(nostack, preserves_flags),
+            );
+        }
+    }
+
+    /// `memmove` waits for another core's lines a few at a time, and the processor's own prefetcher stops at
+    /// each page. Asking for both sides well ahead moves a stream through a ring about 1.3 times as fast.
+    ///
+    /// # Safety
+    /// As for [`copy_packet`].
     #[target_feature(enable = "avx")]
     pub unsafe fn copy_ahead(from: *const u8, to: *mut u8, len: usize) {
         macro_rules! copy_line {
@@ -114,12 +153,21 @@ mod tests {
         for _ in 0..2000 {
             let len = random.usize(4000..6000);
             let [to, from] = [(); 2].map(|()| random.usize(..=before.len() - len));
-            let (mut found, mut expected) = (before.clone(), before.clone());
+            let mut expected = before.clone();
             expected.copy_within(from..from + len, to);
-            let start = found.as_mut_ptr();
-            // SAFETY: both ranges lie in `found`.
-            unsafe { copy_racing(start.add(from), start.add(to), len) };
-            assert!(found == expected, "{len} bytes from {from} to {to}");
+            let check = |copy: unsafe fn(*const u8, *mut u8, usize)| {
+                let mut found = before.clone();
+                let start = found.as_mut_ptr();
+                // SAFETY: both ranges lie in `found`, and suit the copy.
+                unsafe { copy(start.add(from), start.add(to), len) };
+                assert!(found == expected, "{len} bytes from {from} to {to}");
+            };
+            check(copy_racing);
+            #[cfg(target_arch = "x86_64")]
+            if x86::suits(&before[from], (&raw const before[to]).cast_mut(), len) {
+                check(x86::copy_string);
+                check(x86::copy_ahead);
+            }
         }
     }
 }

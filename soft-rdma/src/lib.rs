@@ -18,7 +18,7 @@ mod os;
 mod transport;
 mod wire;
 
-pub use device::Device;
+pub use device::{DataPath, Device};
 
 /// The device's name.
 pub const NAME: &str = "soft0";

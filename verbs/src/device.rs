@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use provider::abi::LINK_LAYER_ETHERNET;
 use provider::{Context, Features};
+use soft_rdma::DataPath;
 
 use crate::error::Call;
 use crate::sync::lock;
@@ -65,6 +66,7 @@ pub struct Device(Arc<Inner>);
 
 struct Inner {
     context: Box<dyn Context>,
+    data_path: Option<DataPath>,
     name: &'static str,
     attributes: DeviceAttr,
     features: Features,
@@ -99,18 +101,20 @@ impl Device {
 
     fn software(settings: &Settings) -> Result<Self> {
         // Under `farside run`, libibverbs is Farside's own, and the process has its `soft0` only.
-        let context = match hardware::list()
+        let opened = match hardware::list()
             .iter()
             .any(|card| card.name == soft_rdma::NAME)
         {
-            true => hardware::open(soft_rdma::NAME),
-            false => soft_rdma::Device::open(settings).and_then(|device| device.context()),
+            true => hardware::open(soft_rdma::NAME).map(|context| (context, None)),
+            false => soft_rdma::Device::open(settings)
+                .and_then(|device| Ok((device.context()?, Some(device.data_path())))),
         };
         let call = Call {
             what: "start",
             device: soft_rdma::NAME,
         };
-        Self::new(call.check(context)?)
+        let (context, data_path) = call.check(opened)?;
+        Self::new(context, data_path)
     }
 
     fn hardware(name: &str) -> Result<Self> {
@@ -123,7 +127,7 @@ impl Device {
             what: "start",
             device: intern(name),
         };
-        Self::new(call.check(hardware::open(name))?)
+        Self::new(call.check(hardware::open(name))?, None)
     }
 
     fn first_active() -> Option<Self> {
@@ -134,7 +138,7 @@ impl Device {
             .find(|device| is_active(device.context(), device.default_port()))
     }
 
-    pub(crate) fn new(context: Box<dyn Context>) -> Result<Self> {
+    pub(crate) fn new(context: Box<dyn Context>, data_path: Option<DataPath>) -> Result<Self> {
         let name = intern(context.name());
         let call = Call {
             what: "query the attributes",
@@ -148,7 +152,13 @@ impl Device {
             features: context.features(),
             default_port: active.unwrap_or(1),
             context,
+            data_path,
         })))
+    }
+
+    /// The quicker way to post and poll, if it is this library's own `soft0`.
+    pub(crate) fn data_path(&self) -> Option<DataPath> {
+        self.0.data_path.clone()
     }
 
     /// Its name, such as `soft0` or `mlx5_0`.

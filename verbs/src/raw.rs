@@ -374,10 +374,17 @@ pub(crate) fn post_list<W: WorkRequest>(
     list: &mut [W],
     post: impl FnOnce(*const W) -> Result<(), PostError<W>>,
 ) -> Result<(), Refused> {
-    link_and_post(list, post).map_err(|(accepted, error)| {
-        let error = post_error(device.call(W::CALL), error);
-        Refused { accepted, error }
-    })
+    link_and_post(list, post).map_err(|(accepted, error)| refusal::<W>(device, accepted, error))
+}
+
+#[cold]
+pub(crate) fn refusal<W: WorkRequest>(
+    device: &crate::Device,
+    accepted: usize,
+    error: provider::Error,
+) -> Refused {
+    let error = post_error(device.call(W::CALL), error);
+    Refused { accepted, error }
 }
 
 #[cold]

@@ -19,7 +19,7 @@ use provider::{
 use settings::Link;
 
 use super::{Device, Shared, attributes};
-use crate::engine::{Extent, Polled};
+use crate::engine::Extent;
 use crate::memory::Domain;
 use crate::os::EventQueue;
 use crate::transport::{Owner, QpSetup};
@@ -53,7 +53,8 @@ impl View {
         // SAFETY: the caller's promise.
         unsafe {
             if let Some(request) = first.as_ref()
-                && engine.write_inline_at_once(number(qp), request)
+                && request.next.is_null()
+                && engine.execute_small(number(qp), request)
             {
                 return Ok(());
             }
@@ -287,14 +288,7 @@ unsafe impl Context for View {
     }
 
     unsafe fn poll_cq(&self, cq: CqHandle, completions: &mut [MaybeUninit<Wc>]) -> Result<usize> {
-        let polled = self.shared.lock()?.poll(cq.index(), completions)?;
-        match polled {
-            Polled::Completions(count) => Ok(count),
-            Polled::LongIdle => {
-                std::thread::yield_now();
-                Ok(0)
-            }
-        }
+        self.shared.poll_cq(cq, completions)
     }
 
     unsafe fn req_notify_cq(&self, cq: CqHandle, solicited_only: bool) -> Result<()> {

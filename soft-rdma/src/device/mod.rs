@@ -2,6 +2,7 @@
 
 mod attributes;
 mod context;
+mod data_path;
 mod manager;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use provider::{Context, Error, MrHandle, PdHandle, QpHandle, Result};
 use settings::{Link, Settings};
 
 use self::context::View;
+pub use self::data_path::DataPath;
 use crate::address::Address;
 use crate::engine::service::{self, Signals};
 use crate::engine::{Engine, Extent};
@@ -45,10 +47,7 @@ impl Shared {
     #[inline(always)]
     fn lock(&self) -> Result<Guard<'_, Engine>> {
         if self.is_inherited() {
-            return Err(Error::new(
-                libc::EBADF,
-                "soft0 was opened before a fork, and only the parent can use it; open it again",
-            ));
+            return Err(inherited());
         }
         Ok(self.engine.lock())
     }
@@ -72,6 +71,14 @@ impl Shared {
             std::thread::yield_now();
         }
     }
+}
+
+#[cold]
+fn inherited() -> Error {
+    Error::new(
+        libc::EBADF,
+        "soft0 was opened before a fork, and only the parent can use it; open it again",
+    )
 }
 
 /// Stops the background thread when it is dropped.

@@ -36,6 +36,8 @@ const POLLS_TO_RETURN: u32 = 8;
 const MOST_POLLS_TO_RETURN: u32 = 128;
 /// Beside `shm` links, which cost nothing to poll, `tcp` links are read once in this many steps.
 const STREAMS_EVERY: u32 = 8;
+/// A program that reads sockets sees whether a tick is near once in this many polls.
+const POLLS_PER_LOOK: u32 = 32;
 /// After this many steps, the background thread goes on once others have had the lock.
 const STEPS_IN_A_ROW: u32 = 64;
 /// Empty polls before the clock is read, and then between readings.
@@ -69,6 +71,7 @@ pub struct Engine {
     empty_polls: u32,
     idle_since: Instant,
     swept: Instant,
+    tick_put_off: Instant,
 }
 
 /// What a poll found.
@@ -100,6 +103,7 @@ impl Engine {
             empty_polls: 0,
             idle_since: Instant::now(),
             swept: Instant::now(),
+            tick_put_off: Instant::now(),
         };
         engine.leave();
         Ok(engine)
@@ -219,17 +223,14 @@ impl Engine {
         self.stir();
     }
 
-    /// The short way for a small WRITE to a same-host peer. Says whether it was taken.
+    /// The short way for a small WRITE or READ to a same-host peer. Says whether it was taken.
     ///
     /// # Safety
     /// The request must be well formed.
     #[inline(always)]
-    pub unsafe fn write_inline_at_once(&mut self, qp: Qpn, request: &SendWr) -> bool {
+    pub unsafe fn execute_small(&mut self, qp: Qpn, request: &SendWr) -> bool {
         // SAFETY: the caller's promise.
-        let is_done = unsafe {
-            self.transport
-                .write_inline_at_once(qp, request, &mut self.fabric)
-        };
+        let is_done = unsafe { self.transport.execute_small(qp, request, &mut self.fabric) };
         self.empty_polls = 0;
         self.deliver_notices();
         is_done
@@ -305,15 +306,22 @@ impl Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self, cq: usize, out: &mut [MaybeUninit<Wc>]) -> Result<Polled> {
-        let filled = self.transport.poll(cq, out)?;
-        if filled > 0 {
-            return Ok(Polled::Completions(filled));
+        match self.transport.poll(cq, out)? {
+            0 => self.work_and_poll(cq, out),
+            filled => Ok(Polled::Completions(filled)),
         }
+    }
+
+    #[inline(never)]
+    fn work_and_poll(&mut self, cq: usize, out: &mut [MaybeUninit<Wc>]) -> Result<Polled> {
         self.note_poll();
         self.steps = self.steps.wrapping_add(1);
         self.fabric.streams.burst.end();
+        if self.steps.is_multiple_of(POLLS_PER_LOOK) && !self.fabric.streams.is_empty() {
+            self.put_off_tick();
+        }
         self.signals.is_polling.store(self.absence == 0, Relaxed);
         let moved = self.step(!self.fabric.has_rings() || self.steps.is_multiple_of(STREAMS_EVERY));
         self.signals.is_polling.store(false, Relaxed);

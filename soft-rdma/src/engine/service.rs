@@ -1,7 +1,8 @@
 //! The background thread, which serves peers while the program is away.
 //!
 //! While there is traffic it ticks. A tick that finds that the program has polled takes no lock,
-//! and leaves the chores to the next poll. Without traffic it sleeps until a peer or a timer wakes it.
+//! and leaves the chores to the next poll. A program that keeps reading sockets puts the ticks off.
+//! Without traffic it sleeps until a peer or a timer wakes it.
 
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::atomic::AtomicBool;
@@ -9,10 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use provider::Result;
-use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::event::{PollFd, PollFlags};
 
 use super::{Engine, MOST_POLLS_TO_RETURN, STEPS_IN_A_ROW};
-use crate::os::{Bell, Lock, Token};
+use crate::os::{Alarm, Bell, Lock, Token};
 
 /// With `tcp` links that only the program reads, and whose output may be held back no longer than
 /// a millisecond.
@@ -32,6 +33,8 @@ const GIVE_WAY: Duration = Duration::from_micros(50);
 /// that is read late costs a tick.
 pub struct Signals {
     pub bell: Bell,
+    /// Ends the thread's sleep.
+    alarm: Alarm,
     pub has_polled: AtomicBool,
     /// A poll is under way, which may be moving megabytes.
     pub is_polling: AtomicBool,
@@ -43,6 +46,7 @@ impl Signals {
     pub fn new() -> Result<Self> {
         Ok(Self {
             bell: Bell::new()?,
+            alarm: Alarm::new()?,
             has_polled: false.into(),
             is_polling: false.into(),
             chores_are_due: false.into(),
@@ -59,7 +63,7 @@ pub fn run(lock: &Lock<Engine>, stop: &AtomicBool) {
     };
     let (mut last_traffic, mut sleep, mut tick) = (Instant::now(), None, SLOW_TICK);
     loop {
-        let was_woken = wait(&signals.bell, poller, sleep);
+        let was_woken = wait(&signals, poller, sleep);
         if stop.load(Relaxed) {
             return;
         }
@@ -107,22 +111,36 @@ pub fn run(lock: &Lock<Engine>, stop: &AtomicBool) {
 }
 
 /// Sleeps, and says whether something other than the timeout ended it.
-fn wait(bell: &Bell, poller: RawFd, timeout: Option<Duration>) -> bool {
+fn wait(signals: &Signals, poller: RawFd, timeout: Option<Duration>) -> bool {
     // SAFETY: the poller is the engine's, which outlives the thread.
     let poller = unsafe { BorrowedFd::borrow_raw(poller) };
     let mut watched = [
-        PollFd::new(&bell.0, PollFlags::IN),
+        PollFd::new(&signals.bell.0, PollFlags::IN),
         PollFd::new(&poller, PollFlags::IN),
+        PollFd::new(&signals.alarm.0, PollFlags::IN),
     ];
-    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-    let outcome = rustix::event::poll(&mut watched, timeout.as_ref());
-    if !watched[0].revents().is_empty() {
-        bell.silence();
+    signals.alarm.set(timeout);
+    let outcome = rustix::event::poll(&mut watched, None);
+    let [has_rung, is_ready, _] = watched.map(|entry| !entry.revents().is_empty());
+    if has_rung {
+        signals.bell.silence();
     }
-    outcome != Ok(0)
+    has_rung || is_ready || outcome.is_err()
 }
 
 impl Engine {
+    /// Does what the next fast tick would, which would only find the program polling. Setting a timer costs
+    /// a fifth as much as waking a thread.
+    #[cold]
+    pub(super) fn put_off_tick(&mut self) {
+        let now = Instant::now();
+        if self.absence == 0 && now - self.tick_put_off >= FAST_TICK * 3 / 4 {
+            self.tick_put_off = now;
+            self.signals.alarm.set(Some(FAST_TICK));
+            self.signals.chores_are_due.store(true, Relaxed);
+        }
+    }
+
     /// Handles the descriptors that are ready. Returns whether a caller was left for lack of
     /// descriptors. [`Self::serve`] must follow.
     fn attend(&mut self, has_polled: bool) -> bool {
@@ -143,8 +161,9 @@ impl Engine {
         is_starved
     }
 
-    /// Steps until nothing moves; `is_surprise` if a tick has just found the program gone. Returns whether it stopped early, as the program wants the lock:
-    /// if that is to poll, it does this work with no third thread on the cores.
+    /// Steps until nothing moves; `is_surprise` if a tick has just found the program gone. Returns
+    /// whether it stopped early, as the program wants the lock: if that is to poll, it does this work
+    /// with no third thread on the cores.
     fn serve(&mut self, mut is_surprise: bool, is_wanted: impl Fn() -> bool) -> bool {
         for _ in 0..STEPS_IN_A_ROW {
             if !self.step(true) {

@@ -83,6 +83,10 @@ impl From<provider::Error> for Failure {
     }
 }
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "every direct request would follow the box"
+)]
 enum Carrier {
     Shm(ShmLink),
     Tcp(TcpLink),
@@ -277,7 +281,7 @@ impl Fabric {
                 address: peer.address,
             },
             |qp| match &peer.carrier {
-                Carrier::Shm(link) => Some(link.peer_directory().expected(qp)),
+                Carrier::Shm(link) => Some(link.peer_directory().qp(qp).expected()),
                 _ => None,
             },
         );

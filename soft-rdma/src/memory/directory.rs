@@ -16,7 +16,7 @@ use crate::os::Mapping;
 use crate::wire::{Key, Psn, Qpn};
 
 #[repr(C, align(64))]
-struct QpEntry {
+pub struct QpEntry {
     /// The domain, the connected peer and the remote rights; zero unless requests are served.
     gate: AtomicU64,
     /// The sequence number that the responder expects next.
@@ -24,7 +24,7 @@ struct QpEntry {
 }
 
 #[repr(C)]
-struct KeyEntry {
+pub struct KeyEntry {
     /// The domain, the key and the remote rights; zero unless the entry is in force.
     gate: AtomicU64,
     iova: AtomicU64,
@@ -41,7 +41,7 @@ struct Layout {
 }
 
 /// A queue pair's or key's domain, name and rights, in one word so that they change together.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Gate(u64);
 
 impl Gate {
@@ -52,7 +52,8 @@ impl Gate {
 
     #[inline]
     pub fn admits(self, name: u32, right: Access) -> bool {
-        (self.0 >> 32) as u32 == name && self.0 & u64::from(right.bits()) != 0
+        let right = u64::from(right.bits());
+        self.0 & (u64::MAX << 32 | right) == u64::from(name) << 32 | right
     }
 
     #[inline]
@@ -92,9 +93,9 @@ impl Directory {
         self.layout().qps[qp.index()].gate.store(0, SeqCst);
     }
 
-    #[inline]
-    pub fn qp_gate(&self, qp: Qpn) -> Gate {
-        Gate(self.layout().qps[qp.index()].gate.load(SeqCst))
+    #[inline(always)]
+    pub fn qp(&self, qp: Qpn) -> &QpEntry {
+        &self.layout().qps[qp.index()]
     }
 
     /// Release: whoever reads it also sees what the packets before it wrote.
@@ -103,11 +104,6 @@ impl Directory {
         self.layout().qps[qp.index()]
             .expected
             .store(psn.get(), Release);
-    }
-
-    #[inline]
-    pub fn expected(&self, qp: Qpn) -> Psn {
-        Psn::new(self.layout().qps[qp.index()].expected.load(Acquire))
     }
 
     pub fn open_key(
@@ -142,18 +138,36 @@ impl Directory {
             .store(Gate::new(Domain(0), key.0, Access::empty()).0, SeqCst);
     }
 
-    #[inline]
-    pub fn key_gate(&self, key: Key) -> Gate {
-        Gate(self.layout().keys[key.index()].gate.load(SeqCst))
+    #[inline(always)]
+    pub fn key(&self, key: Key) -> &KeyEntry {
+        &self.layout().keys[key.index()]
+    }
+}
+
+impl QpEntry {
+    #[inline(always)]
+    pub fn gate(&self) -> Gate {
+        Gate(self.gate.load(SeqCst))
+    }
+
+    #[inline(always)]
+    pub fn expected(&self) -> Psn {
+        Psn::new(self.expected.load(Acquire))
+    }
+}
+
+impl KeyEntry {
+    #[inline(always)]
+    pub fn gate(&self) -> Gate {
+        Gate(self.gate.load(SeqCst))
     }
 
     /// Where `len` bytes at `address` lie in the heap file, if the key covers them all. The answer
     /// holds only under a hazard that was raised before the key's gate was read.
-    #[inline]
-    pub fn locate(&self, key: Key, address: u64, len: u64) -> Option<u64> {
-        let entry = &self.layout().keys[key.index()];
-        let start = address.checked_sub(entry.iova.load(Relaxed))?;
-        let fits = start.checked_add(len)? <= entry.len.load(Relaxed);
-        fits.then(|| entry.offset.load(Relaxed).wrapping_add(start))
+    #[inline(always)]
+    pub fn locate(&self, address: u64, len: u64) -> Option<u64> {
+        let start = address.checked_sub(self.iova.load(Relaxed))?;
+        let fits = start.checked_add(len)? <= self.len.load(Relaxed);
+        fits.then(|| self.offset.load(Relaxed).wrapping_add(start))
     }
 }

@@ -22,38 +22,49 @@ const _: () = assert!(Directory::LEN <= 1 << FIRST);
 pub struct Arenas {
     file: Descriptor,
     mapped: [Option<Mapping>; COUNT],
+    /// The size and start of the one that was asked for last.
+    last: (u64, NonNull<u8>),
 }
+
+// SAFETY: the pointer is to one of its own mappings, which any thread may use.
+unsafe impl Send for Arenas {}
 
 impl Arenas {
     pub fn new(file: Descriptor) -> Self {
         Self {
             file,
             mapped: Default::default(),
+            last: (0, NonNull::dangling()),
         }
     }
 
-    /// The address of `len` bytes at `offset` in the file, if they lie in one arena that is mapped.
+    /// As [`Self::map`], and quick for the arena that was asked for last.
     #[inline(always)]
-    pub fn address(&self, offset: u64, len: u64) -> Option<NonNull<u8>> {
-        let order = (offset | 1).ilog2();
-        let within = offset.wrapping_sub(1 << order);
-        let arena = self
-            .mapped
-            .get(order.wrapping_sub(FIRST) as usize)?
-            .as_ref()?;
+    pub fn reach(&mut self, offset: u64, len: u64) -> Option<NonNull<u8>> {
+        let (size, start) = self.last;
+        let within = offset.wrapping_sub(size);
+        if within >= size || len > size - within {
+            return self.map(offset, len).ok();
+        }
         // SAFETY: `within` is less than the arena's size.
-        (len <= (1 << order) - within).then(|| unsafe { arena.start().add(within as usize) })
+        Some(unsafe { start.add(within as usize) })
     }
 
-    /// As [`Self::address`], and maps the arena if it must.
-    #[cold]
-    pub fn map(&mut self, offset: u64, len: u64) -> Result<NonNull<u8>> {
+    /// The address of `len` bytes at `offset` in the file, if they lie in one arena. It is mapped if it must be.
+    #[inline(never)]
+    fn map(&mut self, offset: u64, len: u64) -> Result<NonNull<u8>> {
         let order = (offset | 1).ilog2();
-        if let Some(arena @ None) = self.mapped.get_mut(order.wrapping_sub(FIRST) as usize) {
-            *arena = Some(Mapping::new(&self.file, 1 << order, 1 << order)?);
-        }
-        self.address(offset, len)
-            .ok_or_else(|| Error::invalid("the range lies in no arena"))
+        let (size, within) = (1 << order, offset.wrapping_sub(1 << order));
+        let arena = match self.mapped.get_mut(order.wrapping_sub(FIRST) as usize) {
+            Some(Some(arena)) if len <= size - within => arena,
+            Some(arena @ None) if len <= size - within => {
+                arena.insert(Mapping::new(&self.file, size, size as usize)?)
+            }
+            _ => return Err(Error::invalid("the range lies in no arena")),
+        };
+        self.last = (size, arena.start());
+        // SAFETY: `within` is less than the arena's size.
+        Ok(unsafe { arena.start().add(within as usize) })
     }
 }
 

@@ -8,6 +8,7 @@ mod heap;
 mod keys;
 mod peer;
 mod span;
+mod stores;
 mod stride;
 mod window;
 
@@ -19,5 +20,6 @@ pub use heap::Heap;
 pub use keys::{Domain, KeyError, Keys};
 pub use peer::{Admission, DirectRequest, Hazard, PeerMemory};
 pub use span::{Fault, Span, Spans};
+pub use stores::{Chooser, Landing, Stores};
 pub use stride::Stride;
 pub use window::Binding;

@@ -69,12 +69,13 @@ impl PeerMemory {
         hazard: &'a Hazard,
         request: &DirectRequest,
     ) -> Option<Admission<'a>> {
-        let directory = &self.directory;
+        let (qp, key) = (
+            self.directory.qp(request.responder),
+            self.directory.key(request.key),
+        );
         // Most keys that are not published fail here, before the cost of the hazard.
-        if !directory
-            .key_gate(request.key)
-            .admits(request.key.0, request.right)
-        {
+        let gate = key.gate();
+        if !gate.admits(request.key.0, request.right) {
             return None;
         }
         let name = u64::from(request.responder.get()) << 32 | u64::from(request.key.0);
@@ -84,22 +85,16 @@ impl PeerMemory {
             target: Span::from(&[][..]),
         };
 
-        let (qp, key) = (
-            directory.qp_gate(request.responder),
-            directory.key_gate(request.key),
-        );
-        let allowed = qp.admits(request.requester.get(), request.right)
-            && key.admits(request.key.0, request.right)
-            && qp.domain() == key.domain()
-            && directory.expected(request.responder) == request.psn;
+        let qp_gate = qp.gate();
+        if key.gate() != gate
+            || !qp_gate.admits(request.requester.get(), request.right)
+            || qp_gate.domain() != gate.domain()
+            || qp.expected() != request.psn
+        {
+            return None;
+        }
         let len = u64::from(request.len);
-        let offset = directory
-            .locate(request.key, request.address, len)
-            .filter(|_| allowed)?;
-        let start = self
-            .arenas
-            .address(offset, len)
-            .or_else(|| self.arenas.map(offset, len).ok())?;
+        let start = self.arenas.reach(key.locate(request.address, len)?, len)?;
         // SAFETY: the range lies in an arena, which stays mapped while `self` is borrowed.
         admission.target = unsafe { Span::new(start.as_ptr(), request.len as usize) };
         Some(admission)

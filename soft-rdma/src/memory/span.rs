@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
-use super::guard;
 use super::stride::LINE;
+use super::{Stores, guard};
 use crate::limits::MAX_SGES;
 
 /// Registered memory was unmapped or protected after its registration.
@@ -82,20 +82,30 @@ impl<'a> Span<'a> {
         unsafe { guard::copy(self.start, source.start, self.len) }
     }
 
+    /// As [`Self::copy_from`], with `stores`.
+    #[inline(always)]
+    fn copy_with(self, source: Span<'_>, stores: Stores) -> Result<(), Fault> {
+        match stores {
+            Stores::Cached => self.copy_from(source),
+            // SAFETY: both spans are valid for their length, or guarded.
+            Stores::Streaming => unsafe { guard::stream(self.start, source.start, self.len) },
+        }
+    }
+
     /// Copies `pieces`, one after the other, to the front of this span.
     #[inline]
-    pub fn gather(mut self, pieces: &[Span<'_>]) -> Result<(), Fault> {
+    pub fn gather(mut self, pieces: &[Span<'_>], stores: Stores) -> Result<(), Fault> {
         pieces
             .iter()
-            .try_for_each(|&piece| self.take(piece.len).copy_from(piece))
+            .try_for_each(|&piece| self.take(piece.len).copy_with(piece, stores))
     }
 
     /// Fills `pieces`, one after the other, from the front of this span.
     #[inline]
-    pub fn scatter(mut self, pieces: &[Span<'_>]) -> Result<(), Fault> {
+    pub fn scatter(mut self, pieces: &[Span<'_>], stores: Stores) -> Result<(), Fault> {
         pieces
             .iter()
-            .try_for_each(|piece| piece.copy_from(self.take(piece.len)))
+            .try_for_each(|piece| piece.copy_with(self.take(piece.len), stores))
     }
 
     /// Copies this span to the end of `bytes`.
@@ -119,11 +129,19 @@ impl<'a> Span<'a> {
 
     /// As [`Self::gather`] for a WRITE: a program that polls the last 8 bytes sees them change
     /// once, and after all the others.
-    #[inline]
-    pub fn place(mut self, pieces: &[Span<'_>]) -> Result<(), Fault> {
-        if let [piece] = pieces {
-            return self.place_one(*piece);
+    #[inline(always)]
+    pub fn place(self, pieces: &[Span<'_>], stores: Stores) -> Result<(), Fault> {
+        match pieces {
+            [front @ .., last] if last.len >= 8 || front.is_empty() => {
+                self.gather(front, stores)?;
+                self.end(last.len).place_one(*last, stores)
+            }
+            _ => self.place_split_word(pieces, stores),
         }
+    }
+
+    #[inline(never)]
+    fn place_split_word(mut self, pieces: &[Span<'_>], stores: Stores) -> Result<(), Fault> {
         let mut tail = [0u8; 8];
         let tail_len = self.len.min(tail.len());
         // SAFETY: `tail` outlives the span, and is not otherwise used while the span is.
@@ -132,7 +150,7 @@ impl<'a> Span<'a> {
         for mut piece in pieces.iter().copied() {
             let direct = piece.len.min(body.len);
             if direct > 0 {
-                body.take(direct).copy_from(piece.take(direct))?;
+                body.take(direct).copy_with(piece.take(direct), stores)?;
             }
             staged.take(piece.len).copy_from(piece)?;
         }
@@ -148,14 +166,14 @@ impl<'a> Span<'a> {
 
     /// As [`Self::place`], from one piece of the same length.
     #[inline(always)]
-    pub fn place_one(self, piece: Span<'_>) -> Result<(), Fault> {
+    pub fn place_one(self, piece: Span<'_>, stores: Stores) -> Result<(), Fault> {
         let is_plain = self.start.addr().is_multiple_of(8) && !guard::is_installed();
         // SAFETY: the spans are valid as no guard is installed, and have that many words.
         unsafe {
             match piece.len {
                 LINE if is_plain => self.place_words::<{ LINE / 8 }>(piece),
                 8 if is_plain => self.place_words::<1>(piece),
-                _ => return self.place_bytes(piece),
+                _ => return self.place_bytes(piece, stores),
             }
         }
         Ok(())
@@ -179,9 +197,9 @@ impl<'a> Span<'a> {
     }
 
     #[inline(never)]
-    fn place_bytes(mut self, mut piece: Span<'_>) -> Result<(), Fault> {
+    fn place_bytes(mut self, mut piece: Span<'_>, stores: Stores) -> Result<(), Fault> {
         let body = self.len.saturating_sub(8);
-        self.take(body).copy_from(piece.take(body))?;
+        self.take(body).copy_with(piece.take(body), stores)?;
         fence(Ordering::Release);
         if !self.is_word() || guard::is_installed() {
             return self.copy_from(piece);
@@ -232,7 +250,8 @@ mod tests {
                 // SAFETY: `target` is larger than `len`, and unused while the span is.
                 let span = unsafe { Span::new(target.as_mut_ptr().cast(), len) };
                 let pieces = [source[..cut].into(), source[cut..len].into()];
-                span.place(&pieces[usize::from(cut == 0)..]).unwrap();
+                span.place(&pieces[usize::from(cut == 0)..], Stores::Cached)
+                    .unwrap();
                 let bytes: &[u8] = bytemuck::cast_slice(&target);
                 assert_eq!(bytes[..len], source[..len]);
                 assert!(bytes[len..].iter().all(|&byte| byte == 0));

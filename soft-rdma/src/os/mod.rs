@@ -1,5 +1,6 @@
 //! The operating system's services, in the shapes that the device needs.
 
+mod alarm;
 mod events;
 pub mod fork;
 mod lock;
@@ -7,6 +8,7 @@ mod mapping;
 mod poller;
 pub mod socket;
 
+pub use alarm::Alarm;
 pub use events::{Bell, EventQueue};
 pub use fork::Descriptor;
 pub use lock::{Guard, Lock};

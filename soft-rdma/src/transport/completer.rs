@@ -182,7 +182,11 @@ impl QueuePair {
                 brought,
                 &mut sink,
             )
-            .map(|()| data.scatter(&sink));
+            .map(|()| {
+                shared.landing.run(data.len(), request.len, |stores| {
+                    data.scatter(&sink, stores)
+                })
+            });
         drop(sink);
         match stored {
             Ok(Ok(())) => self.accept_progress(end, shared),

@@ -89,9 +89,11 @@ impl CompletionQueues {
 
     #[inline]
     pub fn get(&mut self, cq: usize) -> Result<&mut CompletionQueue> {
-        self.queues
-            .get_mut(cq)
-            .ok_or_else(|| Error::invalid("the completion queue does not exist"))
+        #[cold]
+        fn missing() -> Error {
+            Error::invalid("the completion queue does not exist")
+        }
+        self.queues.get_mut(cq).ok_or_else(missing)
     }
 
     pub fn resize(&mut self, cq: usize, capacity: u32) -> Result<()> {
@@ -152,7 +154,7 @@ impl CompletionQueues {
         interest
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, cq: usize, wc: Wc, frees: Frees, solicited: bool) {
         let queue = &mut self.queues[cq];
         if queue.entries.len() >= queue.capacity as usize {

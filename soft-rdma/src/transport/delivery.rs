@@ -58,7 +58,10 @@ impl QueuePair {
                 &mut sink,
             )
             .map_err(|error| unwritable(error.explain("lkey", "receive").to_string()))?;
-        data.scatter(&sink)
+        // Nothing tells how long a SEND will be, so what counts is how much of it has come.
+        shared
+            .landing
+            .run(data.len(), end as u32, |stores| data.scatter(&sink, stores))
             .map_err(|_| unwritable(super::UNMAPPED.into()))
     }
 

@@ -8,7 +8,7 @@ use super::cq::Frees;
 use super::qp::{QueuePair, Way};
 use super::requester::Pause;
 use super::{Network, Path, Resources, Route};
-use crate::memory::{DirectRequest, Fault, Span, Spans};
+use crate::memory::{DirectRequest, Fault, Keys, Span, Spans, Stores};
 use crate::wire::{Extension, Key};
 
 /// A WRITE with immediate data this small fits in the packet that must notify the peer anyway.
@@ -40,87 +40,114 @@ impl QueuePair {
         shared: &mut Resources,
         net: &mut impl Network,
     ) -> bool {
-        let is_inline = wr.send_flags.contains(SendFlags::INLINE);
-        let (right, needs) = match wr.opcode {
-            WrOpcode::RDMA_WRITE => (Access::REMOTE_WRITE, Access::empty()),
-            WrOpcode::RDMA_READ if !is_inline => (Access::REMOTE_READ, Access::LOCAL_WRITE),
-            _ => return false,
-        };
         // SAFETY: the caller's promise.
-        let (Some(route), Some((list, len))) = (self.clear_route(), unsafe {
-            self.send_queue.would_accept(wr)
-        }) else {
+        let Some((route, list, request)) = (unsafe { self.consider(wr) }) else {
+            return false;
+        };
+        let Some(admission) = net.admit(route, &request) else {
             return false;
         };
         let mut local = Spans::new();
-        if is_inline {
-            // SAFETY: the caller promises that inline data is readable.
-            local.extend(list.iter().map(|sge| unsafe { inline_data(sge) }));
-        } else if shared
-            .keys
-            .resolve(list, self.domain, needs, 0, len, &mut local)
-            .is_err()
-        {
-            return false;
-        }
-        // SAFETY: the opcode selects this member of the union.
-        let target = unsafe { wr.wr.rdma };
-        let request = self.direct_request(right, target.rkey, target.remote_addr, len);
-        let stride = &mut self.stride;
-        let mut copy = |remote: Span<'_>| {
-            if right == Access::REMOTE_READ {
-                remote.scatter(&local)
-            } else {
-                remote.place(&local).inspect(|()| stride.follow(remote))
+        for sge in list {
+            // SAFETY: the caller's promise.
+            match unsafe { self.own_piece(wr, sge, &shared.keys) } {
+                Some(piece) => local.push(piece),
+                None => return false,
             }
-        };
-        let is_done = net
-            .admit(route, &request)
-            .is_some_and(|admission| copy(admission.target()).is_ok());
-        drop(local);
-        if is_done && self.send_queue.count_executed(wr) {
-            self.complete_at_once(wr, len, shared);
         }
-        is_done
+        let (remote, stride) = (admission.target(), &mut self.stride);
+        let outcome = if request.right == Access::REMOTE_READ {
+            remote.scatter(&local, Stores::Cached)
+        } else {
+            stride.approach(remote);
+            self.stores.run(remote.len(), |stores| {
+                remote.place(&local, stores)?;
+                stride.follow(remote, stores);
+                Ok(())
+            })
+        };
+        drop((local, admission));
+        outcome.is_ok() && self.complete_at_once(wr, request.len, shared)
     }
 
-    /// As [`Self::execute_at_once`] for the commonest request, in as few steps as can be.
+    /// As [`Self::execute_at_once`] for the commonest requests, in as few steps as can be: those of one
+    /// short piece.
     ///
     /// # Safety
-    /// The request must be a well-formed inline WRITE of one readable piece.
+    /// As for that.
     #[inline(always)]
-    pub unsafe fn write_inline_at_once(
+    pub unsafe fn execute_small(
         &mut self,
         wr: &SendWr,
         shared: &mut Resources,
         net: &mut impl Network,
     ) -> bool {
         // SAFETY: the caller's promise.
-        let (Some(route), Some(([sge], len)), target) = (unsafe {
-            (
-                self.clear_route(),
-                self.send_queue.would_accept(wr),
-                wr.wr.rdma,
-            )
-        }) else {
+        let Some((route, [sge], request)) = (unsafe { self.consider(wr) }) else {
             return false;
         };
-        let request =
-            self.direct_request(Access::REMOTE_WRITE, target.rkey, target.remote_addr, len);
+        if request.len as usize >= *Stores::CHOSEN_FOR.start() {
+            return false;
+        }
         let Some(admission) = net.admit(route, &request) else {
             return false;
         };
         // SAFETY: the caller's promise.
-        let data = unsafe { inline_data(sge) };
-        if admission.target().place_one(data).is_err() {
+        let Some(local) = (unsafe { self.own_piece(wr, sge, &shared.keys) }) else {
             return false;
-        }
-        self.stride.follow(admission.target());
+        };
+        let remote = admission.target();
+        let outcome = if request.right == Access::REMOTE_READ {
+            remote.scatter(&[local], Stores::Cached)
+        } else {
+            self.stride.approach(remote);
+            let outcome = remote.place_one(local, Stores::Cached);
+            self.stride.follow(remote, Stores::Cached);
+            outcome
+        };
         drop(admission);
-        if self.send_queue.count_executed(wr) {
-            self.complete_at_once(wr, len, shared);
+        outcome.is_ok() && self.complete_at_once(wr, request.len, shared)
+    }
+
+    /// The route and list of a WRITE or READ that could start now, and what it asks of the peer.
+    ///
+    /// # Safety
+    /// The request must be well formed.
+    #[inline(always)]
+    unsafe fn consider<'a>(&self, wr: &'a SendWr) -> Option<(Route, &'a [Sge], DirectRequest)> {
+        let right = match wr.opcode {
+            WrOpcode::RDMA_WRITE => Access::REMOTE_WRITE,
+            WrOpcode::RDMA_READ if !wr.send_flags.contains(SendFlags::INLINE) => {
+                Access::REMOTE_READ
+            }
+            _ => return None,
+        };
+        let route = self.clear_route()?;
+        // SAFETY: the caller's promise, and the opcode selects this member of the union.
+        let ((list, len), target) = unsafe { (self.send_queue.would_accept(wr)?, wr.wr.rdma) };
+        let request = self.direct_request(right, target.rkey, target.remote_addr, len);
+        Some((route, list, request))
+    }
+
+    /// The memory behind one entry of a request's list, if the request may use it.
+    ///
+    /// # Safety
+    /// Inline data must be readable.
+    #[inline(always)]
+    pub unsafe fn own_piece<'a>(
+        &self,
+        wr: &SendWr,
+        sge: &'a Sge,
+        keys: &'a Keys,
+    ) -> Option<Span<'a>> {
+        if wr.send_flags.contains(SendFlags::INLINE) {
+            let start = std::ptr::with_exposed_provenance_mut(sge.addr as usize);
+            // SAFETY: the caller's promise.
+            return Some(unsafe { Span::new(start, sge.length as usize) });
         }
-        true
+        let mut needs = Access::empty();
+        needs.set(Access::LOCAL_WRITE, wr.opcode == WrOpcode::RDMA_READ);
+        keys.check_local(sge, self.domain, needs).ok()
     }
 
     /// The route of a reliable connection that has nothing outstanding.
@@ -135,8 +162,12 @@ impl QueuePair {
         }
     }
 
-    #[inline(never)]
-    fn complete_at_once(&self, wr: &SendWr, byte_len: u32, shared: &mut Resources) {
+    /// Counts a request that has executed, and returns `true`.
+    #[inline(always)]
+    fn complete_at_once(&mut self, wr: &SendWr, byte_len: u32, shared: &mut Resources) -> bool {
+        if !self.send_queue.count_executed(wr) {
+            return true;
+        }
         let opcode = if wr.opcode == WrOpcode::RDMA_READ {
             WcOpcode::RDMA_READ
         } else {
@@ -155,6 +186,7 @@ impl QueuePair {
             Frees::SendSlots(self.send_queue.completed()),
             false,
         );
+        true
     }
 
     /// Executes the current request if the peer admits it, and says whether it did.
@@ -194,12 +226,12 @@ impl QueuePair {
             return Ok(false);
         }
         let outcome = match request.opcode {
-            WrOpcode::RDMA_READ => remote.scatter(&local),
+            WrOpcode::RDMA_READ => remote.scatter(&local, Stores::Cached),
             WrOpcode::ATOMIC_CMP_AND_SWP => {
                 deliver(remote.compare_swap(target.compare, target.operand), &local)
             }
             WrOpcode::ATOMIC_FETCH_AND_ADD => deliver(remote.fetch_add(target.operand), &local),
-            _ => remote.place(&local),
+            _ => remote.place(&local, Stores::Cached),
         };
         drop((local, admission));
 
@@ -215,18 +247,5 @@ impl QueuePair {
 }
 
 fn deliver(original: Result<u64, Fault>, sink: &[Span<'_>]) -> Result<(), Fault> {
-    Span::from(&original?.to_ne_bytes()[..]).scatter(sink)
-}
-
-/// # Safety
-/// The bytes that `sge` names must be readable for as long as it is borrowed.
-#[inline(always)]
-pub unsafe fn inline_data(sge: &Sge) -> Span<'_> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        Span::new(
-            std::ptr::with_exposed_provenance_mut(sge.addr as usize),
-            sge.length as usize,
-        )
-    }
+    Span::from(&original?.to_ne_bytes()[..]).scatter(sink, Stores::Cached)
 }

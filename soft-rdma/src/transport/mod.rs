@@ -25,9 +25,7 @@ use std::mem::MaybeUninit;
 use std::net::IpAddr;
 use std::time::Instant;
 
-use provider::abi::{
-    MwType, QpState, QpType, RecvWr, SendFlags, SendWr, Sge, Wc, WcStatus, WrOpcode,
-};
+use provider::abi::{MwType, QpState, QpType, RecvWr, SendWr, Sge, Wc, WcStatus, WrOpcode};
 use provider::{Error, PostError, Result};
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -41,7 +39,7 @@ use self::qp::{QueuePair, Way};
 use self::receive_queue::SharedQueue;
 use crate::address::Address;
 use crate::limits::MAX_QPS;
-use crate::memory::{Directory, Keys, Span};
+use crate::memory::{Directory, Keys, Landing, Span};
 use crate::wire::{Flags, Header, Psn, Qpn, Traits};
 
 const UNMAPPED: &str = "the memory was unmapped or protected after it was registered";
@@ -54,6 +52,7 @@ pub struct Resources {
     srqs: Slab<SharedQueue>,
     address_handles: Slab<AddressHandle>,
     agenda: Agenda,
+    landing: Landing,
 }
 
 pub struct Transport {
@@ -72,11 +71,12 @@ pub struct Transport {
 struct QueuePairs(Box<[Option<Box<QueuePair>>; MAX_QPS]>);
 
 impl QueuePairs {
-    #[inline]
+    #[inline(always)]
     fn get(&mut self, number: Qpn) -> Option<&mut QueuePair> {
-        self.0[number.index()]
-            .as_deref_mut()
-            .filter(|qp| qp.number == number)
+        match self.0[number.index()].as_deref_mut() {
+            Some(qp) if qp.number == number => Some(qp),
+            _ => None,
+        }
     }
 
     #[inline]
@@ -108,6 +108,7 @@ impl Transport {
                 srqs: Slab::new(),
                 address_handles: Slab::new(),
                 agenda: Agenda::default(),
+                landing: Landing::default(),
             },
         }
     }
@@ -117,21 +118,12 @@ impl Transport {
     /// # Safety
     /// The request must be well formed.
     #[inline(always)]
-    pub unsafe fn write_inline_at_once(
-        &mut self,
-        qp: Qpn,
-        wr: &SendWr,
-        net: &mut impl Network,
-    ) -> bool {
-        let is_candidate = wr.opcode == WrOpcode::RDMA_WRITE
-            && wr.send_flags.contains(SendFlags::INLINE)
-            && wr.num_sge == 1
-            && wr.next.is_null();
+    pub unsafe fn execute_small(&mut self, qp: Qpn, wr: &SendWr, net: &mut impl Network) -> bool {
+        let is_candidate =
+            matches!(wr.opcode, WrOpcode::RDMA_WRITE | WrOpcode::RDMA_READ) && wr.num_sge == 1;
         match self.qps.get(qp) {
-            // SAFETY: the caller's promise, and the request is of that kind.
-            Some(qp) if is_candidate => unsafe {
-                qp.write_inline_at_once(wr, &mut self.shared, net)
-            },
+            // SAFETY: the caller's promise.
+            Some(qp) if is_candidate => unsafe { qp.execute_small(wr, &mut self.shared, net) },
             _ => false,
         }
     }
@@ -165,8 +157,8 @@ impl Transport {
             // SAFETY: the caller's promise.
             let is_taken = !is_doomed
                 && unsafe {
-                    qp.send_at_once(request, &mut self.shared, net)
-                        || qp.execute_at_once(request, &mut self.shared, net)
+                    qp.execute_at_once(request, &mut self.shared, net)
+                        || qp.send_at_once(request, &mut self.shared, net)
                 };
             if is_taken {
                 next = request.next;
@@ -235,7 +227,7 @@ impl Transport {
     }
 
     /// Fills the front of `out` from a completion queue, and returns how much it filled.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self, cq: usize, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
         let entries = &mut self.shared.cqs.get(cq)?.entries;
         let mut filled = 0;

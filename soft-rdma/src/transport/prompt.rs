@@ -3,7 +3,6 @@
 use provider::abi::{Access, QpState, QpType, SendFlags, SendWr, WrOpcode};
 
 use super::agenda::List;
-use super::direct::inline_data;
 use super::qp::{QueuePair, Way};
 use super::requester::LOSSLESS_WINDOW;
 use super::{Network, Path, Resources};
@@ -50,6 +49,7 @@ impl QueuePair {
             let target = unsafe { wr.wr.rdma };
             (extension.address, extension.key, extension.length) =
                 (target.remote_addr, target.rkey, len);
+            // Behind unacknowledged requests, it is the queue that takes a WRITE to the direct path.
             let direct =
                 self.direct_request(Access::REMOTE_WRITE, target.rkey, target.remote_addr, len);
             if net.admit(route, &direct).is_some() {
@@ -59,12 +59,8 @@ impl QueuePair {
             return false;
         }
 
-        let data = if wr.send_flags.contains(SendFlags::INLINE) {
-            // SAFETY: the caller's promise.
-            unsafe { inline_data(&sge) }
-        } else if let Ok(data) = shared.keys.check_local(&sge, self.domain, Access::empty()) {
-            data
-        } else {
+        // SAFETY: the caller's promise.
+        let Some(data) = (unsafe { self.own_piece(wr, &sge, &shared.keys) }) else {
             return false;
         };
         let asked = self.send_queue.flags_of(wr);

@@ -14,7 +14,7 @@ use super::responder::Responder;
 use super::send_queue::SendQueue;
 use super::{Network, Notice, Owner, Path, QpSetup, Resources, Route, Source};
 use crate::address::Address;
-use crate::memory::{Domain, Stride};
+use crate::memory::{Chooser, Domain, Stride};
 use crate::wire::Qpn;
 
 /// What is known of the way to the peer.
@@ -54,6 +54,8 @@ pub struct QueuePair {
     pub responder: Responder,
     pub listing: Listing,
     pub stride: Stride,
+    /// For the WRITEs that it does on its peer's memory.
+    pub stores: Chooser,
     /// A type 2 window may be bound to it.
     pub has_windows: bool,
 }
@@ -87,6 +89,7 @@ impl QueuePair {
             responder: Responder::default(),
             listing: Listing::default(),
             stride: Stride::default(),
+            stores: Chooser::default(),
             has_windows: false,
         })
     }

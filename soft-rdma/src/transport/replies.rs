@@ -91,9 +91,6 @@ impl QueuePair {
     /// Notes what a packet that has just executed is owed.
     #[inline]
     pub fn owe_for(&mut self, header: &Header, traits: Traits, shared: &mut Resources) {
-        // A message of one packet may well be answered at once, and the answer can carry its
-        // acknowledgement.
-        let small_message = traits.contains(Traits::FIRST);
         let (debt, list) = if traits.intersects(Traits::READ | Traits::ATOMIC) {
             // The response acknowledges everything before it.
             (Debt::None, List::Ready)
@@ -101,7 +98,8 @@ impl QueuePair {
             return;
         } else if !header.flags.contains(Flags::ACK_REQUEST) {
             (Debt::Ack, List::AckLater)
-        } else if small_message {
+        } else if traits.contains(Traits::FIRST) {
+            // A message of one packet may well be answered at once, and the answer can carry this.
             (Debt::Ack, List::AckSoon)
         } else {
             (Debt::AckNow, List::Ready)

@@ -294,10 +294,11 @@ impl QueuePair {
             let left = target.length - offset;
             let mut memory =
                 self.target(&target, offset, left, Access::REMOTE_WRITE, "WRITE", shared)?;
-            memory
-                .take(header.len as usize)
-                .end(payload.len())
-                .place_one(payload)
+            let sink = memory.take(header.len as usize).end(payload.len());
+            let place = |stores| sink.place_one(payload, stores);
+            shared
+                .landing
+                .run(payload.len(), target.length, place)
                 .map_err(|_| denied(super::UNMAPPED))?;
         }
         self.responder.message = match traits.contains(Traits::LAST) {

@@ -128,6 +128,7 @@ impl SendQueue {
     }
 
     /// How many more requests it takes.
+    #[inline]
     pub fn room(&self) -> u32 {
         self.cap.max_send_wr - self.posted.wrapping_sub(self.freed)
     }
@@ -173,8 +174,7 @@ impl SendQueue {
         } else {
             MAX_MESSAGE
         };
-        (len <= most.into() && self.posted.wrapping_sub(self.freed) < self.cap.max_send_wr)
-            .then_some((list, len as u32))
+        (len <= most.into() && self.room() > 0).then_some((list, len as u32))
     }
 
     /// Counts a request that has executed without being queued, and says whether it is signalled.
@@ -254,10 +254,7 @@ impl SendQueue {
             } else {
                 MAX_MESSAGE
             });
-        if too_long
-            || (inline && request.reads())
-            || self.posted.wrapping_sub(self.freed) >= self.cap.max_send_wr
-        {
+        if too_long || (inline && request.reads()) || self.room() == 0 {
             return Err(self.refusal(&request, len));
         }
 

@@ -67,6 +67,7 @@ pub(crate) struct CqCore {
     channel: CompletionChannel,
     id: u64,
     pub handle: CqHandle,
+    data_path: Option<soft_rdma::DataPath>,
     /// No other lock is taken under this one.
     members: Mutex<Members>,
     /// Whether a work queue has stopped since the poller last looked.
@@ -114,6 +115,7 @@ impl CompletionQueue {
             #[cfg(feature = "tokio")]
             watch: wait::Watch::default(),
             core: Arc::new(CqCore {
+                data_path: device.data_path(),
                 device,
                 channel,
                 id,
@@ -348,10 +350,13 @@ impl CqCore {
         members.stopping.remove(&queue.id);
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&self, space: &mut [MaybeUninit<Wc>]) -> Result<usize> {
-        // SAFETY: the handle is alive.
-        let count = unsafe { self.device.context().poll_cq(self.handle, space) };
+        let count = match &self.data_path {
+            Some(path) => path.poll_cq(self.handle, space),
+            // SAFETY: the handle is alive.
+            None => unsafe { self.device.context().poll_cq(self.handle, space) },
+        };
         count.map_err(|error| self.device.call("poll a completion queue").failed(error))
     }
 }

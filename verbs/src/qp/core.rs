@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use provider::abi::QpType;
 use provider::{QpHandle, QpInit};
+use soft_rdma::DataPath;
 
 use super::QpOptions;
 use crate::cq::CqCore;
@@ -22,6 +23,7 @@ pub(crate) struct QpCore {
     pub id: u64,
     /// Alive while `groups` is `Some`, and equally while a gate is not `Destroyed`.
     pub(super) handle: QpHandle,
+    pub(super) data_path: Option<DataPath>,
     pub number: QpNumber,
     pub(super) capacity: QpCap,
     pub(super) send: Arc<WorkQueue>,
@@ -72,6 +74,7 @@ impl QpCore {
                 pd: pd.clone(),
                 id,
                 handle,
+                data_path: pd.device().data_path(),
                 number: QpNumber(number),
                 capacity,
                 send: queue(capacity.max_send_wr, capacity.max_send_sge),

@@ -183,7 +183,17 @@ impl<T: Service> QueuePair<T> {
         let (core, list) = (&*self.core, raw::Request::unwrap_all(list));
         // SAFETY: only safe requests can have the queue pair stopped. The caller vouches for the rest.
         let post = |first| unsafe { core.pd.context().post_send(core.handle, first) };
-        raw::post_list(core.pd.device(), list, post)
+        let &mut [mut request] = list else {
+            return raw::post_list(core.pd.device(), list, post);
+        };
+        // The compiler can keep a copy in registers, as nothing points at it.
+        request.next = std::ptr::null();
+        let outcome = match &core.data_path {
+            // SAFETY: as above.
+            Some(path) => unsafe { path.post_send(core.handle, &request) },
+            None => post(&{ request }).map_err(|refusal| refusal.error),
+        };
+        outcome.map_err(|error| raw::refusal::<SendWr>(core.pd.device(), 0, error))
     }
 
     /// Posts a list of [`raw`] receives.

@@ -136,7 +136,10 @@ impl Mock {
             transport,
             silence,
         };
-        (mock.clone(), crate::Device::new(Box::new(mock)).unwrap())
+        (
+            mock.clone(),
+            crate::Device::new(Box::new(mock), None).unwrap(),
+        )
     }
 
     pub fn script(&self) -> MutexGuard<'_, Script> {

@@ -172,11 +172,11 @@ extern "C" fn complete(qp: This) -> c_int {
                 let reason = format!("the send queue has no room for {count} more requests");
                 return Err(Error::new(libc::ENOMEM, reason));
             }
-            requests.first().map_or(Ok(()), |_| {
-                // SAFETY: the queue pair is live, and the program answers for the requests' memory.
-                unsafe { qp.device().post_send(qp.handle, requests.as_ptr()) }
-                    .map_err(|cut| cut.error)
-            })
+            if requests.is_empty() {
+                return Ok(());
+            }
+            // SAFETY: the queue pair is live, and the program answers for the requests' memory.
+            unsafe { qp.device().post_send(qp.handle, requests.as_ptr()) }.map_err(|cut| cut.error)
         })
     })
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::atomic::{AtomicU32, AtomicU64};
 use super::{BULK_LEN, SLOTS};
-use crate::memory::{Hazard, Span};
+use crate::memory::{Chooser, Hazard, Span, Stores};
 use crate::transport::Refusal;
 use crate::wire::{BASE_LEN, Extension, Header, Malformed};
 
@@ -118,6 +118,7 @@ pub struct Producer {
     tail: u32,
     /// What `head` was before each slot's packet.
     heads: Box<[u32; SLOTS as usize]>,
+    stores: Chooser,
 }
 
 // SAFETY: the ring is shared memory, which any thread may use.
@@ -134,6 +135,7 @@ impl Producer {
             head: 0,
             tail: 0,
             heads: Box::new([0; SLOTS as usize]),
+            stores: Chooser::default(),
         }
     }
 
@@ -192,7 +194,7 @@ impl Producer {
         if fits_in_slot(header) {
             // SAFETY: the payload fits, and the consumer has finished with the slot.
             unsafe { Span::new(slot.body(header), header.len as usize) }
-                .gather(payload)
+                .gather(payload, Stores::Cached)
                 .map_err(|_| Refusal::Fault)?;
         } else {
             let position = self.push_bulk(header.len, payload)?;
@@ -234,10 +236,10 @@ impl Producer {
                 return Err(self.full());
             }
         }
-        self.ring()
-            .bulk(position, len)
-            .and_then(|room| room.gather(payload).ok())
-            .ok_or(Refusal::Fault)?;
+        let room = self.ring().bulk(position, len).ok_or(Refusal::Fault)?;
+        self.stores
+            .run(room.len(), |stores| room.gather(payload, stores))
+            .map_err(|_| Refusal::Fault)?;
         self.head = end;
         Ok(position)
     }

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::MAX_PAYLOAD;
-use crate::memory::Span;
+use crate::memory::{Span, Stores};
 use crate::wire::{EXTENDED_LEN, Header, Malformed, Traits};
 
 const MAX_FRAME: usize = EXTENDED_LEN + MAX_PAYLOAD as usize;
@@ -101,7 +101,7 @@ impl Input {
             return None;
         }
         let target = recipient.target(&header)?;
-        target.gather(&[front.into()]).ok()?;
+        target.gather(&[front.into()], Stores::Cached).ok()?;
         self.placing = Some(Placing {
             header,
             target: Some(target.start().addr()),
