@@ -7,8 +7,8 @@
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
-use std::ptr::null_mut;
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
@@ -25,13 +25,24 @@ const CHUNKS: usize = (1 << INDEX_BITS) / CHUNK_SLOTS;
 /// How many objects of one kind can be live at once.
 pub const CAPACITY: u32 = INDEX_MASK + 1 - FIRST_ALLOCATED;
 
-/// All zeros is a vacant slot.
+/// All zeros is a vacant slot, but for the first of a table.
 struct Slot<T> {
-    /// The live handle, or 0. Storing it publishes `value`.
+    /// The live handle, or else a number with another slot's index. Storing it publishes `value`.
     handle: AtomicU32,
     /// While the slot is on the free list: the handle that the next free slot will have, or 0.
     next_free: AtomicU32,
     value: UnsafeCell<MaybeUninit<T>>,
+}
+
+impl<T> Slot<T> {
+    /// # Safety
+    /// It is vacant, and no other thread is filling it.
+    #[inline(always)]
+    unsafe fn fill(&self, handle: u32, value: T) {
+        // SAFETY: nobody reads the value before the handle is stored.
+        unsafe { (*self.value.get()).write(value) };
+        self.handle.store(handle, Release);
+    }
 }
 
 /// The objects of one kind. All zeros, so that it takes no room in the library's file.
@@ -83,7 +94,7 @@ impl<T: Send + Sync> Table<T> {
 
     /// Replaces the free list with what `change` makes of it, and returns the old one.
     #[inline(always)]
-    fn change_free(&self, change: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+    fn change_free(&self, mut change: impl FnMut(u64) -> Option<u64>) -> Option<u64> {
         if !self.is_serial.load(Relaxed) {
             return self.free.fetch_update(AcqRel, Acquire, change).ok();
         }
@@ -97,14 +108,14 @@ impl<T: Send + Sync> Table<T> {
         let index = (handle & INDEX_MASK) as usize;
         let chunk = self.chunks[index / CHUNK_SLOTS].load(Acquire);
         // SAFETY: a chunk that is not null holds `CHUNK_SLOTS` slots, and is never freed.
-        (!chunk.is_null()).then(|| unsafe { &*chunk.add(index % CHUNK_SLOTS) })
+        Some(unsafe { NonNull::new(chunk)?.add(index % CHUNK_SLOTS).as_ref() })
     }
 
     #[inline(always)]
     fn live_slot(&self, handle: i32) -> Option<&Slot<T>> {
         let handle = handle.cast_unsigned();
-        self.slot(handle)
-            .filter(|slot| handle != 0 && slot.handle.load(Acquire) == handle)
+        let slot = self.slot(handle)?;
+        (slot.handle.load(Acquire) == handle).then_some(slot)
     }
 
     /// Makes the chunk that holds `handle`'s slot, unless memory has run out.
@@ -114,10 +125,12 @@ impl<T: Send + Sync> Table<T> {
         let place = &self.chunks[(handle & INDEX_MASK) as usize / CHUNK_SLOTS];
         // SAFETY: the layout is not empty.
         let chunk = unsafe { alloc_zeroed(layout) };
-        if !chunk.is_null()
-            && place
-                .compare_exchange(null_mut(), chunk.cast(), AcqRel, Acquire)
-                .is_err()
+        // SAFETY: the chunk is null or holds slots, for which zeros are valid.
+        let first = unsafe { chunk.cast::<Slot<T>>().as_ref() }?;
+        first.handle.store(1, Relaxed);
+        if place
+            .compare_exchange(null_mut(), chunk.cast(), AcqRel, Acquire)
+            .is_err()
         {
             // SAFETY: another thread's chunk won, so nobody has seen this one.
             unsafe { dealloc(chunk, layout) };
@@ -136,39 +149,46 @@ impl<T: Send + Sync> Table<T> {
     /// Stores `value` under a new handle of the same kind as `null`. `None` if the table is full.
     #[inline(always)]
     pub fn insert(&self, null: i32, value: T) -> Option<i32> {
-        let handle = self.pop_free().or_else(|| self.unused(null))?;
+        // With nothing to drop on a panic, the value can be built in its slot.
+        let value = ManuallyDrop::new(value);
+        let Some((handle, slot)) = self.pop_free().or_else(|| self.unused(null)) else {
+            drop(ManuallyDrop::into_inner(value));
+            return None;
+        };
         // SAFETY: each handle leaves the free list, or the count of used slots, to one caller.
-        unsafe { self.install(handle.cast_signed(), value) }
+        unsafe { slot.fill(handle, ManuallyDrop::into_inner(value)) };
+        Some(handle.cast_signed())
     }
 
     /// Stores `value` under `handle`.
     ///
     /// # Safety
     /// The handle's slot is vacant, and no other thread is filling it.
-    #[inline(always)]
     pub unsafe fn install(&self, handle: i32, value: T) -> Option<i32> {
         let bits = handle.cast_unsigned();
         let slot = self.slot(bits).or_else(|| self.grow(bits))?;
-        // SAFETY: nobody reads the value before the handle is stored.
-        unsafe { (*slot.value.get()).write(value) };
-        slot.handle.store(bits, Release);
+        // SAFETY: the caller's promise.
+        unsafe { slot.fill(bits, value) };
         Some(handle)
     }
 
     #[inline(always)]
-    fn pop_free(&self) -> Option<u32> {
+    fn pop_free(&self) -> Option<(u32, &Slot<T>)> {
+        let mut popped = None;
         let pop = |list: u64| {
             let first = Some(list as u32).filter(|&handle| handle != 0)?;
-            Some(free_list(list, self.slot(first)?.next_free.load(Relaxed)))
+            let (_, slot) = popped.insert((first, self.slot(first)?));
+            Some(free_list(list, slot.next_free.load(Relaxed)))
         };
-        self.change_free(pop).map(|list| list as u32)
+        self.change_free(pop).and(popped)
     }
 
     #[cold]
-    fn unused(&self, null: i32) -> Option<u32> {
+    fn unused(&self, null: i32) -> Option<(u32, &Slot<T>)> {
         let claim = |used| (used < CAPACITY).then_some(used + 1);
         let used = self.used.fetch_update(Relaxed, Relaxed, claim).ok()?;
-        Some(ALLOCATED | null.cast_unsigned() | (FIRST_ALLOCATED + used))
+        let handle = ALLOCATED | null.cast_unsigned() | (FIRST_ALLOCATED + used);
+        Some((handle, self.slot(handle).or_else(|| self.grow(handle))?))
     }
 
     /// Takes the object out from behind `handle`.
@@ -178,7 +198,7 @@ impl<T: Send + Sync> Table<T> {
     #[inline(always)]
     pub unsafe fn remove(&self, handle: i32) -> Option<T> {
         let slot = self.live_slot(handle)?;
-        slot.handle.store(0, Relaxed);
+        slot.handle.store(handle.cast_unsigned() ^ 1, Relaxed);
         // SAFETY: the slot was live, and is now ours alone.
         let value = unsafe { (*slot.value.get()).assume_init_read() };
         if !is_predefined(handle) {
@@ -195,9 +215,10 @@ impl<T: Send + Sync> Table<T> {
 
     /// Every live handle.
     pub fn handles(&self) -> impl Iterator<Item = i32> {
-        (0..FIRST_ALLOCATED + self.used.load(Relaxed))
-            .filter_map(|index| Some(self.slot(index)?.handle.load(Acquire).cast_signed()))
-            .filter(|&handle| handle != 0)
+        (0..FIRST_ALLOCATED + self.used.load(Relaxed)).filter_map(|index| {
+            let handle = self.slot(index)?.handle.load(Acquire);
+            (handle & INDEX_MASK == index).then_some(handle.cast_signed())
+        })
     }
 }
 
@@ -220,6 +241,21 @@ mod tests {
         for handle in [0, 1, -1, MPI_COMM_NULL, MPI_GROUP_EMPTY, i32::MAX, i32::MIN] {
             assert_eq!(table.get(handle), None);
         }
+    }
+
+    #[test]
+    fn no_number_names_a_vacant_slot() {
+        let table = Table::new();
+        let freed = table.insert(MPI_COMM_NULL, 1).unwrap();
+        remove(&table, freed);
+        // SAFETY: the slot is vacant, and the table is ours.
+        unsafe { table.install(MPI_COMM_WORLD + 7, 2) };
+        assert!(
+            (0..0x3000)
+                .chain([freed ^ 1])
+                .all(|handle| table.get(handle).is_none())
+        );
+        assert_eq!(table.handles().collect::<Vec<_>>(), [MPI_COMM_WORLD + 7]);
     }
 
     #[test]

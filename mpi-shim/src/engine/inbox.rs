@@ -76,7 +76,7 @@ impl Core {
                 Some(receive) => self.fill(receive, packet.envelope(), bytes),
                 None => self.buffer(packet.envelope(), bytes),
             }
-        } else if self.handle_rest(packet, bytes).is_none() {
+        } else if self.handle_rest(&{ *packet }, bytes).is_none() {
             self.wire.lose(
                 packet.source.index(),
                 "it sent a packet that breaks the protocol",

@@ -39,7 +39,7 @@ pub use error::{Error, Result};
 pub use harness::run_threads;
 pub use lock::Guard;
 pub use memory::Memory;
-pub(crate) use os::{random, wait_readable};
+pub(crate) use os::{populate, random, wait_readable};
 pub use state::Core;
 pub use types::*;
 

@@ -21,7 +21,7 @@ impl Core {
     ///
     /// # Safety
     /// The bytes must stay valid until then, and `to` must have room for them.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn put(
         &mut self,
         peer: WorldRank,
@@ -38,7 +38,7 @@ impl Core {
     ///
     /// # Safety
     /// The buffer is the engine's until then, and `from` must hold that many bytes.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn get(
         &mut self,
         peer: WorldRank,

@@ -67,6 +67,12 @@ pub(crate) fn random() -> u64 {
     getrandom::u64().expect("Linux has a source of random numbers")
 }
 
+/// Gives pages their memory now, as registering them on a card does. A refusal only costs faults later.
+pub(crate) fn populate(pages: *mut [u8]) {
+    // SAFETY: this advice changes no contents, and fails on what is not mapped.
+    unsafe { libc::madvise(pages.cast(), pages.len(), libc::MADV_POPULATE_WRITE) };
+}
+
 /// The first core that this thread may run on, and how many it may.
 pub(super) fn cores() -> (usize, usize) {
     // SAFETY: a set is plain data of the size given, and each index is below `CPU_SETSIZE`.

@@ -130,7 +130,10 @@ impl Core {
         loop {
             // The receiver of a ring can copy nothing until the first piece is there, so that is short.
             let Plan { packet, direct, .. } = self.wire.plan;
-            let is_short = direct && *sent == 0 && bytes.len() >= packet;
+            let is_short = direct
+                && self.wire.plan.mapping.eager == Eager::Write
+                && *sent == 0
+                && bytes.len() >= packet;
             let piece = &bytes[*sent..bytes.len().min(*sent + (packet >> u8::from(is_short)))];
             let payload = if lend {
                 // SAFETY: both callers that lend hold the request back until the link stops lending.

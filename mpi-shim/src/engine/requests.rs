@@ -140,7 +140,7 @@ impl Requests {
 }
 
 impl Core {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn complete(&mut self, request: Request) {
         let slot = self.requests.slot(request);
         slot.state = State::Complete;
@@ -150,6 +150,7 @@ impl Core {
         }
     }
 
+    #[inline(never)]
     fn retire(&mut self, request: Request) {
         let Slot { after, status, .. } = *self.requests.slot(request);
         self.requests.free.push(request);

@@ -212,17 +212,10 @@ impl Core {
         // A look beyond the last packet that anyone waits for costs a cache miss. But a completion
         // may be a nudge, which stands for every packet before it.
         let may_stop_early = round == Round::Spinning && self.wire.arrivals.is_empty();
-        for _ in 0..PACKETS_PER_ROUND {
-            let Some(packet) = self.channel.next(&mut self.wire) else {
-                break;
-            };
-            // SAFETY: it is released only afterwards.
-            unsafe { self.handle(&packet) };
-            self.channel.release(&mut self.wire, &packet);
-            if (may_stop_early && self.receives + self.inflows == 0) || self.wire.failure.is_some()
-            {
-                break;
-            }
+        if let Channel::Write(_) = self.channel {
+            self.take_packets(may_stop_early, Channel::rings);
+        } else {
+            self.take_other_packets(may_stop_early);
         }
         if !self.wire.busy.is_empty()
             || !self.wire.finished.is_empty()
@@ -230,6 +223,33 @@ impl Core {
         {
             self.follow_up(round);
         }
+    }
+
+    /// Handles the packets that have come. Rings have a copy of this loop to themselves, in which a packet
+    /// stays in registers.
+    #[inline(always)]
+    fn take_packets<C: Carrier>(
+        &mut self,
+        may_stop_early: bool,
+        carrier: impl Fn(&mut Channel) -> &mut C,
+    ) {
+        for _ in 0..PACKETS_PER_ROUND {
+            let Some(packet) = carrier(&mut self.channel).next(&mut self.wire) else {
+                break;
+            };
+            // SAFETY: it is released only afterwards.
+            unsafe { self.handle(&packet) };
+            carrier(&mut self.channel).release(&mut self.wire, &packet);
+            if (may_stop_early && self.receives + self.inflows == 0) || self.wire.failure.is_some()
+            {
+                break;
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn take_other_packets(&mut self, may_stop_early: bool) {
+        self.take_packets(may_stop_early, |channel| channel);
     }
 
     /// The part of a round that needs nothing from the device.

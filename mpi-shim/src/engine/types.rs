@@ -42,13 +42,15 @@ impl Tag {
 
 /// What a message is matched by. In a receive or probe, the peer and the tag may be `ANY`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(C)]
 pub struct Envelope {
-    /// The destination of a send, or the source of a receive.
-    pub peer: WorldRank,
     /// The space that the message is in.
     pub context: ContextId,
     /// Its label.
     pub tag: Tag,
+    /// The destination of a send, or the source of a receive. It is last, as the other two are stored
+    /// and copied as one word.
+    pub peer: WorldRank,
 }
 
 /// When a send may complete.
@@ -76,7 +78,7 @@ pub struct Status {
 }
 
 /// An operation in progress. It names that operation until its status is taken or it is detached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct Request(pub(crate) u32);
 

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use settings::{Eager, Link, Progress, Rendezvous, Rma, Settings};
 use verbs::{Capability, Device};
 
-use super::eager::{Datagram, SPARE, WAKES};
+use super::eager::{Datagram, Laps, SPARE, WAKES};
 use crate::engine::{Atomics, Error, Result};
 
 const KIB: usize = 1 << 10;
@@ -142,6 +142,7 @@ pub struct Plan {
     pub packet: usize,
     /// What may be outstanding to one peer: bytes of a ring, or else packets.
     pub window: usize,
+    pub laps: Laps,
     pub inline: usize,
     pub largest_request: usize,
     pub send_depth: usize,
@@ -214,6 +215,7 @@ impl Plan {
         let Sizes {
             packet,
             window,
+            laps,
             eager_limit,
         } = Sizes::new(eager, ranks, software, direct, least(|profile| profile.mtu));
         if packet < MIN_PACKET {
@@ -263,6 +265,7 @@ impl Plan {
             writes_complete_early: !all_have(Capability::WriteCompletionPlaces),
             packet,
             window,
+            laps,
             inline: match (direct, software) {
                 (true, _) => KIB,
                 (_, true) => 320,
@@ -319,6 +322,7 @@ impl Plan {
 struct Sizes {
     packet: usize,
     window: usize,
+    laps: Laps,
     eager_limit: usize,
 }
 
@@ -327,18 +331,29 @@ impl Sizes {
         let (packet, window, eager_limit) = match (eager, ranks) {
             (Eager::Datagram, _) => (mtu.saturating_sub(Datagram::OVERHEAD), 32, 16 * KIB),
             // The receiver copies each packet out while the sender writes the next.
-            (Eager::Write, ..=4) if direct => (16 * KIB, 256 * KIB, 96 * KIB),
-            // Over a socket each packet costs a system call, so there are few.
-            (Eager::Write, ..=4) if software => (32 * KIB, 512 * KIB, 96 * KIB),
+            (Eager::Write, ..=4) if direct => (32 * KIB, 1024 * KIB, 256 * KIB),
+            // Over a socket each packet costs a system call, so there are few. Each fits in one of the link's.
+            (Eager::Write, ..=4) if software => (252 * KIB, 1024 * KIB, 512 * KIB),
             (Eager::Write, ..=16) => (8 * KIB, 128 * KIB, 32 * KIB),
             (Eager::Write, _) => (8 * KIB, 64 * KIB, 16 * KIB),
             (_, ..=4) if software => (64 * KIB, 128, 64 * KIB),
             (_, ..=16) => (16 * KIB, 32, 16 * KIB),
             _ => (8 * KIB, 16, 8 * KIB),
         };
+        let (short, long_message) = match (eager, ranks) {
+            (Eager::Write, ..=4) if direct => (256 * KIB, 2 * KIB),
+            // The kernel's code and buffers need the cache too.
+            (Eager::Write, ..=4) if software => (512 * KIB, 512 * KIB),
+            _ => (window, 0),
+        };
         Self {
             packet,
             window,
+            laps: Laps {
+                short: short as u32,
+                full: window as u32,
+                long_message: long_message as u32,
+            },
             eager_limit,
         }
     }

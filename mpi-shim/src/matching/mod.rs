@@ -1,20 +1,18 @@
 //! Pairs messages with receives in MPI's order, in amortized constant time at any depth.
 
 mod queue;
+mod recent;
 #[cfg(test)]
 mod tests;
 
-use std::collections::VecDeque;
-
 pub use queue::Position;
 use queue::Queue;
+use recent::Recent;
 
 use crate::engine::{Envelope, Tag, WorldRank};
 
 /// A receive names its source or not, and its tag or not.
 const CLASSES: usize = 4;
-/// Receives beyond this depth are indexed as they are posted, so that no arrival indexes many.
-const SHALLOW: usize = 128;
 /// Looking at this many receives in turn is quicker than indexing them.
 const NEAR: usize = 16;
 
@@ -52,38 +50,39 @@ impl Envelope {
 #[derive(Debug)]
 pub struct Posted<T> {
     /// The newest, for as long as messages find their receives near the front.
-    recent: VecDeque<(Envelope, T)>,
+    recent: Recent<T>,
     /// Those that are older than all of `recent`.
     filed: Queue<T, 1>,
     /// How many of `filed` are in each class.
     classes: [usize; CLASSES],
 }
 
-impl<T> Default for Posted<T> {
+impl<T: Copy + Default> Default for Posted<T> {
     fn default() -> Self {
         Self {
-            recent: VecDeque::new(),
+            recent: Recent::default(),
             filed: Queue::default(),
             classes: [0; CLASSES],
         }
     }
 }
 
-impl<T: PartialEq> Posted<T> {
+impl<T: Copy + PartialEq> Posted<T> {
     /// Adds a receive after all others.
     #[inline(always)]
     pub fn push(&mut self, pattern: Envelope, receive: T) {
-        self.recent.push_back((pattern, receive));
-        if self.recent.len() > SHALLOW {
+        // Deep queues are indexed as they are posted, so that no arrival indexes many.
+        if self.recent.is_full() {
             self.file_recent();
         }
+        self.recent.push(pattern, receive);
     }
 
     /// Removes the oldest receive that accepts `message`.
     #[inline(always)]
     pub fn take(&mut self, message: Envelope) -> Option<T> {
-        if self.filed.len() == 0 && self.recent.front()?.0.accepts(message) {
-            return self.recent.pop_front().map(|(_, receive)| receive);
+        if self.filed.len() == 0 && self.recent.pattern(0)?.accepts(message) {
+            return Some(self.recent.remove(0));
         }
         self.take_behind(message)
     }
@@ -97,9 +96,9 @@ impl<T: PartialEq> Posted<T> {
 
     #[inline(never)]
     fn file_recent(&mut self) {
-        for (pattern, receive) in self.recent.drain(..) {
+        while let Some(pattern) = self.recent.pattern(0) {
             self.classes[pattern.class()] += 1;
-            self.filed.push(pattern, receive);
+            self.filed.push(pattern, self.recent.remove(0));
         }
         self.filed.catch_up(0);
     }
@@ -109,10 +108,10 @@ impl<T: PartialEq> Posted<T> {
         if let Some(receive) = self.take_filed(message) {
             return Some(receive);
         }
-        let mut near = self.recent.iter().take(NEAR);
-        if let Some(place) = near.position(|(pattern, _)| pattern.accepts(message)) {
-            return self.recent.remove(place).map(|(_, receive)| receive);
-        } else if self.recent.len() <= NEAR {
+        let mut near = (0..NEAR).map_while(|place| self.recent.pattern(place));
+        if let Some(place) = near.position(|pattern| pattern.accepts(message)) {
+            return Some(self.recent.remove(place));
+        } else if self.recent.pattern(NEAR).is_none() {
             return None;
         }
         self.file_recent();

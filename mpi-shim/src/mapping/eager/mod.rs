@@ -1,12 +1,14 @@
 //! The eager mappings. Each gives every peer a reliable, ordered stream of small packets.
 
 mod datagram;
+mod laps;
 mod send;
 mod write;
 
 use std::time::Instant;
 
 pub use datagram::Datagram;
+pub use laps::Laps;
 pub use send::SPARE;
 use settings::Eager;
 pub use write::{LINE_PAYLOAD, Ring, WAKES};
@@ -82,7 +84,8 @@ pub trait Carrier {
     }
 }
 
-/// The eager mapping in use.
+/// The eager mapping in use. A tag of its own is quicker to test than one hidden in a field.
+#[repr(u8)]
 pub enum Channel {
     Write(write::Rings),
     Send(send::Credits),
@@ -96,6 +99,15 @@ impl Channel {
             Eager::Datagram => Self::Datagram(Datagram::new(wire)?),
             _ => Self::Send(send::Credits::new(&wire.plan)),
         })
+    }
+
+    /// The mapping must be `write`.
+    #[inline(always)]
+    pub fn rings(&mut self) -> &mut write::Rings {
+        match self {
+            Self::Write(rings) => rings,
+            _ => unreachable!("the mapping never changes"),
+        }
     }
 }
 

@@ -14,9 +14,9 @@ use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use verbs::Access;
 
-use super::{Carrier, Flow, Payload};
+use super::{Carrier, Flow, Laps, Payload};
 use crate::engine::wire::{Packets, Target, Wire};
-use crate::engine::{RemoteAddress, Result, WorldRank, copy_bytes, random};
+use crate::engine::{RemoteAddress, Result, WorldRank, copy_bytes, populate, random};
 use crate::mapping::packet::Frame;
 use crate::mapping::{Header, Kind, Packet, Plan};
 
@@ -34,11 +34,13 @@ const CONSUMED: usize = 2 * LINE;
 const NOTICE: usize = CONSUMED + 8;
 /// Receives for the SENDs that wake a sleeper.
 pub const WAKES: usize = 8;
+/// With more ranks, rings take their memory as they are used.
+const POPULATED_UP_TO: usize = 16;
 
 /// The bytes that a packet takes in the ring.
 #[inline]
 fn footprint(len: usize) -> usize {
-    (len + TAIL).next_multiple_of(LINE)
+    (len + TAIL + LINE - 1) & !(LINE - 1)
 }
 
 /// What a peer needs to write into a ring.
@@ -57,7 +59,10 @@ fn first_stamp() -> u64 {
 /// The rings of one pair of ranks. Counts bytes.
 struct Lane {
     peer: usize,
+    /// What laps skip counts as reported at once.
     flow: Flow,
+    /// How much may be left unreported.
+    allowance: u32,
     /// The end of this side's ring, and of the peer's.
     top: *mut u8,
     remote_top: RemoteAddress,
@@ -82,19 +87,31 @@ impl Lane {
 
     /// How far below the top the next packet ends, if it has come.
     #[inline]
-    fn peek(&self, ring: u32) -> Option<usize> {
-        let depth = (self.flow.consumed & (ring - 1)) as usize;
+    fn peek(&self, laps: Laps) -> Option<usize> {
+        let depth = laps.depth(self.flow.consumed) as usize;
         (self.word(-8 - depth as isize) == self.expected).then_some(depth)
     }
 
     /// Reads how much the peer has consumed, and says whether `size` more bytes then fit.
     #[cold]
-    fn find_room(&mut self, ring: u32, size: u32) -> bool {
+    fn find_room(&mut self, laps: Laps, size: u32) -> bool {
         // A packet that waits here may tell this rank to stop, so it is read before more is sent.
-        if self.peek(ring).is_none() {
+        if self.peek(laps).is_none() {
             self.flow.acknowledge(self.word(CONSUMED as isize) as u32);
         }
-        self.flow.outstanding() + size <= ring
+        self.flow.outstanding() + size <= laps.full
+    }
+
+    #[inline(always)]
+    fn is_report_due(&self) -> bool {
+        self.flow.unreported() >= self.allowance
+    }
+
+    /// The count to tell the peer.
+    #[inline(always)]
+    fn report(&mut self) -> u32 {
+        self.allowance = u32::MAX;
+        self.flow.report()
     }
 
     /// Follows each WRITE that the peer may be waiting for.
@@ -123,8 +140,7 @@ pub struct Rings {
     places: Vec<u32>,
     /// The lane to look at first.
     cursor: usize,
-    /// A power of two, and at least twice the largest footprint.
-    ring: u32,
+    laps: Laps,
     packet: usize,
 }
 
@@ -134,7 +150,7 @@ impl Rings {
             lanes: Vec::new(),
             places: vec![u32::MAX; plan.ranks],
             cursor: 0,
-            ring: plan.window as u32,
+            laps: plan.laps,
             packet: plan.packet,
         }
     }
@@ -165,24 +181,25 @@ impl Rings {
         header: Header,
         len: usize,
     ) -> Option<(&mut Lane, RemoteAddress, Tail)> {
-        let (ring, size) = (self.ring, footprint(len) as u32);
+        let (laps, size) = (self.laps, footprint(len) as u32);
         let lane = self.lane(peer)?;
-        if (lane.flow.outstanding() + size > ring && !lane.find_room(ring, size))
+        if (lane.flow.outstanding() + size > laps.full && !lane.find_room(laps, size))
             || !wire.has_room(peer)
         {
             return None;
         }
-        let depth = (lane.flow.sent & (ring - 1)) + size;
+        let depth = laps.depth(lane.flow.sent) + size;
         let to = lane.remote_top.offset(u64::from(depth).wrapping_neg());
         let frame = Frame {
             header,
             len: len as u32,
-            consumed: lane.flow.report(),
+            consumed: lane.report(),
         };
         let [first, second, third] = bytemuck::cast(frame);
         let tail = [first, second, third, lane.stamp];
-        lane.flow.sent = lane.flow.sent.wrapping_add(size);
-        lane.stamp = lane.stamp.wrapping_add(size.into());
+        let step = size + laps.skip(lane.flow.sent, size, header.len);
+        lane.flow.sent = lane.flow.sent.wrapping_add(step);
+        lane.stamp = lane.stamp.wrapping_add(step.into());
         Some((lane, to, tail))
     }
 
@@ -218,7 +235,7 @@ impl Rings {
                 0
             };
             let lane = self.lanes.get_mut(cursor)?;
-            let Some(depth) = lane.peek(self.ring) else {
+            let Some(depth) = lane.peek(self.laps) else {
                 continue;
             };
             let end = lane.top.wrapping_sub(depth);
@@ -306,24 +323,26 @@ impl Carrier for Rings {
     #[inline(always)]
     fn release(&mut self, wire: &mut Wire, packet: &Packet) {
         let (lane, size) = (&mut self.lanes[self.cursor], footprint(packet.len) as u32);
-        lane.flow.consumed = lane.flow.consumed.wrapping_add(size);
-        lane.expected = lane.expected.wrapping_add(size.into());
-        if lane.flow.unreported() >= self.ring / 2 && !self.report(wire, packet.source.index()) {
+        let skip = self.laps.skip(lane.flow.consumed, size, packet.header.len);
+        lane.flow.consumed = lane.flow.consumed.wrapping_add(size + skip);
+        lane.flow.reported = lane.flow.reported.wrapping_add(skip);
+        lane.expected = lane.expected.wrapping_add((size + skip).into());
+        lane.allowance = lane.allowance.min(self.laps.allowance(packet.header.len));
+        if lane.is_report_due() && !self.report(wire, packet.source.index()) {
             wire.list(packet.source.index());
         }
     }
 
     fn report(&mut self, wire: &mut Wire, peer: usize) -> bool {
-        let ring = self.ring;
         let Some(lane) = self.lane(peer) else {
             return true;
         };
-        if lane.flow.unreported() >= ring / 2 {
+        if lane.is_report_due() {
             if !wire.has_room(peer) {
                 return false;
             }
             let (word, to) = (
-                u64::from(lane.flow.report()),
+                u64::from(lane.report()),
                 lane.remote_top.offset(CONSUMED as u64),
             );
             wire.post_copy(peer, Target::Write(to), [&word.to_ne_bytes()], 8);
@@ -338,16 +357,20 @@ impl Carrier for Rings {
     fn prepare(&mut self, wire: &mut Wire, peer: usize) -> Result<Ring> {
         // SAFETY: the receives name no memory.
         unsafe { wire.post_receives(peer, None, 0..WAKES as u32) };
-        let height = footprint(self.packet) + self.ring as usize;
+        let height = footprint(self.packet) + self.laps.full as usize;
         if self.lane(peer).is_none() {
             let memory = wire.allocate(
                 height + 4 * LINE,
                 Access::LOCAL_WRITE | Access::REMOTE_WRITE,
             )?;
+            if wire.plan.ranks <= POPULATED_UP_TO {
+                populate(std::ptr::slice_from_raw_parts_mut(memory.start(), height));
+            }
             self.places[peer] = self.lanes.len() as u32;
             self.lanes.push(Lane {
                 peer,
                 flow: Flow::default(),
+                allowance: u32::MAX,
                 top: memory.start().wrapping_add(height),
                 remote_top: RemoteAddress::default(),
                 expected: first_stamp(),

@@ -217,7 +217,7 @@ impl Route for Native {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn flush(&self, core: &mut Core, completion: Completion) -> Mark {
         let ticket = match completion {
             Completion::Local => core.flush_local(self.data.peer),

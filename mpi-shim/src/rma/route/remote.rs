@@ -40,7 +40,7 @@ impl Remote {
     ///
     /// # Safety
     /// `local` is valid memory until the ticket is done.
-    #[inline]
+    #[inline(always)]
     unsafe fn post(self, core: &mut Core, verb: Verb, local: Span, offset: usize) -> Ticket {
         let remote = self.base.offset(offset as u64);
         // SAFETY: the contract is the same.
