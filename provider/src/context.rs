@@ -30,13 +30,11 @@ bitflags::bitflags! {
         const WRITE_COMPLETION_PLACES = 1 << 4;
         /// A WRITE's last 8 bytes, if aligned, become visible after all its other bytes.
         const WRITE_IN_ORDER = 1 << 5;
-        /// Registration pins nothing and makes no system call.
-        const CHEAP_REGISTRATION = 1 << 6;
         /// A refused post leaves nothing queued, and requests posted in ERR are flushed.
-        const EXACT_POSTING = 1 << 7;
+        const EXACT_POSTING = 1 << 6;
         /// One region with local rights can cover the whole address space: a null pointer,
         /// `usize::MAX` bytes and [`Access::ON_DEMAND`].
-        const IMPLICIT_REGION = 1 << 8;
+        const IMPLICIT_REGION = 1 << 7;
     }
 }
 

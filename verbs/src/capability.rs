@@ -61,8 +61,6 @@ capabilities! {
     WriteCompletionPlaces = "WRITEs that complete only once placed",
     /// A WRITE's last 8 bytes, if aligned, become visible after all its other bytes.
     WriteInOrder = "in-order placement of WRITEs",
-    /// Registration pins nothing and makes no system call.
-    CheapRegistration = "registration without pinning",
     /// A refused [`raw`](crate::raw) post leaves nothing queued, and one in ERR is flushed.
     ExactPosting = "exact posting",
     /// One [`raw`](crate::raw) region with local rights can cover the whole address space: a null
@@ -90,7 +88,6 @@ impl Capability {
             }
             Self::WriteCompletionPlaces => features.contains(Features::WRITE_COMPLETION_PLACES),
             Self::WriteInOrder => features.contains(Features::WRITE_IN_ORDER),
-            Self::CheapRegistration => features.contains(Features::CHEAP_REGISTRATION),
             Self::ExactPosting => features.contains(Features::EXACT_POSTING),
             Self::ImplicitRegion => features.contains(Features::IMPLICIT_REGION),
         }

@@ -15,8 +15,7 @@ pub(crate) struct Domain {
     pub pd: ProtectionDomain,
     /// Local rights over the whole address space, where the device offers that.
     implicit: Option<Region>,
-    /// Left empty where registration is cheaper than a look here.
-    allocations: Option<Mutex<Allocations>>,
+    allocations: Mutex<Allocations>,
 }
 
 impl Domain {
@@ -34,11 +33,10 @@ impl Domain {
             .supports(Capability::ImplicitRegion)
             .then(register)
             .transpose()?;
-        let allocations = (!device.supports(Capability::CheapRegistration)).then(Mutex::default);
         Ok(Self {
             pd,
             implicit,
-            allocations,
+            allocations: Mutex::default(),
         })
     }
 
@@ -50,17 +48,14 @@ impl Domain {
     /// The keys of a range that lies in one result of [`Engine::allocate`].
     pub fn allocated(&self, start: *const u8, len: usize) -> Option<(LocalKey, RemoteKey)> {
         let (&base, &(size, local, remote)) =
-            self.allocations()?.range(..=start.addr()).next_back()?;
+            self.allocations().range(..=start.addr()).next_back()?;
         (start.addr() - base + len <= size).then_some((local, remote))
     }
 
-    fn allocations(&self) -> Option<MutexGuard<'_, Allocations>> {
-        Some(
-            self.allocations
-                .as_ref()?
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner),
-        )
+    fn allocations(&self) -> MutexGuard<'_, Allocations> {
+        self.allocations
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     fn all_rights(&self) -> Access {
@@ -106,10 +101,8 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        if let Backing::Allocated { domain, .. } = &self.backing
-            && let Some(mut allocations) = domain.allocations()
-        {
-            allocations.remove(&(self.remote.address as usize));
+        if let Backing::Allocated { domain, .. } = &self.backing {
+            domain.allocations().remove(&(self.remote.address as usize));
         }
     }
 }
@@ -123,9 +116,9 @@ impl Engine {
             .allocate_exposed(len.max(1), domain.all_rights())
             .map_err(short_of_memory)?;
         let (start, key) = (buffer.as_ptr(), buffer.remote().key);
-        if let Some(mut allocations) = domain.allocations() {
-            allocations.insert(start.addr(), (len, buffer.local_key(), key));
-        }
+        domain
+            .allocations()
+            .insert(start.addr(), (len, buffer.local_key(), key));
         self.lock().counters_mut().count_registration(len);
         Ok(Memory {
             remote: RemoteAddress::new(start, key),

@@ -18,6 +18,9 @@ pub(super) enum Message {
     Looped(Request),
 }
 
+/// The second copy of a message longer than this costs more than a rendezvous.
+const WORTH_READING: usize = 32 << 10;
+
 impl Core {
     /// Starts a send.
     ///
@@ -63,9 +66,14 @@ impl Core {
         len: usize,
         mode: SendMode,
     ) -> Request {
+        let plan = &self.wire.plan;
         let is_eager = mode == SendMode::Standard
-            && len <= self.wire.plan.mapping.eager_limit
-            && !self.peers[to.peer.index()].throttled;
+            && len <= plan.mapping.eager_limit
+            && !self.peers[to.peer.index()].throttled
+            && !(len > plan.packet.max(WORTH_READING)
+                && plan.reads_allocations
+                && to.peer != self.rank()
+                && self.wire.domain.allocated(data, len).is_some());
         let counters = &mut self.wire.counters;
         *(if is_eager {
             &mut counters.eager_messages

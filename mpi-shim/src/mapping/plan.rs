@@ -136,6 +136,9 @@ pub struct Plan {
     pub software: bool,
     /// Whether a WRITE to a ring is a copy that is done by the time it has been posted.
     pub direct: bool,
+    /// Whether the receiver READs long messages from allocated memory even below the eager limit, as they
+    /// are then copied once and not twice.
+    pub reads_allocations: bool,
     /// Whether a WRITE may complete before its bytes are in the peer's memory.
     pub writes_complete_early: bool,
     /// The most payload in a packet.
@@ -262,6 +265,9 @@ impl Plan {
             },
             software,
             direct,
+            reads_allocations: direct
+                && rendezvous == Rendezvous::Read
+                && settings.eager_limit.is_none(),
             writes_complete_early: !all_have(Capability::WriteCompletionPlaces),
             packet,
             window,

@@ -77,6 +77,29 @@ fn the_eager_limit_decides_on_a_rendezvous() {
 }
 
 #[test]
+fn long_messages_from_allocated_memory_are_read_unless_an_eager_limit_is_set() {
+    let shm = || defaults().with_link(settings::Link::Shm);
+    for (settings, len, expected) in [
+        (shm(), 32 << 10, 0),
+        (shm(), 33 << 10, 1),
+        (shm().with_eager_limit(MIB), 33 << 10, 0),
+    ] {
+        job(2, &settings, |engine| {
+            let bytes = pattern(len, 0);
+            if engine.me() == 1 {
+                return assert!(engine.hear(at(0, 0), len).0 == bytes);
+            }
+            let memory = engine.allocate(len).unwrap();
+            // SAFETY: the memory has that length, and no peer knows its key yet.
+            let allocated = unsafe { std::slice::from_raw_parts_mut(memory.as_ptr(), len) };
+            allocated.copy_from_slice(&bytes);
+            engine.tell(at(1, 0), allocated);
+            assert_eq!(engine.counters().rendezvous_messages, expected);
+        });
+    }
+}
+
+#[test]
 fn write_sends_only_to_wake_a_sleeper() {
     const COUNT: u64 = 200;
     let turn = std::sync::Barrier::new(2);
