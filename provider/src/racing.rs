@@ -48,7 +48,7 @@ mod x86 {
     }
 
     /// Whether `rep movsb` takes lines from another core without fetching them, as it does on AMD's Zen 5.
-    /// It is then up to three times as fast as any loop.
+    /// It is then up to three times as fast as any loop, but slower to start.
     static STRINGS_OVERWRITE: LazyLock<bool> = LazyLock::new(|| {
         let signature = __cpuid(1).eax;
         let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
@@ -58,7 +58,7 @@ mod x86 {
     /// # Safety
     /// Both ranges must be valid, and [`suits`] must accept them.
     pub unsafe fn copy_packet(from: *const u8, to: *mut u8, len: usize) {
-        let copy = if *STRINGS_OVERWRITE {
+        let copy = if len >= 8 << 10 && *STRINGS_OVERWRITE {
             copy_string
         } else {
             copy_ahead

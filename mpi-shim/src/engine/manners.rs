@@ -25,6 +25,9 @@ pub(super) struct Manners {
     /// How long after the last activity it starts to yield, and to sleep.
     pub spin: Duration,
     pub yields: Duration,
+    /// In place of `spin` while long messages move. A software device moves them within its polls, which
+    /// shows as no activity, and it yields by itself once it has nothing to do.
+    pub spin_in_transfers: Duration,
     /// How long a peer may leave an urgent message unanswered before it is nudged.
     pub patience: Duration,
 }
@@ -50,6 +53,11 @@ impl Manners {
             looks: if is_timed { 0 } else { 2 * rounds as usize },
             spin,
             yields,
+            spin_in_transfers: if plan.software && !spin.is_zero() {
+                LONG_YIELD
+            } else {
+                spin
+            },
             patience,
         }
     }

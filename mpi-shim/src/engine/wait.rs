@@ -217,7 +217,12 @@ impl Engine {
             };
         }
         core.tend(now);
-        if core.wire.activity != seen || idle < self.manners.spin {
+        let spin = if core.transfers.is_empty() {
+            self.manners.spin
+        } else {
+            self.manners.spin_in_transfers
+        };
+        if core.wire.activity != seen || idle < spin {
             return Ok(());
         } else if idle < self.manners.yields && !core.waiters.yields.are_avoided(now) {
             core.away(|guard| guard.unlocked(std::thread::yield_now));
