@@ -37,10 +37,13 @@ const CHANGE: f32 = 1.5;
 const SAMPLES: usize = 9;
 /// Streaming sends the reader to memory, so the writer must gain at least this much.
 const MARGIN: f32 = 1.3;
+/// And this much if the reader waits for each copy, as their times then add up.
+const AWAITED_MARGIN: f32 = 2.4;
 
 /// The choice for one kind of traffic.
 pub struct Chooser {
     current: Stores,
+    margin: f32,
     /// The bytes to copy before timing starts.
     untimed: usize,
     /// Nanoseconds for each byte.
@@ -56,6 +59,7 @@ impl Default for Chooser {
     fn default() -> Self {
         Self {
             current: Stores::Cached,
+            margin: MARGIN,
             untimed: WARM_UP,
             samples: Default::default(),
             rival: None,
@@ -66,6 +70,14 @@ impl Default for Chooser {
 }
 
 impl Chooser {
+    /// For copies that a peer is likely to be polling for.
+    pub fn awaited() -> Self {
+        Self {
+            margin: AWAITED_MARGIN,
+            ..Self::default()
+        }
+    }
+
     /// Runs `copy`, which moves `len` bytes.
     #[inline(always)]
     pub fn run<T>(&mut self, len: usize, copy: impl FnOnce(Stores) -> T) -> T {
@@ -104,7 +116,7 @@ impl Chooser {
         self.samples.sort_unstable_by(f32::total_cmp);
         let margin = match self.current {
             Stores::Cached => 1.0,
-            Stores::Streaming => MARGIN,
+            Stores::Streaming => self.margin,
         };
         let cost = self.samples[SAMPLES / 2] * margin;
         self.samples.clear();
@@ -176,5 +188,12 @@ mod tests {
         assert!(streamed(&mut chooser, 0.5) > 0.99);
         assert!(streamed(&mut chooser, 2.0) < 0.3);
         assert!(streamed(&mut chooser, 2.0) < 0.01);
+    }
+
+    #[test]
+    fn for_a_reader_that_waits_twice_as_fast_is_not_enough() {
+        let mut chooser = Chooser::awaited();
+        assert!(streamed(&mut chooser, 0.5) < 0.01);
+        assert!(streamed(&mut chooser, 0.2) > 0.7);
     }
 }

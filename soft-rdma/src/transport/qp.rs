@@ -89,7 +89,7 @@ impl QueuePair {
             responder: Responder::default(),
             listing: Listing::default(),
             stride: Stride::default(),
-            stores: Chooser::default(),
+            stores: Chooser::awaited(),
             has_windows: false,
         })
     }
