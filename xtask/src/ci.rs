@@ -111,7 +111,7 @@ fn test() -> Result {
 
 fn guest() -> Result {
     cargo(&format!("build {WORKSPACE} --examples")).run()?;
-    ignored_tests("guest --skip nwchem")
+    ignored_tests("guest --skip water_has_its_energy")
 }
 
 fn ignored_tests(filter: &str) -> Result {

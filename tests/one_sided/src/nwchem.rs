@@ -8,15 +8,30 @@ use testkit::{Confined, Finished, Run, farside, guest, scratch};
 use crate::{LINKS, SECONDS, mappings, mpirun, runs_all, source};
 
 const NWCHEM: &str = "/usr/bin/nwchem.mpich";
-/// The RHF/6-31G* energy of `water.nw`, in hartrees.
-const ENERGY: f64 = -76.010_504_991_042;
 const TOLERANCE: f64 = 1e-8;
+
+/// An input file, and the energy in hartrees that NWChem gives for it on MPICH.
+struct Molecule {
+    input: &'static str,
+    energy: f64,
+}
+
+const WATER: Molecule = Molecule {
+    input: "water.nw",
+    energy: -76.010_504_991_042,
+};
+
+/// Takes a third of water's time under emulation.
+const HYDROGEN: Molecule = Molecule {
+    input: "hydrogen.nw",
+    energy: -1.116_759_310_192,
+};
 
 /// The values of `ARMCI_USE_WIN_ALLOCATE`: `MPI_Win_allocate`, and `MPI_Win_create`.
 const WINDOW_MODES: [&str; 2] = ["1", "0"];
 
 #[track_caller]
-fn assert_energies(finished: &Finished, count: usize) {
+fn assert_energies(finished: &Finished, molecule: &Molecule, count: usize) {
     let energy = |line: &str| {
         line.trim()
             .strip_prefix("Total SCF energy =")?
@@ -27,7 +42,7 @@ fn assert_energies(finished: &Finished, count: usize) {
     let energies: Vec<f64> = finished.stdout.lines().filter_map(energy).collect();
     let are_right = energies
         .iter()
-        .all(|energy| (energy - ENERGY).abs() < TOLERANCE);
+        .all(|energy| (energy - molecule.energy).abs() < TOLERANCE);
     assert!(
         are_right && energies.len() == count,
         "{energies:?}\n{finished}"
@@ -35,14 +50,14 @@ fn assert_energies(finished: &Finished, count: usize) {
 }
 
 fn run_water(farside: Command, folder: &Path, ranks: usize, flags: &str, window_mode: &str) {
-    std::fs::copy(source("water.nw"), folder.join("water.nw")).unwrap();
+    std::fs::copy(source(WATER.input), folder.join(WATER.input)).unwrap();
     let finished = mpirun(farside, ranks, flags)
         .args(["--stats", "stats", "env"])
         .arg(format!("ARMCI_USE_WIN_ALLOCATE={window_mode}"))
-        .args([NWCHEM, "water.nw"])
+        .args([NWCHEM, WATER.input])
         .current_dir(folder)
         .succeeds_within(SECONDS);
-    assert_energies(&finished, 1);
+    assert_energies(&finished, &WATER, 1);
     // Only this project's library leaves counters, so the system's MPICH did not run the job.
     assert!(folder.join("stats").read_dir().unwrap().count() >= ranks);
 }
@@ -83,21 +98,31 @@ fn water_has_its_energy_confined() {
 #[test]
 #[ignore = "needs `cargo xtask dist`, nwchem-mpich and QEMU"]
 fn water_has_its_energy_on_rxe_and_siw_in_the_guest() {
+    run_in_guest(&WATER);
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist`, nwchem-mpich and QEMU"]
+fn hydrogen_has_its_energy_on_rxe_and_siw_in_the_guest() {
+    run_in_guest(&HYDROGEN);
+}
+
+fn run_in_guest(molecule: &Molecule) {
     let script = r#"
-        cd "$TMPDIR"
         for device in rxe0 siw0; do for mode in $4; do
-            rm -f water.*
-            ARMCI_USE_WIN_ALLOCATE=$mode "$1" mpirun -n 2 --device $device --stats $device "$2" "$3"
-        done; ls $device/*; done"#;
+            cd "$(mktemp -d)"
+            ARMCI_USE_WIN_ALLOCATE=$mode "$1" mpirun -n 2 --device $device --stats stats "$2" "$3"
+            ls stats/*
+        done; done"#;
     let modes = &WINDOW_MODES[..if runs_all() { 2 } else { 1 }];
     let finished = guest(script)
         .env("RXE_VM_MEMORY", "2G")
         .args([
             farside().get_program(),
             NWCHEM.as_ref(),
-            source("water.nw").as_os_str(),
+            source(molecule.input).as_os_str(),
         ])
         .arg(modes.join(" "))
         .succeeds_within(SECONDS);
-    assert_energies(&finished, 2 * modes.len());
+    assert_energies(&finished, molecule, 2 * modes.len());
 }
