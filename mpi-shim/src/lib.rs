@@ -17,6 +17,7 @@
 //! Whatever these pages hide serves Farside's own C library, benchmarks and fuzz targets. Any
 //! release may change it.
 
+mod base;
 mod collective;
 mod comm;
 mod counters;

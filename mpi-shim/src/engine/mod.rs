@@ -44,6 +44,7 @@ pub use state::Core;
 pub use types::*;
 
 use crate::Counters;
+pub use crate::base::{Lent, LentMut};
 pub use crate::mapping::Mapping;
 use crate::mapping::Plan;
 use crate::pmi::Bootstrap;
@@ -56,6 +57,8 @@ pub struct Engine {
     bootstrap: Mutex<Box<dyn Bootstrap>>,
     domain: Arc<memory::Domain>,
     plan: Plan,
+    path: PathAttributes,
+    shares_memory: bool,
     manners: manners::Manners,
     rank: WorldRank,
     hosts: Vec<u32>,
@@ -117,6 +120,16 @@ impl Engine {
     /// The device's name.
     pub fn device_name(&self) -> &str {
         self.domain.pd.device().name()
+    }
+
+    /// What the path to `rank` can do.
+    pub fn path_to(&self, _rank: WorldRank) -> &PathAttributes {
+        &self.path
+    }
+
+    /// Whether `rank` is on this host, and the settings let the two share memory.
+    pub fn shares_memory_with(&self, rank: WorldRank) -> bool {
+        self.shares_memory && self.host_of(rank) == self.host_of(self.rank)
     }
 
     /// The atomics that every rank's device has.

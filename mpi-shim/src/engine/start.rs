@@ -96,6 +96,12 @@ impl Engine {
             bootstrap: Mutex::new(bootstrap),
             domain,
             plan,
+            path: super::PathAttributes {
+                direct: plan.direct,
+                needs_cpu: plan.software,
+                atomics: plan.atomics,
+            },
+            shares_memory: plan.direct && settings.faults.is_none() && settings.pcap.is_none(),
             manners,
             rank,
             hosts,

@@ -150,3 +150,14 @@ pub enum Atomics {
     /// They are atomic with the CPU's too.
     Global,
 }
+
+/// What the path to a peer can do.
+#[derive(Clone, Copy, Debug)]
+pub struct PathAttributes {
+    /// Whether the caller's own CPU does a one-sided operation on allocated memory, within the call.
+    pub direct: bool,
+    /// Whether any other transfer needs one of the peer's CPUs.
+    pub needs_cpu: bool,
+    /// Which atomics it has.
+    pub atomics: Atomics,
+}
