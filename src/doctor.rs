@@ -145,7 +145,7 @@ fn check_cards(report: &mut Report, settings: &Settings) {
         return report.add(Verdict::Note, "none", why_no_cards());
     }
     for card in cards {
-        let need = settings.device.as_ref() == Some(&card.name);
+        let need = settings.device_names().any(|name| name == card.name);
         let outcome = try_card(&settings.clone().with_device(card.name.clone()));
         report.trial(&card.name, need, outcome);
     }

@@ -1,6 +1,8 @@
 //! A command-line flag for each setting.
 
-use clap::builder::PossibleValuesParser;
+use std::ffi::OsStr;
+
+use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
 use clap::{Arg, ArgMatches, Command};
 use settings::{Entry, Settings, TABLE};
 
@@ -18,14 +20,19 @@ impl SettingFlags {
         Ok(settings)
     }
 
-    /// The name and text of each setting that is given, by flag or by variable. The key is left out.
+    /// The name and text of each setting that is given, by flag or by variable, with words in
+    /// their plain spelling. The key is left out.
     pub fn chosen(&self) -> Vec<(&'static str, String)> {
         let given = |entry: &'static Entry| {
             let flag = self.0.iter().find(|(flag, _)| flag.name == entry.name);
             let text = flag
                 .map(|(_, text)| text.clone())
                 .or_else(|| std::env::var(entry.variable).ok());
-            Some((entry.name, text.filter(|text| !text.is_empty())?))
+            let text = text.filter(|text| !text.is_empty())?;
+            Some(match entry.choices {
+                [] => (entry.name, text),
+                _ => (entry.name, text.trim().to_ascii_lowercase()),
+            })
         };
         entries().filter_map(given).collect()
     }
@@ -49,7 +56,28 @@ fn flag(entry: &'static Entry) -> Arg {
         .help_heading("Settings (each is also a variable: --eager-limit is FARSIDE_EAGER_LIMIT)");
     match entry.choices {
         [] => flag,
-        choices => flag.value_parser(PossibleValuesParser::new(choices)),
+        choices => flag.value_parser(Choices(choices)),
+    }
+}
+
+/// Shows a setting's words in help and completions, and leaves reading them to [`Settings::set`].
+#[derive(Clone)]
+struct Choices(&'static [&'static str]);
+
+impl TypedValueParser for Choices {
+    type Value = String;
+
+    fn parse_ref(
+        &self,
+        command: &Command,
+        flag: Option<&Arg>,
+        text: &OsStr,
+    ) -> Result<String, clap::Error> {
+        StringValueParser::new().parse_ref(command, flag, text)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(self.0.iter().map(PossibleValue::new)))
     }
 }
 

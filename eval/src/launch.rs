@@ -48,7 +48,7 @@ impl<'a> Launcher<'a> {
         let servers = self
             .options
             .setting("servers")
-            .and_then(|text| text.parse().ok());
+            .and_then(|text| text.trim().parse().ok());
         match rma {
             Some("server") if job.work != Work::Baseline => job.ranks + servers.unwrap_or(1),
             _ => job.ranks,

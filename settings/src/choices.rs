@@ -1,8 +1,8 @@
 //! The settings whose value is one of a few words.
 
-use crate::value::{Value, one_of};
+use crate::value::{Value, means, one_of};
 
-/// Declares an enum with its spellings. The first variant is the default.
+/// Declares an enum with its spellings. The first variant is the default, which `auto` also means.
 macro_rules! choices {
     ($(#[$doc:meta])* $name:ident {
         $(#[$first_doc:meta])* $first:ident = $first_word:literal,
@@ -38,8 +38,9 @@ macro_rules! choices {
             const CHOICES: &'static [&'static str] = &[$first_word, $($word),*];
 
             fn parse(text: &str) -> Result<Self, String> {
-                let found = Self::ALL.iter().find(|value| value.as_str() == text);
-                found.copied().ok_or_else(|| one_of(Self::CHOICES))
+                let found = Self::ALL.iter().find(|value| means(text, value.as_str()));
+                let default = means(text, "auto").then(Self::default);
+                found.copied().or(default).ok_or_else(|| one_of(Self::CHOICES))
             }
         }
     };

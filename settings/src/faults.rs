@@ -46,7 +46,7 @@ pub struct Faults {
 /// A number with one of `units`, each of which stands for a factor.
 fn quantity(text: &str, units: &[(&str, f64)]) -> Option<f64> {
     let scaled = |&(unit, factor): &(&str, f64)| {
-        Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * factor)
+        Some(text.strip_suffix(unit)?.trim_end().parse::<f64>().ok()? * factor)
     };
     units
         .iter()
@@ -89,7 +89,7 @@ impl Faults {
             "reorder" => self.reorder = share()?,
             "delay" => self.delay = time()?,
             "rate" => {
-                let rate = quantity(text, &[("kbit", 1e3), ("Mbit", 1e6), ("Gbit", 1e9)])
+                let rate = quantity(text, &[("kbit", 1e3), ("mbit", 1e6), ("gbit", 1e9)])
                     .filter(|rate| *rate >= 1e3);
                 self.rate =
                     Some(rate.ok_or("a speed in kbit, Mbit or Gbit, of at least 1kbit")? as u64);
@@ -108,6 +108,7 @@ impl Value for Faults {
     fn parse(text: &str) -> Result<Self, String> {
         let mut faults = Self::default();
         for item in text
+            .to_ascii_lowercase()
             .split(',')
             .map(str::trim)
             .filter(|item| !item.is_empty())

@@ -1,11 +1,12 @@
 //! The table of settings, and reading it from the environment.
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Once;
 
 use log::LevelFilter;
 
-use crate::value::Value;
+use crate::value::{self, Value};
 use crate::{Eager, Error, Io, Link, Progress, Rendezvous, Rma, Secret, log_to_stderr};
 
 /// One row of [`TABLE`].
@@ -31,7 +32,7 @@ impl Entry {
 
 macro_rules! table {
     ($($field:ident: $stored:ty, $builder:ident($given:ty), $name:literal, $variable:literal,
-        $help:literal;)*) => {
+        $read:path, $help:literal;)*) => {
         /// A value for every setting. `None` leaves the choice to Farside.
         #[derive(Clone, Debug, Default, PartialEq)]
         #[non_exhaustive]
@@ -66,7 +67,7 @@ macro_rules! table {
                     expected,
                 };
                 match name {
-                    $($name => self.$field = Value::parse(text).map_err(|e| bad($variable, e))?,)*
+                    $($name => self.$field = $read(text).map_err(|e| bad($variable, e))?,)*
                     _ => return Err(Error::UnknownName(name.into())),
                 }
                 Ok(())
@@ -77,40 +78,71 @@ macro_rules! table {
 
 table! {
     device: Option<String>, with_device(String), "device", "FARSIDE_DEVICE",
-        "The device to use; by default the first active hardware device, else soft0";
+        value::devices,
+        "The device to use; by default the first active hardware device, else soft0. MPI also takes two, such as mlx5_0,soft0: between hosts, and within one";
     link: Link, with_link(Link), "link", "FARSIDE_LINK",
+        Value::parse,
         "What carries soft0's packets";
     io: Io, with_io(Io), "io", "FARSIDE_IO",
+        Value::parse,
         "How the tcp link reaches its sockets";
     addr: Option<String>, with_addr(String), "addr", "FARSIDE_ADDR",
+        value::address,
         "The IP address or interface that other hosts reach this one at; by default loopback";
     key: Option<Secret>, with_key(Secret), "key", "FARSIDE_KEY",
+        Value::parse,
         "The secret that TCP peers must prove; by default per job under MPI, else a per-user file";
     faults: Option<crate::Faults>, with_faults(crate::Faults), "faults", "FARSIDE_FAULTS",
+        Value::parse,
         "What soft0 does wrong on purpose, such as drop=0.01,delay=5us,rate=10Gbit,seed=7";
     pcap: Option<PathBuf>, with_pcap(PathBuf), "pcap", "FARSIDE_PCAP",
+        Value::parse,
         "A folder in which each process records soft0's traffic for Wireshark";
     eager: Eager, with_eager(Eager), "eager", "FARSIDE_EAGER",
+        Value::parse,
         "How MPI carries small messages";
     rendezvous: Rendezvous, with_rendezvous(Rendezvous), "rendezvous", "FARSIDE_RENDEZVOUS",
+        Value::parse,
         "How MPI carries large messages";
     rma: Rma, with_rma(Rma), "rma", "FARSIDE_RMA",
+        Value::parse,
         "How MPI carries one-sided operations";
     progress: Progress, with_progress(Progress), "progress", "FARSIDE_PROGRESS",
+        Value::parse,
         "When MPI makes progress";
     eager_limit: Option<usize>, with_eager_limit(usize), "eager-limit", "FARSIDE_EAGER_LIMIT",
-        "The largest MPI message, in bytes, that is sent without a rendezvous";
+        value::bytes,
+        "The largest MPI message, in bytes such as 8192 or 64k, that is sent without a rendezvous";
     segment_size: Option<usize>, with_segment_size(usize), "segment-size", "FARSIDE_SEGMENT_SIZE",
+        value::bytes,
         "The bytes in each pipelined segment of a large MPI message";
     servers: Option<usize>, with_servers(usize), "servers", "FARSIDE_SERVERS",
+        value::or_auto,
         "How many hidden ranks serve window memory under the server mapping";
+    ranks_per_host: Option<NonZeroU32>, with_ranks_per_host(NonZeroU32), "ranks-per-host",
+        "FARSIDE_RANKS_PER_HOST",
+        value::or_auto,
+        "MPI treats this many consecutive ranks as one host; by default it follows the real hosts";
     stats: Option<PathBuf>, with_stats(PathBuf), "stats", "FARSIDE_STATS",
+        Value::parse,
         "A folder in which each MPI rank leaves its counters when it finishes";
     log: Option<LevelFilter>, with_log(LevelFilter), "log", "FARSIDE_LOG",
+        Value::parse,
         "How much to say on standard error; info explains every failed call and completion";
 }
 
 impl Settings {
+    /// The names in [`device`](Self::device), in order; none if the choice is left to Farside.
+    ///
+    /// ```
+    /// let settings = settings::Settings::default().with_device("mlx5_0,soft0".into());
+    /// assert!(settings.device_names().eq(["mlx5_0", "soft0"]));
+    /// ```
+    pub fn device_names(&self) -> impl Iterator<Item = &str> {
+        let lists = self.device.iter();
+        lists.flat_map(|list| list.split(',').map(str::trim))
+    }
+
     /// Reads the `FARSIDE_*` variables; an empty one counts as unset. Starts the log if
     /// `FARSIDE_LOG` asks for it, and warns once on standard error of variables that are unknown.
     pub fn from_env() -> Result<Self, Error> {
@@ -159,6 +191,54 @@ mod tests {
         let (found, _) = read(&[("FARSIDE_LINK", "tcp"), ("FARSIDE_SERVERS", "2")]).unwrap();
         let built = Settings::default().with_link(Link::Tcp).with_servers(2);
         assert_eq!(found, built);
+    }
+
+    #[test]
+    fn everyday_spellings_mean_what_they_say() {
+        for (variable, typed, plain) in [
+            ("FARSIDE_LINK", "TCP", "tcp"),
+            ("FARSIDE_LINK", " tcp\r", "tcp"),
+            ("FARSIDE_LOG", "Info\r", "info"),
+            ("FARSIDE_EAGER_LIMIT", "64k", "65536"),
+            ("FARSIDE_EAGER_LIMIT", "64 KiB", "65536"),
+            ("FARSIDE_EAGER_LIMIT", "512B", "512"),
+            ("FARSIDE_SEGMENT_SIZE", "1MB", "1048576"),
+            ("FARSIDE_ADDR", "LocalHost", "127.0.0.1"),
+            ("FARSIDE_DEVICE", "mlx5_0, soft0\r", "mlx5_0,soft0"),
+            (
+                "FARSIDE_FAULTS",
+                "Rate=1gbit,DELAY=5 US",
+                "rate=1Gbit,delay=5us",
+            ),
+            ("FARSIDE_DEVICE", "auto", ""),
+            ("FARSIDE_ADDR", "auto", ""),
+            ("FARSIDE_EAGER_LIMIT", "AUTO", ""),
+            ("FARSIDE_SEGMENT_SIZE", "auto", ""),
+            ("FARSIDE_SERVERS", "auto", ""),
+            ("FARSIDE_RANKS_PER_HOST", "auto", ""),
+            ("FARSIDE_PROGRESS", "auto", ""),
+        ] {
+            let expected = read(&[(variable, plain)]).unwrap();
+            assert_eq!(read(&[(variable, typed)]), Ok(expected), "{typed}");
+        }
+        let (settings, _) = read(&[("FARSIDE_KEY", "auto"), ("FARSIDE_STATS", "auto")]).unwrap();
+        assert_eq!(settings.key, Some(Secret::new("auto")));
+        assert_eq!(settings.stats, Some("auto".into()));
+    }
+
+    #[test]
+    fn values_without_a_plain_meaning_are_refused() {
+        for (variable, text, says) in [
+            ("FARSIDE_RANKS_PER_HOST", "0", "from 1"),
+            ("FARSIDE_SERVERS", "2k", "a whole number"),
+            ("FARSIDE_EAGER_LIMIT", "64q", "64k"),
+            ("FARSIDE_EAGER_LIMIT", "-1", "64k"),
+            ("FARSIDE_EAGER_LIMIT", "99999999999999G", "64k"),
+            ("FARSIDE_DEVICE", "mlx5_0,,soft0", "mlx5_0,soft0"),
+        ] {
+            let error = read(&[(variable, text)]).unwrap_err().to_string();
+            assert!(error.contains(says), "{error}");
+        }
     }
 
     #[test]

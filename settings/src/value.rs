@@ -1,6 +1,7 @@
 //! How each type of setting is read from text.
 
 use std::fmt;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 /// A type that a setting can have.
@@ -34,15 +35,70 @@ impl Value for PathBuf {
 
 impl Value for usize {
     fn parse(text: &str) -> Result<Self, String> {
-        text.parse().map_err(|_| "a whole number".into())
+        text.trim().parse().map_err(|_| "a whole number".into())
     }
+}
+
+impl Value for NonZeroU32 {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.trim()
+            .parse()
+            .map_err(|_| "a whole number from 1".into())
+    }
+}
+
+/// Whether `text` is `word`, in any letter case and with any space around it.
+pub(crate) fn means(text: &str, word: &str) -> bool {
+    text.trim().eq_ignore_ascii_case(word)
+}
+
+/// Reads a setting for which `auto` leaves the choice to Farside.
+pub(crate) fn or_auto<T: Value>(text: &str) -> Result<Option<T>, String> {
+    (!means(text, "auto")).then(|| T::parse(text)).transpose()
+}
+
+/// Reads a size, whose units are powers of 1024, or `auto`.
+pub(crate) fn bytes(text: &str) -> Result<Option<usize>, String> {
+    if means(text, "auto") {
+        return Ok(None);
+    }
+    let text = text.trim().to_ascii_lowercase();
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit = match &text[number.len()..] {
+        "" | "b" => Some(1),
+        "k" | "kb" | "kib" => Some(1 << 10),
+        "m" | "mb" | "mib" => Some(1 << 20),
+        "g" | "gb" | "gib" => Some(1 << 30),
+        _ => None,
+    };
+    let size = unit.and_then(|unit| usize::parse(number).ok()?.checked_mul(unit));
+    size.map(Some)
+        .ok_or_else(|| "a size in bytes, such as 8192, 64k or 1M".into())
+}
+
+/// Reads an IP address, an interface, `localhost` or `auto`.
+pub(crate) fn address(text: &str) -> Result<Option<String>, String> {
+    or_auto(if means(text, "localhost") {
+        "127.0.0.1"
+    } else {
+        text.trim()
+    })
+}
+
+/// Reads a list of device names, or `auto`.
+pub(crate) fn devices(text: &str) -> Result<Option<String>, String> {
+    let names: Vec<_> = text.split(',').map(str::trim).collect();
+    if names.contains(&"") {
+        return Err("a device's name, or a list such as mlx5_0,soft0".into());
+    }
+    or_auto(&names.join(","))
 }
 
 impl Value for log::LevelFilter {
     const CHOICES: &'static [&'static str] = &["warn", "off", "error", "info", "debug", "trace"];
 
     fn parse(text: &str) -> Result<Self, String> {
-        text.parse().map_err(|_| one_of(Self::CHOICES))
+        text.trim().parse().map_err(|_| one_of(Self::CHOICES))
     }
 }
 

@@ -87,3 +87,18 @@ fn soft0_is_listed_in_both_forms() {
             .contains(&"Atomics".into())
     );
 }
+
+#[test]
+fn the_first_of_a_list_of_devices_is_the_default() {
+    farside("devices")
+        .env("FARSIDE_DEVICE", "soft0,absent0")
+        .succeeds_within(SECONDS)
+        .says("* soft0");
+}
+
+#[test]
+fn flags_take_everyday_spellings() {
+    farside("doctor --device soft0 --link TCP --addr localhost --eager-limit 64k --progress auto")
+        .succeeds_within(SECONDS)
+        .says("serves every peer");
+}

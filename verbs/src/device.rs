@@ -80,7 +80,7 @@ const OPEN: Call = Call {
 
 impl Device {
     /// Opens the device that `FARSIDE_DEVICE` names, else the first hardware device with an active
-    /// port, else `soft0`.
+    /// port, else `soft0`. Of a list, it opens the first.
     pub fn open_default() -> Result<Self> {
         Self::with_settings(&settings_from_env()?)
     }
@@ -92,7 +92,7 @@ impl Device {
 
     /// As [`Self::open_default`], with `settings` in place of the environment.
     pub fn with_settings(settings: &Settings) -> Result<Self> {
-        match settings.device.as_deref() {
+        match settings.device_names().next() {
             Some(soft_rdma::NAME) => Self::software(settings),
             Some(name) => Self::hardware(name),
             None => Self::first_active().map_or_else(|| Self::software(settings), Ok),
