@@ -381,7 +381,10 @@ unsafe impl Context for View {
     unsafe fn create_ah(&self, pd: PdHandle, attr: &AhAttr) -> Result<AhHandle> {
         let mut engine = self.shared.lock()?;
         let host = engine.locate(attr)?;
-        let handle = engine.transport.create_address_handle(domain(pd), host)? as u32;
+        let handle = engine
+            .transport
+            .create_address_handle(domain(pd), host, (&attr.grh).into())?
+            as u32;
         Ok(AhHandle(boxed(Ah {
             handle,
             ..Ah::default()

@@ -58,10 +58,14 @@ impl Shared {
         let polled = self.lock()?.poll(cq.index(), completions)?;
         match polled {
             Polled::Completions(count) => Ok(count),
-            Polled::LongIdle => {
-                std::thread::yield_now();
-                Ok(0)
-            }
+            Polled::LongIdle => self.yield_and_poll(cq, completions),
         }
+    }
+
+    /// Whoever gets the core may keep it for milliseconds, so what the caller is told must be found afterwards.
+    #[cold]
+    fn yield_and_poll(&self, cq: CqHandle, completions: &mut [MaybeUninit<Wc>]) -> Result<usize> {
+        std::thread::yield_now();
+        self.lock()?.poll_every_link(cq.index(), completions)
     }
 }

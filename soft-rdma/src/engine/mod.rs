@@ -124,6 +124,9 @@ impl Engine {
         if self.fabric.delayed_until().is_some() {
             self.fabric.release_delayed();
         }
+        if self.fabric.has_backlog() {
+            self.fabric.send_backlog();
+        }
         if self.transport.is_blocked() {
             self.transport.resume(&mut self.fabric);
         }
@@ -265,6 +268,7 @@ impl Engine {
         if sent != self.fabric.packets_sent
             || self.transport.is_waiting()
             || self.fabric.has_errands
+            || self.fabric.has_backlog()
             || self.fabric.tap.is_some()
         {
             self.finish_post();
@@ -338,6 +342,15 @@ impl Engine {
             }
         }
         self.transport.poll(cq, out).map(Polled::Completions)
+    }
+
+    /// A poll that passes over no link, and never asks its caller to yield.
+    pub fn poll_every_link(&mut self, cq: usize, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
+        self.note_poll();
+        if self.step(true) {
+            self.stir();
+        }
+        self.transport.poll(cq, out)
     }
 
     #[inline]
@@ -419,6 +432,7 @@ impl Engine {
         self.step(true);
         !self.fabric.streams.has_unsent()
             && !self.fabric.has_errands
+            && !self.fabric.has_backlog()
             && self.fabric.delayed_until().is_none()
     }
 }

@@ -93,6 +93,7 @@ pub fn run(lock: &Lock<Engine>, stop: &AtomicBool) {
         engine.is_dormant = engine.absence > 0 && now - last_traffic > AFTERGLOW;
         let is_blocked = engine.transport.is_blocked()
             || engine.fabric.has_errands
+            || engine.fabric.has_backlog()
             || engine.fabric.streams.has_unsent();
         sleep = [
             due,

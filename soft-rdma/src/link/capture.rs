@@ -88,7 +88,7 @@ impl Capture {
             };
             part.write_roce(&[Span::from(piece)], flow, &mut packet)
                 .expect("a slice can be read");
-            let headers = flow.headers(packet.len());
+            let headers = flow.headers(header.marking(), packet.len());
             let len = (headers.len() + packet.len()) as u32;
             records.extend_from_slice(bytemuck::bytes_of(&[
                 now.as_secs() as u32,

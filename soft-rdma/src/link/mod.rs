@@ -1,5 +1,6 @@
 //! The links that carry packets between device instances, and the table of peers that they lead to.
 
+mod backlog;
 mod burst;
 mod capture;
 mod control;
@@ -26,6 +27,7 @@ use rustix::io::Errno;
 use settings::{Link, Settings};
 use slab::Slab;
 
+use self::backlog::Backlog;
 use self::control::Control;
 use self::dial::{Arrival, Handshake};
 use self::faults::Lane;
@@ -108,6 +110,7 @@ struct Peer {
     carrier: Carrier,
     max_payload: u32,
     control: Control,
+    backlog: Backlog,
     /// Packets that faults hold back.
     lane: Lane,
     /// Dials so far.
@@ -121,6 +124,7 @@ impl Peer {
             carrier: Carrier::Postponed,
             max_payload: shm::MAX_PAYLOAD,
             control: Control::default(),
+            backlog: Backlog::default(),
             lane: Lane::default(),
             tries: 0,
         }
@@ -135,6 +139,8 @@ pub struct Fabric {
     routes: FxHashMap<Address, Route>,
     /// The peers on `shm` links.
     rings: Vec<Route>,
+    /// The peers for which datagrams are kept.
+    backlogged: Vec<Route>,
     pub streams: Streams,
     roce: Option<RoceLink>,
     pub tap: Option<Box<Tap>>,
@@ -165,6 +171,7 @@ impl Fabric {
             peers: Slab::new(),
             routes: FxHashMap::default(),
             rings: Vec::new(),
+            backlogged: Vec::new(),
             arrivals: Slab::new(),
             groups: Slab::new(),
             retry_at: None,
@@ -287,6 +294,7 @@ impl Fabric {
         );
         self.routes.retain(|_, known| *known != route);
         self.rings.retain(|&known| known != route);
+        self.backlogged.retain(|&known| known != route);
         self.streams.remove(route);
         Some(peer.address)
     }
@@ -374,6 +382,28 @@ impl Network for Fabric {
             self.send_tapped(route, header, payload)
         } else {
             self.transmit(route, header, payload)
+        }
+    }
+
+    fn send_datagram(
+        &mut self,
+        route: Route,
+        header: &Header,
+        payload: &[Span<'_>],
+    ) -> std::result::Result<(), Refusal> {
+        self.send_or_keep(route, header, payload)
+    }
+
+    fn send_corked(&mut self, route: Route, header: &Header) -> bool {
+        match self
+            .peers
+            .get_mut(route.0 as usize)
+            .map(|peer| &mut peer.carrier)
+        {
+            Some(Carrier::Tcp(link)) if self.tap.is_none() => {
+                self.streams.send_corked(route, link, header)
+            }
+            _ => false,
         }
     }
 

@@ -6,11 +6,11 @@ use provider::abi::Mtu;
 use provider::{Error, Result};
 use rustix::io::Errno;
 use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery};
-use rustix::net::{self, RecvFlags, SendFlags, SocketType};
+use rustix::net::{self, SocketType};
 
 use crate::limits::PORT_MTU;
 use crate::memory::Span;
-use crate::os::{Descriptor, Doing, socket};
+use crate::os::{Descriptor, Doing, socket, udp};
 use crate::transport::Refusal;
 use crate::wire::{Flow, Header, ROCE_OVERHEAD, ROCE_PORT};
 
@@ -47,6 +47,7 @@ impl RoceLink {
             IpAddr::V6(_) => sockopt::set_ipv6_mtu_discover(&socket, Ipv6PathMtuDiscovery::DO),
         }
         .and_then(|()| sockopt::set_socket_recv_buffer_size(&socket, BUFFER_LEN))
+        .and_then(|()| udp::report_markings(&socket, ip))
         .doing("set up a UDP socket")?;
         let room =
             interface_mtu(&socket, ip).map_or(usize::MAX, |mtu| mtu.saturating_sub(ROCE_OVERHEAD));
@@ -73,11 +74,11 @@ impl RoceLink {
         header
             .write_roce(payload, Flow { from: self.own, to }, &mut self.packet)
             .map_err(|_| Refusal::Fault)?;
-        match net::sendto(
+        match udp::send(
             &self.socket,
+            SocketAddr::new(to, ROCE_PORT),
+            header.marking(),
             &self.packet,
-            SendFlags::empty(),
-            &SocketAddr::new(to, ROCE_PORT),
         ) {
             Err(Errno::AGAIN | Errno::INTR) => return Err(Refusal::Full),
             Err(errno) if !std::mem::replace(&mut self.has_warned, true) => {
@@ -92,13 +93,8 @@ impl RoceLink {
     pub fn receive(&mut self, mut take: impl FnMut(IpAddr, &Header, Span<'_>)) -> bool {
         self.packet.resize(PORT_MTU as usize + ROCE_OVERHEAD, 0);
         for count in 0..BATCH {
-            let Ok((len, _, Some(from))) =
-                net::recvfrom(&self.socket, &mut self.packet[..], RecvFlags::empty())
-            else {
+            let Ok((len, from, marking)) = udp::receive(&self.socket, &mut self.packet) else {
                 return count > 0;
-            };
-            let Ok(from) = SocketAddr::try_from(from) else {
-                continue;
             };
             match Header::read_roce(
                 &self.packet[..len],
@@ -107,7 +103,10 @@ impl RoceLink {
                     to: self.own.ip(),
                 },
             ) {
-                Ok((header, payload)) => take(from.ip(), &header, payload.into()),
+                Ok((mut header, payload)) => {
+                    header.set_marking(marking);
+                    take(from.ip(), &header, payload.into());
+                }
                 Err(_) => log::debug!(
                     "dropped {len} bytes from {from}, which are no RoCEv2 packet or have a bad CRC"
                 ),

@@ -100,6 +100,14 @@ impl Streams {
         self.has_enough |= link.unsent() >= ENOUGH;
         outcome
     }
+
+    /// As [`crate::transport::Network::send_corked`], at the next flush.
+    pub fn send_corked(&mut self, route: Route, link: &mut TcpLink, header: &Header) -> bool {
+        let is_corked = link.is_corked || link.unsent() == 0;
+        let is_taken = self.send(route, link, header, &[]).is_ok();
+        link.is_corked = is_corked && is_taken;
+        is_taken
+    }
 }
 
 impl Fabric {
@@ -149,10 +157,11 @@ impl Fabric {
             .retain(|route| stream(&mut self.peers[route.0 as usize]).is_congested);
     }
 
-    /// Reads the links that have input, and says whether anything came.
+    /// Reads the links that have input, and says whether anything came. [`Transport::run`] and
+    /// [`Self::flush`] must follow before the program sees a completion.
     pub fn receive_streams(&mut self, transport: &mut Transport) -> bool {
         if let Some(link) = &mut self.roce {
-            return link.receive(|ip, header, payload| {
+            let received = link.receive(|ip, header, payload| {
                 let address = Address {
                     host: Host {
                         ip,
@@ -172,6 +181,10 @@ impl Fabric {
                     transport.receive(&source, header, payload);
                 }
             });
+            if received {
+                transport.secure_acks(self, |_| true);
+            }
+            return received;
         }
         let (mut routes, mut transfers) =
             (ArrayVec::<Route, BATCH>::new(), ArrayVec::<_, BATCH>::new());
@@ -195,6 +208,9 @@ impl Fabric {
             if !matches!(transfer.outcome, Err(Errno::AGAIN | Errno::INTR)) {
                 received |= self.deliver(route, transfer.outcome, transport);
             }
+        }
+        if received {
+            transport.secure_acks(self, |route| routes.contains(&route));
         }
         received
     }

@@ -7,6 +7,7 @@ mod lock;
 mod mapping;
 mod poller;
 pub mod socket;
+pub mod udp;
 
 pub use alarm::Alarm;
 pub use events::{Bell, EventQueue};

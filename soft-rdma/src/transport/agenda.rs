@@ -62,6 +62,11 @@ impl Agenda {
         self.lists[list as usize].len()
     }
 
+    #[inline]
+    pub fn at(&self, list: List, index: usize) -> Qpn {
+        self.lists[list as usize][index]
+    }
+
     pub fn block(&mut self, route: Route, qp: Qpn, listing: &mut Listing) {
         if std::mem::replace(&mut listing.blocked, true) {
             return;

@@ -26,6 +26,7 @@ impl QueuePair {
         let request = &self.send_queue.requests[self.requester.current];
         let Detail::Datagram {
             host,
+            marking,
             qp,
             qkey,
             immediate,
@@ -41,7 +42,7 @@ impl QueuePair {
                 shared,
             );
         }
-        let header = Header {
+        let mut header = Header {
             opcode: Opcode::of_message(QpType::UD, request.opcode, true, true),
             flags: if request.flags.contains(SendFlags::SOLICITED) {
                 Flags::SOLICITED
@@ -63,6 +64,7 @@ impl QueuePair {
             },
             ..Header::default()
         };
+        header.set_marking(marking);
         let is_multicast = qp.get() == MULTICAST_QPN;
         let destination = Some(Address {
             host,
@@ -82,7 +84,7 @@ impl QueuePair {
         let sent = self
             .local_memory(request, &shared.keys, 0, len, &mut payload)
             .map(|()| match route {
-                Some(route) => net.send(route, &header, &payload),
+                Some(route) => net.send_datagram(route, &header, &payload),
                 None if is_multicast => net.multicast(host.ip, &header, &payload),
                 None => Ok(()),
             });
@@ -148,6 +150,7 @@ fn route_header(from: IpAddr, to: IpAddr, header: &Header) -> [u8; GRH_LEN] {
     let ip = ip_header(
         from,
         to,
+        header.marking(),
         (OVERHEAD + immediate + header.len.next_multiple_of(4)) as u16,
     );
     let mut bytes = [0; GRH_LEN];

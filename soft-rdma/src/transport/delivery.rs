@@ -42,7 +42,7 @@ impl QueuePair {
         if end > capacity {
             return Err(Rejection::Receive(
                 WcStatus::LOC_LEN_ERR,
-                format!("it holds {capacity} bytes, and the message needs at least {end}"),
+                format!("the receive holds {capacity} bytes, and the message needs at least {end}"),
             ));
         }
         let mut sink = Spans::new();

@@ -398,6 +398,22 @@ impl Transport {
         }
     }
 
+    /// Sees to it that the acknowledgements held for the routes that `is_socket` picks would outlive
+    /// this process, which may leave by `_exit` at its next completion. A peer on shared memory
+    /// reads them from the directory. [`Self::run`] must follow.
+    pub fn secure_acks(&mut self, net: &mut impl Network, is_socket: impl Fn(Route) -> bool) {
+        for list in [List::AckSoon, List::AckLater] {
+            for index in 0..self.shared.agenda.len(list) {
+                if let Some(qp) = self.qps.get(self.shared.agenda.at(list, index))
+                    && qp.responder.holds_unsecured_ack()
+                    && let Some(path) = qp.path(net).filter(|path| is_socket(path.route))
+                {
+                    qp.secure_ack(path.route, list, &mut self.shared, net);
+                }
+            }
+        }
+    }
+
     /// Starts and fires timers, and returns when the next is due. [`Self::run`] must follow.
     pub fn sweep_timers(&mut self, net: &mut impl Network) -> Option<Instant> {
         let now = net.now();

@@ -52,6 +52,22 @@ pub trait Network {
     /// Takes a copy of one packet.
     fn send(&mut self, route: Route, header: &Header, payload: &[Span<'_>]) -> Result<(), Refusal>;
 
+    /// As [`Self::send`], but a peer that has stopped makes it refuse only for a moment.
+    fn send_datagram(
+        &mut self,
+        route: Route,
+        header: &Header,
+        payload: &[Span<'_>],
+    ) -> Result<(), Refusal> {
+        self.send(route, header, payload)
+    }
+
+    /// Gives the kernel a packet to send with the next one, or when this process ends. Says whether
+    /// the route can do that.
+    fn send_corked(&mut self, _route: Route, _header: &Header) -> bool {
+        false
+    }
+
     /// Sends a datagram to a group's members on this host.
     fn multicast(
         &mut self,

@@ -11,10 +11,11 @@ use super::{Owner, Transport};
 use crate::address::Host;
 use crate::limits::{MAX_GROUPS, MAX_OBJECTS, MAX_QPS};
 use crate::memory::Domain;
-use crate::wire::{Key, Qpn};
+use crate::wire::{Key, Marking, Qpn};
 
 pub struct AddressHandle {
     pub host: Host,
+    pub marking: Marking,
     domain: Domain,
 }
 
@@ -146,17 +147,23 @@ impl Transport {
         Ok(())
     }
 
-    pub fn create_address_handle(&mut self, domain: Domain, host: Host) -> Result<usize> {
+    pub fn create_address_handle(
+        &mut self,
+        domain: Domain,
+        host: Host,
+        marking: Marking,
+    ) -> Result<usize> {
         check_count(
             self.shared.address_handles.len(),
             MAX_OBJECTS,
             "address handles",
         )?;
         self.adopt(domain, |this| {
-            Ok(this
-                .shared
-                .address_handles
-                .insert(AddressHandle { host, domain }))
+            Ok(this.shared.address_handles.insert(AddressHandle {
+                host,
+                marking,
+                domain,
+            }))
         })
     }
 

@@ -5,7 +5,7 @@ use provider::abi::Access;
 use super::agenda::List;
 use super::qp::{BURST, Blocked, QueuePair};
 use super::responder::{Rejection, Responder};
-use super::{Network, Refusal, Resources};
+use super::{Network, Refusal, Resources, Route};
 use crate::wire::{Extension, Flags, Header, Opcode, Psn, Syndrome, Traits, packets};
 
 /// The acknowledgement that the responder owes.
@@ -76,6 +76,13 @@ impl Responder {
         self.debt = Debt::None;
     }
 
+    #[inline]
+    pub fn holds_unsecured_ack(&self) -> bool {
+        self.debt == Debt::Ack
+            && self.responses.is_empty()
+            && self.secured.is_none_or(|(psn, _)| psn != self.expected)
+    }
+
     /// Stops waiting for a request to carry the acknowledgement. Returns whether one is owed.
     #[inline]
     pub fn call_in_debt(&mut self) -> bool {
@@ -106,6 +113,26 @@ impl QueuePair {
         };
         self.responder.debt = debt;
         self.schedule(list, shared);
+    }
+
+    /// Leaves a copy of the acknowledgement that is held on `list` with the kernel, or else stops
+    /// holding it. One that was asked for waits only if the last message was answered: otherwise
+    /// nothing is gained, and a socket that closes with unread input discards its corked output.
+    pub fn secure_ack(
+        &mut self,
+        route: Route,
+        list: List,
+        shared: &mut Resources,
+        net: &mut impl Network,
+    ) {
+        let (expected, sent) = (self.responder.expected, self.requester.sent);
+        let earlier = self.responder.secured.replace((expected, sent));
+        let was_answered = earlier.is_some_and(|(_, then)| then != sent);
+        let header = self.reply_header(Opcode::ACKNOWLEDGE, expected.previous(), Syndrome::Ack);
+        if !((was_answered || matches!(list, List::AckLater)) && net.send_corked(route, &header)) {
+            self.responder.call_in_debt();
+            self.schedule(List::Ready, shared);
+        }
     }
 
     fn reply_header(&self, opcode: Opcode, psn: Psn, syndrome: Syndrome) -> Header {

@@ -40,6 +40,8 @@ pub struct Responder {
     /// What the latest atomics found, for when they are repeated.
     originals: VecDeque<(Psn, u64)>,
     pub debt: Debt,
+    /// `expected`, and how much the requester had sent, when an acknowledgement was last secured.
+    pub secured: Option<(Psn, u64)>,
     /// `expected` has been refused or missed, so the packets after it are dropped in silence.
     awaits_resend: bool,
     /// It has met a fatal error, and moves to ERR once the peer has been told.
@@ -292,14 +294,22 @@ impl QueuePair {
         }
         if !header.flags.contains(Flags::PLACED) {
             let left = target.length - offset;
-            let mut memory =
-                self.target(&target, offset, left, Access::REMOTE_WRITE, "WRITE", shared)?;
+            // Immediate data has a receive on which to report an access error.
+            let blame = |rejection| match rejection {
+                Rejection::Access(cause) if traits.contains(Traits::IMMEDIATE) => {
+                    Rejection::Receive(WcStatus::LOC_ACCESS_ERR, cause)
+                }
+                other => other,
+            };
+            let mut memory = self
+                .target(&target, offset, left, Access::REMOTE_WRITE, "WRITE", shared)
+                .map_err(blame)?;
             let sink = memory.take(header.len as usize).end(payload.len());
             let place = |stores| sink.place_one(payload, stores);
             shared
                 .landing
                 .run(payload.len(), target.length, place)
-                .map_err(|_| denied(super::UNMAPPED))?;
+                .map_err(|_| blame(denied(super::UNMAPPED)))?;
         }
         self.responder.message = match traits.contains(Traits::LAST) {
             true => Message::None,
@@ -445,26 +455,22 @@ impl QueuePair {
             }
             Rejection::Invalid(cause) => (Nak::InvalidRequest, Some(EventType::QP_REQ_ERR), cause),
             Rejection::Access(cause) => (Nak::RemoteAccess, Some(EventType::QP_ACCESS_ERR), cause),
-            Rejection::Receive(status, cause) => {
-                let wr_id = self.responder.receive.wr_id.unwrap_or_default();
-                self.complete_receive(
-                    &Header::default(),
-                    Wc {
-                        status,
-                        ..Wc::default()
-                    },
-                    shared,
-                );
-                let nak = if status == WcStatus::LOC_LEN_ERR {
-                    Nak::InvalidRequest
-                } else {
-                    Nak::RemoteOperation
+            // The sender's mistake never fails an unreliable queue pair. Its own receive waits for the
+            // next message (the specification's class D), and a shared one is given back (class E).
+            Rejection::Receive(status, cause) if !reliable && status != WcStatus::LOC_PROT_ERR => {
+                let cause = match self.srq {
+                    Some(_) => self.fail_receive(status, &cause, shared),
+                    None => cause,
                 };
-                (
-                    nak,
-                    None,
-                    format!("receive {wr_id:#x} fails with {status}: {cause}"),
-                )
+                return self.drop_message(cause);
+            }
+            Rejection::Receive(status, cause) => {
+                let nak = match status {
+                    WcStatus::LOC_LEN_ERR => Nak::InvalidRequest,
+                    WcStatus::LOC_ACCESS_ERR => Nak::RemoteAccess,
+                    _ => Nak::RemoteOperation,
+                };
+                (nak, None, self.fail_receive(status, &cause, shared))
             }
         };
         self.explain("refuses a request and moves to ERR", cause);
@@ -476,6 +482,20 @@ impl QueuePair {
         (self.responder.debt, self.responder.doomed) =
             (Debt::Refusal(Syndrome::Nak(nak), psn), true);
         self.schedule(List::Ready, shared);
+    }
+
+    /// Completes the taken receive with `status`, and returns what the log should say.
+    fn fail_receive(&mut self, status: WcStatus, cause: &str, shared: &mut Resources) -> String {
+        let wr_id = self.responder.receive.wr_id.unwrap_or_default();
+        self.complete_receive(
+            &Header::default(),
+            Wc {
+                status,
+                ..Wc::default()
+            },
+            shared,
+        );
+        format!("receive {wr_id:#x} fails with {status}: {cause}")
     }
 
     pub fn drop_message(&mut self, cause: impl fmt::Display) {

@@ -11,7 +11,7 @@ use super::{AddressHandle, check_limit, scatter_gather_list};
 use crate::address::Host;
 use crate::limits::{MAX_INLINE, MAX_MESSAGE, MAX_QUEUE_DEPTH, MAX_SGES};
 use crate::memory::Binding;
-use crate::wire::{Extension, Key, Qpn};
+use crate::wire::{Extension, Key, Marking, Qpn};
 
 /// What a request needs beyond its data.
 #[derive(Clone, Copy)]
@@ -20,6 +20,7 @@ pub enum Detail {
     Connected(Extension),
     Datagram {
         host: Host,
+        marking: Marking,
         qp: Qpn,
         qkey: u32,
         immediate: u32,
@@ -336,11 +337,11 @@ impl SendQueue {
                 // SAFETY: the caller's promise.
                 let (ud, handle) = unsafe { (wr.wr.ud, wr.wr.ud.ah.as_ref()) };
                 let handle = handle.and_then(|ah| handles.get(ah.handle as usize));
-                let host = handle
-                    .ok_or_else(|| Error::invalid("a UD SEND needs an address handle"))?
-                    .host;
+                let &AddressHandle { host, marking, .. } =
+                    handle.ok_or_else(|| Error::invalid("a UD SEND needs an address handle"))?;
                 return Ok(Detail::Datagram {
                     host,
+                    marking,
                     qp: Qpn::new(ud.remote_qpn),
                     qkey: ud.remote_qkey,
                     immediate: wr.imm_data,

@@ -8,6 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use arrayvec::ArrayVec;
 use provider::abi::Gid;
 
+use super::Marking;
 use super::roce::ROCE_PORT;
 
 const POLYNOMIAL: u32 = 0xedb8_8320;
@@ -21,13 +22,26 @@ pub struct Flow {
 }
 
 /// The IP header of a UDP datagram with `udp_len` bytes, its own header included.
-pub fn ip_header(from: IpAddr, to: IpAddr, udp_len: u16) -> ArrayVec<u8, 48> {
+pub fn ip_header(from: IpAddr, to: IpAddr, marking: Marking, udp_len: u16) -> ArrayVec<u8, 48> {
     const UDP: u8 = 17;
-    const HOPS: u8 = 64;
+    let (class, hops) = (marking.traffic_class(), marking.hop_limit);
     let mut header = ArrayVec::new();
     if let (IpAddr::V4(from), IpAddr::V4(to)) = (from, to) {
         let [high, low] = udp_len.wrapping_add(20).to_be_bytes();
-        header.extend([0x45, 0, high, low, 0, 0, DONT_FRAGMENT, 0, HOPS, UDP, 0, 0]);
+        header.extend([
+            0x45,
+            class,
+            high,
+            low,
+            0,
+            0,
+            DONT_FRAGMENT,
+            0,
+            hops,
+            UDP,
+            0,
+            0,
+        ]);
         header.extend(from.octets().into_iter().chain(to.octets()));
         let sum: u32 = header
             .chunks(2)
@@ -37,7 +51,8 @@ pub fn ip_header(from: IpAddr, to: IpAddr, udp_len: u16) -> ArrayVec<u8, 48> {
         header[10..12].copy_from_slice(&(!((folded + (folded >> 16)) as u16)).to_be_bytes());
     } else {
         let [high, low] = udp_len.to_be_bytes();
-        header.extend([0x60, 0, 0, 0, high, low, UDP, HOPS]);
+        header.extend((6 << 28 | marking.flow_info()).to_be_bytes());
+        header.extend([high, low, UDP, hops]);
         header.extend(Gid::from(from).0.into_iter().chain(Gid::from(to).0));
     }
     header
@@ -45,9 +60,9 @@ pub fn ip_header(from: IpAddr, to: IpAddr, udp_len: u16) -> ArrayVec<u8, 48> {
 
 impl Flow {
     /// The IP and UDP headers in front of `len` bytes. The UDP checksum is left out.
-    pub fn headers(self, len: usize) -> ArrayVec<u8, 48> {
+    pub fn headers(self, marking: Marking, len: usize) -> ArrayVec<u8, 48> {
         let udp_len = (UDP_LEN + len) as u16;
-        let mut headers = ip_header(self.from.ip(), self.to, udp_len);
+        let mut headers = ip_header(self.from.ip(), self.to, marking, udp_len);
         headers.extend(
             [self.from.port(), ROCE_PORT, udp_len, 0]
                 .into_iter()
@@ -64,7 +79,7 @@ impl Flow {
 /// The CRC of a packet, which must have at least its base header.
 pub fn compute(flow: Flow, packet: &[u8]) -> u32 {
     // The fields that routers may change count as all ones.
-    let mut headers = flow.headers(packet.len() + 4);
+    let mut headers = flow.headers(Marking::default(), packet.len() + 4);
     let variant: &[usize] = if flow.is_ipv4() {
         &[1, 8, 10, 11, 26, 27]
     } else {
@@ -136,7 +151,12 @@ mod tests {
         };
         for (identifier, len) in [(1u16, 12), (0xbeef, 100), (0xffff, 4124)] {
             let packet = vec![0xff; len];
-            let mut whole = [&[0xff; 8][..], &flow.headers(len + 4), &packet].concat();
+            let mut whole = [
+                &[0xff; 8][..],
+                &flow.headers(Marking::default(), len + 4),
+                &packet,
+            ]
+            .concat();
             [9, 16, 18, 19, 34, 35]
                 .into_iter()
                 .for_each(|index| whole[index] = 0xff);

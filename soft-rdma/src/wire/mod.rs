@@ -3,6 +3,7 @@
 
 mod frame;
 mod icrc;
+mod marking;
 mod numbers;
 mod opcode;
 mod roce;
@@ -10,6 +11,7 @@ mod syndrome;
 
 pub use frame::{BASE_LEN, EXTENDED_LEN, Malformed};
 pub use icrc::{Flow, ip_header};
+pub use marking::Marking;
 pub use numbers::{Key, Psn, Qpn};
 pub use opcode::{Opcode, Traits};
 pub use roce::{ROCE_OVERHEAD, ROCE_PORT};
@@ -50,7 +52,7 @@ pub struct Header {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Extension {
-    /// The remote address of a WRITE, READ or atomic.
+    /// The remote address of a WRITE, READ or atomic, or a datagram's [`Marking`].
     pub address: u64,
     /// The remote key, or a datagram's Q_Key.
     pub key: u32,

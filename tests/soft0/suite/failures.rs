@@ -8,7 +8,7 @@ use settings::{Link, Secret};
 use testkit::{Host, Run, role};
 use verbs::{Device, PathOptions, Peer, QpOptions, RemoteBuffer, WcStatus};
 
-use crate::rig::{self, SECONDS, exchange, on, open, pair, peer};
+use crate::rig::{self, SECONDS, exchange, on, open, pair, peer, stop};
 
 const PATIENCE: Duration = Duration::from_secs(SECONDS);
 
@@ -67,20 +67,6 @@ fn a_killed_peer_fails_the_outstanding_work() {
         let statuses = [(); 2].map(|()| own.cq.wait(PATIENCE).unwrap().status());
         assert_eq!(statuses, [WcStatus::RETRY_EXC_ERR, WcStatus::WR_FLUSH_ERR]);
     }
-}
-
-fn stop(process: &mut testkit::Background) {
-    process.signal(libc::SIGSTOP);
-    testkit::until(SECONDS, "every thread to stop", || {
-        let mut threads = std::fs::read_dir(format!("/proc/{}/task", process.id())).unwrap();
-        threads
-            .all(|thread| {
-                std::fs::read_to_string(thread.unwrap().path().join("status"))
-                    .unwrap()
-                    .contains("T (stopped)")
-            })
-            .then_some(())
-    });
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Tests of what only the software device does.
 
 mod capture;
+mod datagrams;
+mod exits;
 mod failures;
 mod faults;
 mod links;

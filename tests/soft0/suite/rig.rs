@@ -79,7 +79,7 @@ pub fn read_and_write(from: &mut Peer, to: &Peer, len: usize) {
     assert!(from.complete().unwrap().into_exposed().unwrap().to_vec() == bytes);
 }
 
-fn to_text(bytes: &[u8]) -> String {
+pub fn to_text(bytes: &[u8]) -> String {
     bytes
         .iter()
         .map(u8::to_string)
@@ -87,7 +87,7 @@ fn to_text(bytes: &[u8]) -> String {
         .join(",")
 }
 
-fn from_text(text: &str) -> Vec<u8> {
+pub fn from_text(text: &str) -> Vec<u8> {
     text.trim()
         .split(',')
         .map(|byte| byte.parse().unwrap())
@@ -123,7 +123,7 @@ fn connect(own: &Peer, card: &str, path: &PathOptions) -> RemoteBuffer {
     RemoteBuffer::from_bytes(&from_text(fields[2])).unwrap()
 }
 
-fn card_of(process: &mut Background) -> String {
+pub fn card_of(process: &mut Background) -> String {
     process.wait_for_output(" end", SECONDS);
     process
         .stdout()
@@ -191,4 +191,18 @@ pub fn start_target_with(
     target.send(card(own, memory) + "\n");
     target.wait_for_output("connected", SECONDS);
     (target, memory)
+}
+
+pub fn stop(process: &mut Background) {
+    process.signal(libc::SIGSTOP);
+    testkit::until(SECONDS, "every thread to stop", || {
+        let mut threads = std::fs::read_dir(format!("/proc/{}/task", process.id())).unwrap();
+        threads
+            .all(|thread| {
+                std::fs::read_to_string(thread.unwrap().path().join("status"))
+                    .unwrap()
+                    .contains("T (stopped)")
+            })
+            .then_some(())
+    });
 }

@@ -26,6 +26,8 @@ pub struct Transfer {
     pub socket: RawFd,
     pub bytes: *mut u8,
     pub len: usize,
+    /// A send leaves its bytes with the kernel until the next one.
+    pub is_corked: bool,
     pub outcome: rustix::io::Result<usize>,
 }
 
@@ -35,8 +37,14 @@ impl Transfer {
             socket: socket.raw(),
             bytes: bytes.cast(),
             len: bytes.len(),
+            is_corked: false,
             outcome: Err(Errno::AGAIN),
         }
+    }
+
+    fn send_flags(&self) -> libc::c_int {
+        let more = if self.is_corked { libc::MSG_MORE } else { 0 };
+        libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL | more
     }
 }
 
@@ -113,7 +121,7 @@ unsafe fn run_together(ring: &mut IoUring, direction: Direction, transfers: &mut
         let (socket, len) = (types::Fd(transfer.socket), transfer.len as u32);
         let request = match direction {
             Direction::Send => opcode::Send::new(socket, transfer.bytes, len)
-                .flags(libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL)
+                .flags(transfer.send_flags())
                 .build(),
             Direction::Receive => opcode::Recv::new(socket, transfer.bytes, len)
                 .flags(libc::MSG_DONTWAIT)
@@ -140,7 +148,7 @@ unsafe fn run_together(ring: &mut IoUring, direction: Direction, transfers: &mut
 /// As for [`Batcher::run`].
 unsafe fn run_alone(direction: Direction, transfer: &Transfer) -> rustix::io::Result<usize> {
     let (call, flags) = match direction {
-        Direction::Send => (libc::SYS_sendto, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL),
+        Direction::Send => (libc::SYS_sendto, transfer.send_flags()),
         Direction::Receive => (libc::SYS_recvfrom, libc::MSG_DONTWAIT),
     };
     let Transfer {

@@ -41,6 +41,8 @@ pub struct TcpLink {
     sent: usize,
     /// The kernel had no room at the last try.
     pub is_congested: bool,
+    /// The kernel is to keep the unsent bytes until more follow, or the socket closes.
+    pub is_corked: bool,
 }
 
 impl TcpLink {
@@ -61,6 +63,7 @@ impl TcpLink {
             output: Vec::new(),
             sent: 0,
             is_congested: false,
+            is_corked: false,
         })
     }
 
@@ -75,6 +78,7 @@ impl TcpLink {
         } else if self.sent > 0 {
             self.output.drain(..std::mem::take(&mut self.sent));
         }
+        self.is_corked = false;
         let frame = self.output.len();
         header.write_to(&mut self.output);
         // With the guard on, the memory may be gone, and a fault must not leave half a frame sent.
@@ -127,7 +131,10 @@ impl TcpLink {
 
     /// The send that would empty the buffer. [`Self::finish_send`] must follow.
     pub fn start_send(&mut self) -> Transfer {
-        Transfer::new(&self.socket, &mut self.output[self.sent..])
+        Transfer {
+            is_corked: std::mem::take(&mut self.is_corked),
+            ..Transfer::new(&self.socket, &mut self.output[self.sent..])
+        }
     }
 
     pub fn finish_send(&mut self, outcome: rustix::io::Result<usize>) {

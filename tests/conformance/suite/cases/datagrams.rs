@@ -3,7 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use verbs::{
-    AddressHandle, Capability, ErrorKind, GRH_LEN, QpAddress, QpNumber, Request, Ud, WcOpcode,
+    AddressHandle, Capability, ErrorKind, GRH_LEN, PathOptions, QpAddress, QpNumber, Request, Ud,
+    WcOpcode,
 };
 
 use crate::outcome::assert_outcome;
@@ -146,19 +147,32 @@ fn a_datagram_with_a_wrong_qkey_or_number_is_lost() {
 }
 
 #[test]
-fn a_datagram_does_not_fit_a_receive_with_no_room_for_the_header() {
+fn a_datagram_too_long_for_its_receive_is_dropped_and_the_receive_is_kept() {
     if lacks(Capability::Ud) {
         return;
     }
     let (mut a, mut b, to_b) = ud_pair();
     b.post_receives([1], 64);
     a.qp.send_to(2, a.buffer(64), &to_b).unwrap();
-    let dropped = "SUCCESS in RTS / nothing in RTS";
-    assert_outcome(
-        &mut a,
-        &mut b,
-        ["SUCCESS in RTS / LOC_LEN_ERR in ERR", dropped, dropped],
-    );
+    assert_outcome(&mut a, &mut b, ["SUCCESS in RTS / nothing in RTS"; 3]);
+    a.qp.send_to(3, b"fits", &to_b).unwrap();
+    assert_bytes(&b.receives(1), b"fits");
+}
+
+#[test]
+fn an_address_handle_marks_the_ip_header() {
+    if lacks(Capability::Ud) {
+        return;
+    }
+    let (a, mut b, _) = ud_pair();
+    let marked = PathOptions::new().traffic_class(0x68).hop_limit(9);
+    let to_b =
+        a.qp.create_address_handle(&b.qp.address().unwrap(), &marked)
+            .unwrap();
+    b.post_receives([1], 100);
+    a.qp.send_to(2, b"hello", &to_b).unwrap();
+    let whole = b.receives(1).selecting(..);
+    assert_eq!((whole[21], whole[28]), (0x68, 9));
 }
 
 #[test]

@@ -72,6 +72,22 @@ fn a_write_with_a_wrong_key_fails() {
 }
 
 #[test]
+fn a_write_with_immediate_data_and_a_wrong_key_fails_its_receive() {
+    if lacks(Capability::Immediate) {
+        return;
+    }
+    let (mut a, mut b) = pair();
+    let target = b.exposed(64, all_rights());
+    b.post_receives([1], 8);
+    let write = Request::write(a.holding(&pattern(1, 64)), with_wrong_key(target.remote()));
+    a.qp.post(write.immediate(7)).unwrap();
+    let strict = "REM_ACCESS_ERR in ERR / LOC_ACCESS_ERR in ERR";
+    let rxe = "REM_ACCESS_ERR in ERR / REM_ACCESS_ERR in ERR";
+    assert_outcome(&mut a, &mut b, [strict, rxe, UNREACHED]);
+    assert_bytes(&target.to_vec(), &[0; 64]);
+}
+
+#[test]
 fn a_write_that_ends_past_its_region_changes_nothing() {
     assert_write_fails(all_rights(), |remote| shifted(remote, 1), DENIED_WRITE);
 }

@@ -2,6 +2,7 @@
 
 use verbs::{
     Capability, ErrorKind, EventSource, EventType, GRH_LEN, PathOptions, SharedReceiveQueue, Ud,
+    WcStatus,
 };
 
 use crate::rig::*;
@@ -144,4 +145,24 @@ fn datagram_queue_pairs_share_receives_too() {
         a.qp.send_to(id, b"shared", &to_b).unwrap();
         assert_bytes(&b.receives(id), b"shared");
     }
+}
+
+#[test]
+fn a_datagram_too_long_for_a_shared_receive_fails_only_that_receive() {
+    if lacks(Capability::Ud) {
+        return;
+    }
+    let [a_pd, b_pd] = open_two().map(|device| device.create_pd().unwrap());
+    let srq = b_pd.create_srq(4, 1).unwrap();
+    let a = Side::<Ud>::new(&a_pd, |options| options);
+    let mut b = Side::<Ud>::new(&b_pd, |options| options.srq(&srq));
+    let to_b = a_pd
+        .create_address_handle(&b.qp.address().unwrap())
+        .unwrap();
+    (0..2).for_each(|id| srq.recv(id, b.buffer(GRH_LEN + 4)).unwrap());
+    a.qp.send_to(0, b"too long", &to_b).unwrap();
+    a.qp.send_to(1, b"fits", &to_b).unwrap();
+    let lax = WcStatus::REM_INV_REQ_ERR;
+    b.ends(0, by_model(WcStatus::LOC_LEN_ERR, lax, lax));
+    assert_bytes(&b.receives(1), b"fits");
 }

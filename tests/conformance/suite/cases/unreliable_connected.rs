@@ -4,7 +4,7 @@ use verbs::{Access, Capability, PathOptions, QpState, RemoteBuffer, RemoteKey, R
 
 use crate::outcome::assert_outcome;
 use crate::rig::*;
-use crate::subject::lacks;
+use crate::subject::{Model, lacks, model};
 
 fn uc_pair() -> (Side<Uc>, Side<Uc>) {
     let (a, b) = unconnected(|options| options);
@@ -45,6 +45,26 @@ fn a_send_with_no_receive_is_lost_and_the_next_arrives() {
     a.succeeds(2);
     assert_becomes(&marker, b"past");
     assert_works(&mut a, &mut b);
+}
+
+#[test]
+fn a_send_too_long_for_its_receive_is_dropped() {
+    if lacks(Capability::Uc) {
+        return;
+    }
+    let (mut a, mut b) = uc_pair();
+    b.post_receives([1], 64);
+    a.qp.send(2, a.buffer(128)).unwrap();
+    let fatal = "SUCCESS in RTS / LOC_QP_OP_ERR in ERR";
+    assert_outcome(
+        &mut a,
+        &mut b,
+        ["SUCCESS in RTS / nothing in RTS", fatal, fatal],
+    );
+    if model() == Model::Strict {
+        a.qp.send(3, b"fits").unwrap();
+        assert_bytes(&b.receives(1), b"fits");
+    }
 }
 
 #[test]

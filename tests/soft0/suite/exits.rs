@@ -1,0 +1,71 @@
+//! Receivers that leave by `_exit` at their last completion, with no chance to send what they hold back.
+
+use std::time::Duration;
+
+use settings::Link;
+use testkit::role;
+use verbs::{Device, Peer, Request, WcStatus};
+
+use crate::rig::{self, SECONDS, on, open, peer};
+
+/// Polls for long enough to count as present, so that no background thread acknowledges for it.
+fn spin_for_message(own: &mut Peer) {
+    while own
+        .cq
+        .poll()
+        .unwrap()
+        .is_none_or(|completion| completion.id() != 1)
+    {}
+}
+
+/// Answers `rounds` messages, and leaves when the next has come.
+fn be_a_receiver(rounds: usize) -> ! {
+    let mut own = peer(&Device::open("soft0").unwrap());
+    (0..=rounds).for_each(|_| own.qp.recv(1, own.pd.allocate(8).unwrap()).unwrap());
+    rig::introduce(&own, own.pd.allocate_read_sink(8).unwrap().remote());
+    for _ in 0..rounds {
+        spin_for_message(&mut own);
+        own.qp.send(2, b"answer").unwrap();
+    }
+    spin_for_message(&mut own);
+    // SAFETY: it ends the process.
+    unsafe { libc::_exit(0) }
+}
+
+#[test]
+fn a_delivered_send_succeeds_though_its_receiver_leaves_at_once() {
+    if let Some(rounds) = role() {
+        be_a_receiver(rounds.parse().unwrap());
+    }
+    for link in [Link::Shm, Link::Tcp] {
+        for (rounds, is_signalled) in [(0, true), (0, false), (5, true), (5, false)] {
+            let mut own = peer(&open(&on(link)));
+            let (receiver, _) =
+                rig::start_target(&mut rig::process(&rounds.to_string(), link), &own);
+            for _ in 0..rounds {
+                own.qp.recv(1, own.pd.allocate(8).unwrap()).unwrap();
+                own.qp.send(2, b"question").unwrap();
+                spin_for_message(&mut own);
+            }
+            let last = Request::send(b"last").id(3);
+            own.qp
+                .post(if is_signalled {
+                    last
+                } else {
+                    last.unsignalled()
+                })
+                .unwrap();
+            receiver.succeeds_within(SECONDS);
+            // This one fails, or is flushed if the one before it did.
+            own.qp.send(4, b"too late").unwrap();
+            let mut ends =
+                std::iter::repeat_with(|| own.cq.wait(Duration::from_secs(SECONDS)).unwrap());
+            let failed = ends.find(|end| end.status() != WcStatus::SUCCESS).unwrap();
+            assert_eq!(
+                (failed.id(), failed.status()),
+                (4, WcStatus::RETRY_EXC_ERR),
+                "{link:?} {rounds} {is_signalled}"
+            );
+        }
+    }
+}
