@@ -29,7 +29,7 @@ pub const MAX_LOOKUP_DATA: usize = 180;
 pub const MAX_LOOKUP_ANSWER_DATA: usize = 136;
 /// The status of a `REJECTED` event when nothing listens on the port.
 pub const REJECT_NO_LISTENER: i32 = 8;
-/// The status of a `REJECTED` event when the peer's program refused.
+/// The status of a `REJECTED` event when the peer's program refused, or exited while connecting.
 pub const REJECT_BY_PEER: i32 = 28;
 /// The Q_Key of queue pairs in the UDP port space.
 pub const UDP_QKEY: u32 = 0x0123_4567;
@@ -52,6 +52,16 @@ pub struct ConnParam {
     pub srq: bool,
     /// The queue pair's number.
     pub qp_num: u32,
+}
+
+impl ConnParam {
+    /// The `min_rnr_timer` for the queue pair of the side that makes this offer.
+    ///
+    /// Linux asks for 655 ms, and a program that allows few retries relies on their lasting that
+    /// long. A peer that retries for ever does the same, only sooner, with 0.64 ms.
+    pub fn min_rnr_timer(&self) -> u8 {
+        if self.rnr_retry_count >= 7 { 12 } else { 0 }
+    }
 }
 
 /// Where a UD queue pair is.
@@ -91,6 +101,9 @@ pub enum CmOption {
     AckTimeout(u8),
     /// Whether the address may be bound again at once.
     ReuseAddress(bool),
+    /// Whether an endpoint that is bound later keeps to its address's family, as IPv4 does by
+    /// default, and leaves the port to others in the other family.
+    FamilyOnly(bool),
 }
 
 /// A device's connection manager. Each method is the librdmacm call of the same name; none blocks.
@@ -125,8 +138,8 @@ pub unsafe trait ConnectionManager: Send + Sync {
 
     /// Binds to a local address; port 0 picks a free port.
     unsafe fn bind_addr(&self, id: CmId, address: SocketAddr) -> Result<()>;
-    /// Starts to receive `CONNECT_REQUEST` events. A device may put off the requests that find
-    /// `backlog` of those events waiting; 0 leaves the number to it.
+    /// Starts to receive `CONNECT_REQUEST` events. A request that finds `backlog` of those events
+    /// waiting is dropped, and its caller sends it again; 0 leaves the number to the device.
     unsafe fn listen(&self, id: CmId, backlog: u32) -> Result<()>;
     /// Looks for `destination`; answered by `ADDR_RESOLVED` or `ADDR_ERROR`.
     unsafe fn resolve_addr(
@@ -150,6 +163,7 @@ pub unsafe trait ConnectionManager: Send + Sync {
     unsafe fn accept(&self, id: CmId, param: &ConnParam) -> Result<()>;
     /// Refuses a request.
     unsafe fn reject(&self, id: CmId, private_data: &[u8]) -> Result<()>;
-    /// Ends a connection; both sides get `DISCONNECTED`.
+    /// Ends a connection; both sides get `DISCONNECTED`. Except on iWARP, each side that has made
+    /// this call later gets `TIMEWAIT_EXIT`.
     unsafe fn disconnect(&self, id: CmId) -> Result<()>;
 }

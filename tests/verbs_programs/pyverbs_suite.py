@@ -16,10 +16,6 @@ from pathlib import Path
 
 INSTALLED = Path("/usr/share/doc/rdma-core/tests")
 VENDOR_TESTS = ("test_mlx5", "test_efa", "test_cuda")
-# Some of these post a receive only after the peer may send, and allow a few milliseconds of RNR
-# retries. They fail on any device if a process is descheduled then, and so get more tries.
-RACY_TESTS = "tests.test_rdmacm."
-TRIES = 4
 
 
 def unpack(folder: Path) -> None:
@@ -42,12 +38,9 @@ def flatten(suite: unittest.TestSuite) -> list[unittest.TestCase]:
 
 def run(case: unittest.TestCase) -> bool:
     """Run and report one test, and return whether it passed or was skipped."""
-    for _ in range(TRIES if case.id().startswith(RACY_TESTS) else 1):
-        random.seed(case.id())
-        result = unittest.TestResult()
-        unittest.TestSuite([case]).run(result)
-        if result.wasSuccessful():
-            break
+    random.seed(case.id())
+    result = unittest.TestResult()
+    unittest.TestSuite([case]).run(result)
     if not result.wasSuccessful():
         print("FAIL", case.id())
         for _, traceback in result.errors + result.failures:

@@ -17,16 +17,20 @@ impl Kind {
     pub const REJECT: Self = Self(4);
     pub const DISCONNECT: Self = Self(5);
     pub const DISCONNECTED: Self = Self(6);
+    /// The request waits for the listener's program.
+    pub const QUEUED: Self = Self(7);
+    /// The request has been dropped, and may be sent again.
+    pub const BACKLOG_FULL: Self = Self(8);
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Place {
+pub struct WireAddress {
     ip: [u8; 16],
     port: u16,
 }
 
-impl From<SocketAddr> for Place {
+impl From<SocketAddr> for WireAddress {
     fn from(address: SocketAddr) -> Self {
         Self {
             ip: Gid::from(address.ip()).0,
@@ -35,9 +39,9 @@ impl From<SocketAddr> for Place {
     }
 }
 
-impl From<Place> for SocketAddr {
-    fn from(place: Place) -> Self {
-        Self::new(Gid(place.ip).ip(), place.port)
+impl From<WireAddress> for SocketAddr {
+    fn from(address: WireAddress) -> Self {
+        Self::new(Gid(address.ip).ip(), address.port)
     }
 }
 
@@ -53,8 +57,8 @@ pub struct Message {
     pub status: i32,
     pub psn: u32,
     qp_num: u32,
-    pub source: Place,
-    pub destination: Place,
+    pub source: WireAddress,
+    pub destination: WireAddress,
     pub kind: Kind,
     pub timeout: u8,
     responder_resources: u8,

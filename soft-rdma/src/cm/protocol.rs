@@ -1,7 +1,6 @@
-//! Connecting and disconnecting: the program's steps, and the peer's.
+//! Connecting and disconnecting: the program's steps, the peer's, and the timers between them.
 
-use std::net::SocketAddr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use provider::abi::{CmEventType, PortSpace};
 use provider::cm::{
@@ -11,13 +10,40 @@ use provider::cm::{
 use provider::{CmId, Error, Result};
 use rustix::io::Errno;
 
-use super::door::Knock;
+use super::endpoint::{Endpoint, State};
+use super::manager::{Manager, event};
 use super::message::{Kind, Message};
-use super::{Endpoint, Manager, State, event};
+use super::port::Lookup;
 use crate::address::Address;
 use crate::limits::MAX_READS;
 use crate::link::Fabric;
 use crate::os::{Doing, Token};
+
+/// How often a request is sent again, and for how long.
+struct Retry {
+    interval: Duration,
+    limit: Duration,
+}
+
+/// Programs such as qperf and perftest tell the client to connect, and only then listen. On a card
+/// the client loses that race, since it takes milliseconds to make a queue pair. Here it would often
+/// win, and be rejected.
+const NO_LISTENER: Retry = Retry {
+    interval: Duration::from_millis(5),
+    limit: Duration::from_millis(100),
+};
+/// A server that has accepted before is likelier to be slow than absent.
+const KNOWN_SERVER: Retry = Retry {
+    limit: Duration::from_secs(2),
+    ..NO_LISTENER
+};
+/// Linux gives up as late, after 16 tries.
+const BACKLOG_FULL: Retry = Retry {
+    interval: Duration::from_millis(100),
+    limit: Duration::from_secs(69),
+};
+/// As in Linux, about the default ack timeout.
+const TIME_WAIT: Duration = Duration::from_secs(1);
 
 fn check_offer(offer: &ConnParam, room: usize) -> Result<()> {
     let (len, reads) = (
@@ -37,55 +63,17 @@ fn check_offer(offer: &ConnParam, room: usize) -> Result<()> {
     }
 }
 
-impl Endpoint {
-    fn takes(&self, space: PortSpace, destination: SocketAddr) -> bool {
-        let matches = |local: SocketAddr| {
-            local.port() == destination.port()
-                && (local.ip().is_unspecified() || local.ip().to_canonical() == destination.ip())
-        };
-        self.state == State::Listening && self.space == space && self.local.is_some_and(matches)
-    }
-}
-
 impl Manager {
-    /// Sends a message to the endpoint's peer, and says whether anything may be there.
-    pub(super) fn send(
-        &self,
-        id: u32,
-        kind: Kind,
-        status: i32,
-        offer: &ConnParam,
-        fabric: &mut Fabric,
-    ) -> bool {
-        let Some(
-            endpoint @ &Endpoint {
-                device: Some(device),
-                local: Some(local),
-                peer: Some(peer),
-                ..
-            },
-        ) = self.endpoints.get(&id)
-        else {
-            return false;
-        };
-        let mut message = Message::new(kind, offer);
-        (message.from, message.to, message.status) = (id, endpoint.remote, status);
-        (message.space, message.source, message.destination) =
-            (endpoint.space.0, local.into(), peer.into());
-        (message.psn, message.timeout) = (endpoint.psn, endpoint.timeout);
-        fabric.post(device, bytemuck::bytes_of(&message))
-    }
-
     /// Moves an endpoint on and tells its program.
     fn report(&mut self, state: State, event: CmEvent) {
         if let Some(endpoint) = self.endpoints.get_mut(&(event.id.index() as u32)) {
             endpoint.state = state;
-            self.channels[endpoint.channel].push(event);
+            self.post(event).expect("the endpoint exists");
         }
     }
 
-    /// Takes a step of the program's that tells the peer.
-    fn step(
+    /// Moves an endpoint on and tells its peer.
+    fn advance(
         &mut self,
         id: u32,
         state: State,
@@ -93,14 +81,10 @@ impl Manager {
         offer: &ConnParam,
         fabric: &mut Fabric,
     ) -> Result<()> {
-        self.endpoint(id)?.state = state;
-        let status = if kind == Kind::REJECT {
-            REJECT_BY_PEER
-        } else {
-            0
-        };
-        if !self.send(id, kind, status, offer, fabric) {
-            self.orphan(id);
+        let endpoint = self.endpoint(id)?;
+        endpoint.state = state;
+        if !endpoint.send(kind, offer, fabric) {
+            self.on_peer_gone(id);
         }
         Ok(())
     }
@@ -108,123 +92,36 @@ impl Manager {
     pub fn connect(&mut self, id: u32, offer: &ConnParam, fabric: &mut Fabric) -> Result<()> {
         let endpoint = self.endpoint(id)?;
         endpoint.expect(&[State::RouteResolved], "connect")?;
-        check_offer(
-            offer,
-            if endpoint.space == PortSpace::UDP {
-                MAX_LOOKUP_DATA
-            } else {
-                MAX_CONNECT_DATA
-            },
-        )?;
+        let room = match endpoint.space {
+            PortSpace::UDP => MAX_LOOKUP_DATA,
+            _ => MAX_CONNECT_DATA,
+        };
+        check_offer(offer, room)?;
         endpoint.ours = offer.clone();
-        self.knock(id, fabric)
-    }
-
-    /// Knocks again for the requests that wait for a listener. Returns when it is next needed.
-    pub fn retry(&mut self, now: Instant, fabric: &mut Fabric) -> Option<Instant> {
-        for id in self.patience.take_due(now) {
-            if self.endpoints.contains_key(&id) && self.knock(id, fabric).is_err() {
-                self.find_nobody(id, Errno::NOMEM);
-            }
-        }
-        self.patience.due()
-    }
-
-    fn knock(&mut self, id: u32, fabric: &mut Fabric) -> Result<()> {
-        let endpoint = self.endpoint(id)?;
-        let peer = endpoint.peer.expect("the address is resolved");
-        match Knock::new(
-            fabric.station.hosts.identify(peer.ip()),
-            endpoint.space,
-            peer.port(),
-        ) {
-            Ok(knock) => {
-                fabric
-                    .station
-                    .poller
-                    .add(&knock.socket, Token::Endpoint(id))?;
-                (endpoint.knock, endpoint.state) = (Some(knock), State::Connecting);
-            }
-            Err(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::AGAIN)) => {
-                return Err(errno).doing(&format!("connect to {peer}"));
-            }
-            Err(errno) => self.find_nobody(id, errno),
-        }
-        Ok(())
-    }
-
-    fn find_nobody(&mut self, id: u32, errno: Errno) {
-        let Ok(endpoint) = self.endpoint(id) else {
-            return;
-        };
-        let is_refused = errno == Errno::CONNREFUSED && endpoint.space == PortSpace::TCP;
-        endpoint.state = State::Connecting;
-        let since = *endpoint.refused.get_or_insert_with(Instant::now);
-        if let Some(peer) = endpoint.peer
-            && is_refused
-            && self.patience.postpones(id, peer, since)
-        {
-            return;
-        }
-        let (event_type, status) = if is_refused {
-            (CmEventType::REJECTED, REJECT_NO_LISTENER)
-        } else {
-            (CmEventType::UNREACHABLE, -errno.raw_os_error())
-        };
-        self.report(State::Failed, event(id, event_type, status));
-    }
-
-    /// Acts on an endpoint's socket that is ready. Fails if a caller must be left waiting.
-    pub fn attend(&mut self, id: u32, fabric: &mut Fabric) -> rustix::io::Result<()> {
-        let Some(endpoint) = self.endpoints.get_mut(&id) else {
-            return Ok(());
-        };
-        if let (State::Listening, Some(door)) = (endpoint.state, &endpoint.door) {
-            return door.answer(fabric.station.own);
-        }
-        let Some(answer) = endpoint
-            .knock
-            .as_mut()
-            .and_then(|knock| knock.answer().transpose())
-        else {
-            return Ok(());
-        };
-        (endpoint.knock, endpoint.device) = (None, answer.ok());
-        let offer = endpoint.ours.clone();
-        match answer {
-            Ok(_) => _ = self.step(id, State::Connecting, Kind::REQUEST, &offer, fabric),
-            Err(errno) => self.find_nobody(id, errno),
-        }
-        Ok(())
+        self.find_listener(id, fabric)
     }
 
     pub fn accept(&mut self, id: u32, offer: &ConnParam, fabric: &mut Fabric) -> Result<()> {
         let endpoint = self.endpoint(id)?;
-        endpoint.expect(&[State::Requested], "accept")?;
-        // An answer is all that the UDP port space asks for.
+        endpoint.expect(&[State::RequestReceived], "accept")?;
         let (state, room) = match endpoint.space {
-            PortSpace::UDP => (State::Disconnected, MAX_LOOKUP_ANSWER_DATA),
-            _ => (State::Accepted, MAX_ACCEPT_DATA),
+            PortSpace::UDP => (State::Closed, MAX_LOOKUP_ANSWER_DATA),
+            _ => (State::ReplySent, MAX_ACCEPT_DATA),
         };
         check_offer(offer, room)?;
-        self.step(id, state, Kind::REPLY, offer, fabric)
+        self.advance(id, state, Kind::REPLY, offer, fabric)
     }
 
     pub fn establish(&mut self, id: u32, fabric: &mut Fabric) -> Result<()> {
         self.endpoint(id)?
-            .expect(&[State::Answered], "establish a connection")?;
-        self.step(
-            id,
-            State::Established,
-            Kind::READY,
-            &ConnParam::default(),
-            fabric,
-        )
+            .expect(&[State::ReplyReceived], "establish a connection")?;
+        let nothing = ConnParam::default();
+        self.advance(id, State::Established, Kind::READY, &nothing, fabric)
     }
 
     pub fn reject(&mut self, id: u32, private_data: &[u8], fabric: &mut Fabric) -> Result<()> {
         let endpoint = self.endpoint(id)?;
-        endpoint.expect(&[State::Requested, State::Answered], "reject")?;
+        endpoint.expect(&[State::RequestReceived, State::ReplyReceived], "reject")?;
         let room = match endpoint.space {
             PortSpace::UDP => MAX_LOOKUP_ANSWER_DATA,
             _ => MAX_REJECT_DATA,
@@ -234,153 +131,252 @@ impl Manager {
             ..ConnParam::default()
         };
         check_offer(&offer, room)?;
-        self.step(id, State::Failed, Kind::REJECT, &offer, fabric)
+        self.advance(id, State::Closed, Kind::REJECT, &offer, fabric)
     }
 
     pub fn disconnect(&mut self, id: u32, fabric: &mut Fabric) -> Result<()> {
         let endpoint = self.endpoint(id)?;
-        if endpoint.state >= State::Disconnecting && endpoint.remote != 0 {
-            return Ok(());
+        match endpoint.state {
+            State::DisconnectReceived => self.enter_time_wait(id),
+            State::DisconnectSent | State::TimeWait | State::Closed if endpoint.remote != 0 => {}
+            _ => {
+                endpoint.expect(&[State::ReplySent, State::Established], "disconnect")?;
+                let nothing = ConnParam::default();
+                self.advance(
+                    id,
+                    State::DisconnectSent,
+                    Kind::DISCONNECT,
+                    &nothing,
+                    fabric,
+                )?;
+            }
         }
-        endpoint.expect(&[State::Accepted, State::Established], "disconnect")?;
-        self.step(
-            id,
-            State::Disconnecting,
-            Kind::DISCONNECT,
-            &ConnParam::default(),
-            fabric,
-        )
+        Ok(())
+    }
+
+    /// Starts the lookup whose answer lets the endpoint send its request.
+    fn find_listener(&mut self, id: u32, fabric: &mut Fabric) -> Result<()> {
+        let endpoint = self.endpoint(id)?;
+        let peer = endpoint.peer.expect("the address is resolved");
+        let host = fabric.station.hosts.identify(peer.ip());
+        match Lookup::start(host, endpoint.space, peer.port()) {
+            Ok(lookup) => {
+                let poller = &fabric.station.poller;
+                poller.add(&lookup.socket, Token::Endpoint(id))?;
+                (endpoint.lookup, endpoint.state) = (Some(lookup), State::RequestSent);
+            }
+            Err(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM)) => {
+                return Err(errno).doing(&format!("connect to {peer}"));
+            }
+            Err(errno) => self.on_undelivered(id, errno),
+        }
+        Ok(())
+    }
+
+    /// Tries again later, or gives up, for a request that no listener has queued. `EAGAIN` stands
+    /// for a full backlog.
+    fn on_undelivered(&mut self, id: u32, errno: Errno) {
+        let (now, last_server) = (Instant::now(), self.last_server);
+        let Ok(endpoint) = self.endpoint(id) else {
+            return;
+        };
+        let unreachable = |errno: Errno| event(id, CmEventType::UNREACHABLE, -errno.raw_os_error());
+        let (retry, failure) = match errno {
+            Errno::AGAIN => (BACKLOG_FULL, unreachable(Errno::TIMEDOUT)),
+            Errno::CONNREFUSED if !endpoint.is_datagram() => {
+                let is_known = endpoint.peer == last_server;
+                let retry = if is_known { KNOWN_SERVER } else { NO_LISTENER };
+                (retry, event(id, CmEventType::REJECTED, REJECT_NO_LISTENER))
+            }
+            _ => return self.report(State::Closed, unreachable(errno)),
+        };
+        (endpoint.state, endpoint.device) = (State::RequestSent, None);
+        if now - *endpoint.waiting_since.get_or_insert(now) < retry.limit {
+            self.timers.insert((now + retry.interval, id));
+        } else {
+            self.report(State::Closed, failure);
+        }
+    }
+
+    fn enter_time_wait(&mut self, id: u32) {
+        if let Ok(endpoint) = self.endpoint(id) {
+            endpoint.state = State::TimeWait;
+            self.timers.insert((Instant::now() + TIME_WAIT, id));
+        }
+    }
+
+    /// Acts on the timers that have run out, and returns when the next one does.
+    pub fn run_timers(&mut self, now: Instant, fabric: &mut Fabric) -> Option<Instant> {
+        loop {
+            let &(due, id) = self.timers.first()?;
+            if due > now {
+                return Some(due);
+            }
+            self.timers.pop_first();
+            match self.endpoints.get(&id).map(|endpoint| endpoint.state) {
+                Some(State::TimeWait) => {
+                    self.report(State::Closed, event(id, CmEventType::TIMEWAIT_EXIT, 0));
+                }
+                Some(State::RequestSent) => {
+                    if let Err(error) = self.find_listener(id, fabric) {
+                        log::error!("{error}");
+                        let failure = event(id, CmEventType::UNREACHABLE, -error.errno);
+                        self.report(State::Closed, failure);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Acts on an endpoint's socket that is readable. Fails if a caller must be left waiting.
+    pub fn on_readable(&mut self, id: u32, fabric: &mut Fabric) -> rustix::io::Result<()> {
+        let Some(endpoint) = self.endpoints.get_mut(&id) else {
+            return Ok(());
+        };
+        if let (State::Listening, Some(binding)) = (endpoint.state, &endpoint.binding) {
+            return binding.answer_lookups(fabric.station.own);
+        }
+        let lookup = endpoint.lookup.as_mut();
+        let Some(answer) = lookup.and_then(|lookup| lookup.answer().transpose()) else {
+            return Ok(());
+        };
+        (endpoint.lookup, endpoint.device) = (None, answer.ok());
+        match answer {
+            Ok(_) if endpoint.send(Kind::REQUEST, &endpoint.ours, fabric) => {}
+            Ok(_) => self.on_peer_gone(id),
+            Err(errno) => self.on_undelivered(id, errno),
+        }
+        Ok(())
     }
 
     /// Takes a message from a peer's manager, whatever it holds.
     pub fn receive(&mut self, from: Address, bytes: &[u8], fabric: &mut Fabric) {
+        use State::*;
         let Some(message) = Message::parse(bytes) else {
             return;
         };
-        if message.kind == Kind::REQUEST {
-            return self.on_request(from, &message, fabric);
+        match message.kind {
+            Kind::REQUEST => return self.on_request(from, &message, fabric),
+            Kind::DISCONNECT => answer(from, &message, Kind::DISCONNECTED, 0, fabric),
+            _ => {}
         }
-        let is_meant = |id: u32, endpoint: &Endpoint| {
-            endpoint.device == Some(from)
-                && (id == message.to || (endpoint.is_passive && endpoint.remote == message.from))
-        };
-        let id = match message.to {
+        let is_peer = |endpoint: &&mut Endpoint| endpoint.device == Some(from);
+        let Some(endpoint) = (match message.to {
             // The caller has given up before it learnt this side's endpoint.
-            0 => self
-                .endpoints
-                .iter()
-                .find(|&(&id, endpoint)| is_meant(id, endpoint))
-                .map_or(0, |(&id, _)| id),
-            id => id,
-        };
-        if message.kind == Kind::DISCONNECT {
-            answer(from, &message, Kind::DISCONNECTED, 0, fabric);
-        }
-        let Some(endpoint) = self
-            .endpoints
-            .get_mut(&id)
-            .filter(|endpoint| is_meant(id, endpoint))
-        else {
+            0 => (self.endpoints.values_mut().filter(is_peer))
+                .find(|endpoint| endpoint.is_passive && endpoint.remote == message.from),
+            id => self.endpoints.get_mut(&id).filter(is_peer),
+        }) else {
             return;
         };
-        let is_lookup = endpoint.space == PortSpace::UDP;
-        let news = |event_type, status| CmEvent {
+        let id = endpoint.id;
+        let with_offer = |event_type, status| CmEvent {
             param: message.offer(),
             ..event(id, event_type, status)
         };
         match (message.kind, endpoint.state) {
-            (Kind::REPLY, State::Connecting) => {
+            (Kind::QUEUED, RequestSent) => endpoint.is_acknowledged = true,
+            (Kind::BACKLOG_FULL, RequestSent) => self.on_undelivered(id, Errno::AGAIN),
+            (Kind::REPLY, RequestSent) => {
                 (endpoint.remote, endpoint.remote_psn, endpoint.theirs) =
                     (message.from, message.psn, message.offer());
-                if is_lookup {
-                    let ud = endpoint.path().map(|ah_attr| UdParam {
+                if endpoint.is_datagram() {
+                    let mut found = with_offer(CmEventType::ESTABLISHED, 0);
+                    found.ud = endpoint.path().map(|ah_attr| UdParam {
                         ah_attr,
                         qp_num: endpoint.theirs.qp_num,
                         qkey: UDP_QKEY,
                     });
-                    self.report(
-                        State::Disconnected,
-                        CmEvent {
-                            ud,
-                            ..news(CmEventType::ESTABLISHED, 0)
-                        },
-                    );
+                    self.report(Closed, found);
                 } else {
-                    self.patience.remember(endpoint.peer);
-                    self.report(State::Answered, news(CmEventType::CONNECT_RESPONSE, 0));
+                    self.last_server = endpoint.peer;
+                    self.report(ReplyReceived, with_offer(CmEventType::CONNECT_RESPONSE, 0));
                 }
             }
-            (Kind::READY, State::Accepted) => {
-                self.report(State::Established, event(id, CmEventType::ESTABLISHED, 0))
+            (Kind::READY, ReplySent) => {
+                self.report(Established, event(id, CmEventType::ESTABLISHED, 0));
             }
-            (Kind::REJECT, State::Connecting) if is_lookup => self.report(
-                State::Failed,
-                news(CmEventType::UNREACHABLE, -libc::ECONNREFUSED),
-            ),
-            (
-                Kind::REJECT,
-                State::Connecting | State::Answered | State::Requested | State::Accepted,
-            ) => self.report(State::Failed, news(CmEventType::REJECTED, message.status)),
+            (Kind::REJECT, RequestSent) if endpoint.is_datagram() => {
+                self.report(
+                    Closed,
+                    with_offer(CmEventType::UNREACHABLE, -libc::ECONNREFUSED),
+                );
+            }
+            (Kind::REJECT, RequestSent | ReplyReceived | RequestReceived | ReplySent) => {
+                self.report(Closed, with_offer(CmEventType::REJECTED, message.status));
+            }
             (
                 Kind::DISCONNECT | Kind::DISCONNECTED | Kind::REJECT,
-                State::Answered | State::Accepted | State::Established | State::Disconnecting,
-            ) => {
-                self.report(State::Disconnected, event(id, CmEventType::DISCONNECTED, 0));
-            }
+                ReplyReceived | ReplySent | Established | DisconnectSent,
+            ) => self.on_disconnected(id),
             _ => {}
         }
     }
 
     fn on_request(&mut self, from: Address, request: &Message, fabric: &mut Fabric) {
         let (space, destination) = (PortSpace(request.space), request.destination.into());
-        let listener = self
-            .endpoints
-            .iter()
-            .find(|(_, endpoint)| endpoint.takes(space, destination));
-        let listener = listener.map(|(&id, endpoint)| (id, endpoint.channel));
-        let Some((listener, Ok(id))) =
-            listener.map(|(listener, channel)| (listener, self.create_id(channel, space)))
+        let mut endpoints = self.endpoints.values();
+        let Some(listener) = endpoints.find(|endpoint| endpoint.listens_at(space, destination))
         else {
             return answer(from, request, Kind::REJECT, REJECT_NO_LISTENER, fabric);
         };
-        let endpoint = self.endpoints.get_mut(&id).expect("it has just been made");
+        let has_room = listener.unread_requests < listener.backlog;
+        let (listener, channel) = (listener.id, listener.channel);
+        let Some(Ok(id)) = has_room.then(|| self.create_id(channel, space)) else {
+            return answer(from, request, Kind::BACKLOG_FULL, 0, fabric);
+        };
+        answer(from, request, Kind::QUEUED, 0, fabric);
+        self.endpoint(listener).expect("it listens").unread_requests += 1;
+        let endpoint = self.endpoint(id).expect("it has just been made");
         (endpoint.local, endpoint.peer, endpoint.is_passive) =
             (Some(destination), Some(request.source.into()), true);
         (endpoint.device, endpoint.remote, endpoint.remote_psn) =
             (Some(from), request.from, request.psn);
         (endpoint.theirs, endpoint.timeout) = (request.offer(), request.timeout.min(31));
-        let listener = Some(CmId::from_index(listener as usize));
-        self.report(
-            State::Requested,
-            CmEvent {
-                listener,
-                param: request.offer(),
-                ..event(id, CmEventType::CONNECT_REQUEST, 0)
-            },
-        );
+        let arrival = CmEvent {
+            listener: Some(CmId::from_index(listener as usize)),
+            param: request.offer(),
+            ..event(id, CmEventType::CONNECT_REQUEST, 0)
+        };
+        self.report(State::RequestReceived, arrival);
+    }
+
+    /// Time-wait begins once both sides have disconnected.
+    fn on_disconnected(&mut self, id: u32) {
+        let has_asked = self.endpoints[&id].state == State::DisconnectSent;
+        let disconnected = event(id, CmEventType::DISCONNECTED, 0);
+        self.report(State::DisconnectReceived, disconnected);
+        if has_asked {
+            self.enter_time_wait(id);
+        }
     }
 
     /// The link to a device has ended, or could not be made.
-    pub fn lose(&mut self, device: Address) {
-        let orphans: Vec<_> = self
-            .endpoints
-            .iter()
-            .filter(|(_, endpoint)| endpoint.device == Some(device))
-            .map(|(&id, _)| id)
-            .collect();
-        orphans.into_iter().for_each(|id| self.orphan(id));
+    pub fn on_link_down(&mut self, device: Address) {
+        let endpoints = self.endpoints.values();
+        let affected = endpoints.filter(|endpoint| endpoint.device == Some(device));
+        for id in affected.map(|endpoint| endpoint.id).collect::<Vec<_>>() {
+            self.on_peer_gone(id);
+        }
     }
 
-    fn orphan(&mut self, id: u32) {
-        match self.endpoints[&id].state {
-            State::Connecting | State::Answered | State::Requested | State::Accepted => self
-                .report(
-                    State::Failed,
+    /// Acts as if the peer's kernel had destroyed its endpoint, as it does for a process that exits.
+    fn on_peer_gone(&mut self, id: u32) {
+        use State::*;
+        let endpoint = &self.endpoints[&id];
+        match endpoint.state {
+            RequestSent if endpoint.is_datagram() || !endpoint.is_acknowledged => {
+                self.report(
+                    Closed,
                     event(id, CmEventType::UNREACHABLE, -libc::ECONNRESET),
-                ),
-            State::Established | State::Disconnecting => {
-                self.report(State::Disconnected, event(id, CmEventType::DISCONNECTED, 0))
+                );
             }
+            RequestReceived if endpoint.is_datagram() => {}
+            RequestSent | ReplyReceived | RequestReceived | ReplySent => {
+                self.report(Closed, event(id, CmEventType::REJECTED, REJECT_BY_PEER));
+            }
+            Established | DisconnectSent => self.on_disconnected(id),
             _ => {}
         }
     }

@@ -1,5 +1,7 @@
 //! What the device says about itself.
 
+use std::net::IpAddr;
+
 use provider::abi::{
     AtomicCap, DeviceAttr, DeviceCaps, Gid, GidEntry, GidType, LINK_LAYER_ETHERNET, Mtu, PortAttr,
     PortState,
@@ -117,12 +119,18 @@ pub fn gid(address: Address, port: u8, index: u32) -> Result<Option<GidEntry>> {
             "the GID table has {GID_TABLE_LEN} entries, and none at {index}"
         )));
     }
-    let entry = GidEntry {
+    Ok((index < GIDS_IN_USE).then(|| GidEntry {
         gid: address.host.ip.into(),
         gid_index: index,
         port_num: 1,
         gid_type: GidType::ROCE_V2,
-        ndev_ifindex: 0,
-    };
-    Ok((index < GIDS_IN_USE).then_some(entry))
+        ndev_ifindex: interface_index(address.host.ip).unwrap_or(0),
+    }))
+}
+
+/// The index of the network interface that has `ip`. Loopback has addresses that it does not list.
+fn interface_index(ip: IpAddr) -> Option<u32> {
+    let mut interfaces = if_addrs::get_if_addrs().ok()?.into_iter();
+    let has_ip = |own: IpAddr| own == ip || (own.is_loopback() && ip.is_loopback());
+    interfaces.find(|interface| has_ip(interface.ip()))?.index
 }

@@ -45,7 +45,7 @@ unsafe impl ConnectionManager for View {
     }
 
     unsafe fn next_event(&self, channel: CmChannelHandle) -> Result<Option<CmEvent>> {
-        Ok(self.shared.lock()?.cm.channel(channel.index())?.pop())
+        self.shared.lock()?.cm.next_event(channel.index())
     }
 
     unsafe fn create_id(&self, channel: CmChannelHandle, space: PortSpace) -> Result<CmId> {
@@ -87,8 +87,8 @@ unsafe impl ConnectionManager for View {
         self.manage(id, |cm, id, fabric| cm.bind(id, address, fabric))
     }
 
-    unsafe fn listen(&self, id: CmId, _backlog: u32) -> Result<()> {
-        self.manage(id, Manager::listen)
+    unsafe fn listen(&self, id: CmId, backlog: u32) -> Result<()> {
+        self.manage(id, |cm, id, fabric| cm.listen(id, backlog, fabric))
     }
 
     unsafe fn resolve_addr(

@@ -155,7 +155,8 @@ impl Engine {
         for (from, message) in std::mem::take(&mut self.fabric.mail) {
             self.cm.receive(from, &message, &mut self.fabric);
         }
-        gone.into_iter().for_each(|device| self.cm.lose(device));
+        gone.into_iter()
+            .for_each(|device| self.cm.on_link_down(device));
         self.transport.run(&mut self.fabric);
         self.fabric.send_control(&mut self.transport);
     }
@@ -408,8 +409,10 @@ impl Engine {
         self.transport.release_all_acks();
         self.fabric.check_streams(now);
         let retry = self.fabric.retry(now);
-        let knock = self.cm.retry(now, &mut self.fabric);
-        self.sweep(now).into_iter().chain(retry).chain(knock).min()
+        let swept = self.sweep(now);
+        // Last, since the sweep may end a link, which starts timers.
+        let cm = self.cm.run_timers(now, &mut self.fabric);
+        [retry, swept, cm].into_iter().flatten().min()
     }
 
     pub fn arm(&mut self, cq: usize, solicited_only: bool) -> Result<()> {

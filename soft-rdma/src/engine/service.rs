@@ -148,7 +148,9 @@ impl Engine {
         let mut is_starved = false;
         for token in self.fabric.station.poller.ready() {
             match token {
-                Token::Endpoint(id) => is_starved |= self.cm.attend(id, &mut self.fabric).is_err(),
+                Token::Endpoint(id) => {
+                    is_starved |= self.cm.on_readable(id, &mut self.fabric).is_err()
+                }
                 _ => self.fabric.attend(token, &mut self.transport),
             }
         }

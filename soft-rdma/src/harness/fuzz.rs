@@ -116,7 +116,7 @@ pub fn manager(input: &[u8]) {
     let (mut fabric, mut manager) = (Fabric::new(&settings).unwrap(), Manager::new(&settings));
     let (channel, _) = manager.create_channel().unwrap();
     let listener = manager.create_id(channel, PortSpace::TCP).unwrap();
-    manager.listen(listener, &mut fabric).unwrap();
+    manager.listen(listener, 0, &mut fabric).unwrap();
     let port = manager.addresses(listener).unwrap()[0].unwrap().port();
     let mut newest = listener;
     for piece in pieces(input) {
@@ -140,7 +140,7 @@ pub fn manager(input: &[u8]) {
             },
             &mut fabric,
         );
-        while let Some(event) = manager.channel(channel).unwrap().pop() {
+        while let Some(event) = manager.next_event(channel).unwrap() {
             newest = event.id.index() as u32;
         }
         let _ = match choice >> 5 {
@@ -151,7 +151,7 @@ pub fn manager(input: &[u8]) {
             _ => manager.qp_attributes(newest, QpState::RTR).map(drop),
         };
     }
-    manager.lose(fabric.station.own);
+    manager.on_link_down(fabric.station.own);
 }
 
 #[cfg(test)]

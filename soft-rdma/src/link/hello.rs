@@ -11,7 +11,7 @@ use crate::limits::SLOTS;
 const MAGIC: [u8; 8] = *b"farside\n";
 /// Changes whenever a frame, a message or shared memory changes its layout. A peer of the other
 /// byte order reads it as another number.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// Its size and its first two fields are the same in every version.
 #[derive(Clone, Copy, Pod, Zeroable)]

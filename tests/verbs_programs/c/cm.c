@@ -1,48 +1,5 @@
-/* The connection manager. */
-#include "harness.h"
-
-#include <arpa/inet.h>
-#include <rdma/rdma_verbs.h>
-
-enum { TIMEOUT_MS = 20000 };
-
-static struct sockaddr_in loopback(in_port_t port)
-{
-    return (struct sockaddr_in){AF_INET, port, {htonl(INADDR_LOOPBACK)}, {0}};
-}
-
-static struct rdma_cm_id *new_id(void)
-{
-    struct rdma_cm_id *id;
-    OK(rdma_create_id(MADE(rdma_create_event_channel()), &id, NULL, RDMA_PS_TCP));
-    return id;
-}
-
-static struct rdma_cm_event *next_event(struct rdma_cm_id *id, enum rdma_cm_event_type type)
-{
-    struct rdma_cm_event *event;
-    CHECK(readable_within(id->channel->fd, -1));
-    OK(rdma_get_cm_event(id->channel, &event));
-    if (event->event != type)
-        fail(__FILE__, __LINE__, rdma_event_str(event->event));
-    return event;
-}
-
-static void expect(struct rdma_cm_id *id, enum rdma_cm_event_type type)
-{
-    OK(rdma_ack_cm_event(next_event(id, type)));
-}
-
-static struct ibv_qp_init_attr small_qp(void)
-{
-    return (struct ibv_qp_init_attr){.cap = {4, 4, 1, 1, 0}, .qp_type = IBV_QPT_RC, .sq_sig_all = 1};
-}
-
-static void create_qp(struct rdma_cm_id *id)
-{
-    struct ibv_qp_init_attr init = small_qp();
-    OK(rdma_create_qp(id, NULL, &init));
-}
+/* Connecting and disconnecting through the connection manager. */
+#include "cm.h"
 
 static void listen_and_tell(struct rdma_cm_id *listener)
 {
@@ -126,6 +83,98 @@ SCENARIO(a_peer_that_dies_is_disconnected)
     OK(rdma_disconnect(id));
     CHECK(next_completion(id->recv_cq).status == IBV_WC_WR_FLUSH_ERR);
     CHECK(WIFSIGNALED(status_of(child)));
+}
+
+static void disconnect_second(void)
+{
+    struct rdma_cm_id *id = accept_request();
+    meet();
+    expect(id, RDMA_CM_EVENT_DISCONNECTED);
+    meet();
+    /* The peer's time-wait is over, and this side's has not begun. */
+    CHECK(!readable_within(id->channel->fd, 0));
+    OK(rdma_disconnect(id));
+    expect(id, RDMA_CM_EVENT_TIMEWAIT_EXIT);
+    OK(rdma_disconnect(id));
+}
+
+static void disconnect_first(void)
+{
+    struct rdma_cm_id *id = make_request();
+    expect(id, RDMA_CM_EVENT_ESTABLISHED);
+    meet();
+    OK(rdma_disconnect(id));
+    expect(id, RDMA_CM_EVENT_DISCONNECTED);
+    expect(id, RDMA_CM_EVENT_TIMEWAIT_EXIT);
+    meet();
+}
+
+SCENARIO(timewait_exit_follows_each_sides_disconnect)
+{
+    run_pair(disconnect_second, disconnect_first);
+}
+
+SCENARIO(a_caller_that_exits_during_the_handshake_rejects)
+{
+    for (int accepts = 0; accepts < 2; accepts++) {
+        pid_t child = fork_peer();
+        if (child == 0) {
+            make_request();
+            meet();
+            _exit(0);
+        }
+        struct rdma_cm_id *id = take_request();
+        create_qp(id);
+        if (accepts)
+            OK(rdma_accept(id, NULL));
+        meet();
+        CHECK(next_event(id, RDMA_CM_EVENT_REJECTED)->status == 28);
+        CHECK(rdma_accept(id, NULL) == -1 && errno == EINVAL);
+        OK(status_of(child));
+    }
+}
+
+SCENARIO(a_listener_that_exits_during_the_handshake_rejects)
+{
+    pid_t child = fork_peer();
+    if (child == 0) {
+        take_request();
+        _exit(0);
+    }
+    CHECK(next_event(make_request(), RDMA_CM_EVENT_REJECTED)->status == 28);
+    OK(status_of(child));
+}
+
+/* Six retries would be over in 4 ms at the delay of a peer that retries for ever. */
+static void post_a_receive_late(void)
+{
+    struct rdma_cm_id *id = take_request();
+    char text[8];
+    create_qp(id);
+    struct ibv_mr *mr = MADE(rdma_reg_msgs(id, text, sizeof text));
+    OK(rdma_accept(id, &(struct rdma_conn_param){.rnr_retry_count = 6}));
+    expect(id, RDMA_CM_EVENT_ESTABLISHED);
+    meet();
+    usleep(50000);
+    OK(rdma_post_recv(id, NULL, text, sizeof text, mr));
+    meet();
+    expect_successes(id->recv_cq, 1);
+}
+
+static void send_early(void)
+{
+    struct rdma_cm_id *id = make_request();
+    char text[] = "early";
+    expect(id, RDMA_CM_EVENT_ESTABLISHED);
+    OK(rdma_post_send(id, NULL, text, sizeof text, MADE(rdma_reg_msgs(id, text, sizeof text)), 0));
+    meet();
+    expect_successes(id->send_cq, 1);
+    meet();
+}
+
+SCENARIO(a_few_rnr_retries_last_as_long_as_on_a_card)
+{
+    run_pair(post_a_receive_late, send_early);
 }
 
 static void listen_twice(void)

@@ -12,7 +12,7 @@
 static struct {
     const char *name;
     void (*run)(void);
-} scenarios[64];
+} scenarios[256];
 static size_t scenario_count;
 static int peer_socket = -1;
 static const char *device_name = "soft0";

@@ -205,7 +205,32 @@ SCENARIO(reregistration_keeps_the_keys)
     strcpy(side.page, "again");
     OK(transfer(&side, IBV_WR_RDMA_WRITE, 6, remote_of(mr)));
     OK(strcmp(second, "again"));
-    CHECK(ibv_rereg_mr(mr, 1 << 9, NULL, NULL, 0, 0) == IBV_REREG_MR_ERR_INPUT && errno == EINVAL);
+}
+
+SCENARIO(a_refused_reregistration_says_who_refused_and_changes_nothing)
+{
+    enum {
+        RANGE = IBV_REREG_MR_CHANGE_TRANSLATION,
+        PD = IBV_REREG_MR_CHANGE_PD,
+        ACCESS = IBV_REREG_MR_CHANGE_ACCESS,
+        INPUT = IBV_REREG_MR_ERR_INPUT,
+        CMD = IBV_REREG_MR_ERR_CMD,
+    };
+    struct side side = looped_side();
+    struct ibv_pd *foreign = open_side().pd;
+    char *page = map_pages(1), *unmapped = (char *)PAGE;
+    struct ibv_mr *mr = MADE(ibv_reg_mr(side.pd, page, PAGE, READ_WRITE));
+    CHECK(ibv_rereg_mr(mr, 1 << 9, NULL, NULL, 0, 0) == INPUT && errno == EINVAL);
+    CHECK(ibv_rereg_mr(mr, RANGE, NULL, NULL, PAGE, 0) == INPUT && errno == EINVAL);
+    CHECK(ibv_rereg_mr(mr, RANGE, NULL, page, 0, 0) == INPUT && errno == EINVAL);
+    CHECK(ibv_rereg_mr(mr, RANGE, NULL, page, 64, READ_WRITE) == INPUT && errno == EINVAL);
+    CHECK(ibv_rereg_mr(mr, PD, NULL, NULL, 0, 0) == INPUT && errno == EINVAL);
+    CHECK(ibv_rereg_mr(mr, 0, NULL, NULL, 0, 0) == CMD && errno == EINVAL);
+    CHECK(ibv_rereg_mr(mr, PD, foreign, NULL, 0, 0) == CMD && errno == EINVAL);
+    CHECK(ibv_rereg_mr(mr, ACCESS, NULL, NULL, 0, IBV_ACCESS_REMOTE_WRITE) == CMD && errno == EINVAL);
+    CHECK(ibv_rereg_mr(mr, RANGE, NULL, unmapped, PAGE, 0) == CMD && errno == EFAULT);
+    CHECK(mr->addr == page && mr->length == PAGE && mr->pd == side.pd);
+    OK(transfer(&side, IBV_WR_RDMA_WRITE, PAGE, remote_of(mr)));
 }
 
 static void lend_then_close(void)

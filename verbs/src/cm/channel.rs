@@ -17,8 +17,9 @@ use crate::qp::QpCore;
 use crate::sync::{lock, unique_id};
 use crate::{Device, Error, ErrorKind, QpState, QueuePair, Result, Transport, wait};
 
-/// How many requests may wait for a listener's program.
-const BACKLOG: u32 = 1024;
+/// How many requests may wait for a listener's program. Linux lowers it to the sysctl
+/// `net.rdma_ucm.max_backlog`, which is 1,024 unless it is raised.
+const BACKLOG: u32 = 16_384;
 const TAKE: &str = "take a connection event";
 
 /// What has happened to an [`Endpoint`].
@@ -35,7 +36,7 @@ pub enum Event {
         /// What the accepting side sent, if this side connected.
         private_data: Vec<u8>,
     },
-    /// The connection was refused.
+    /// The connection was refused, or the peer exited before it was established.
     #[non_exhaustive]
     Rejected {
         /// The endpoint.
@@ -116,7 +117,16 @@ impl Channel {
             let bound = manager.bind_addr(endpoint.handle, address);
             bound.and_then(|()| manager.listen(endpoint.handle, BACKLOG))
         };
-        call.check(listening.map_err(|error| at(address, error)))?;
+        call.check(listening.map_err(|mut error| {
+            // Linux gives the same number for a port that a wildcard address has or wants.
+            if error.errno == libc::EADDRNOTAVAIL
+                && address.port() != 0
+                && self.serves(address.ip())
+            {
+                error = provider::Error::new(libc::EADDRINUSE, "the port is in use");
+            }
+            at(address, error)
+        }))?;
         Ok(endpoint)
     }
 
@@ -266,7 +276,7 @@ impl Channel {
                 },
                 (CmEventType::CONNECT_RESPONSE, Some(qp)) => {
                     state.bound = true;
-                    if let Err(error) = self.0.bring_up(call, handle, &qp, None) {
+                    if let Err(error) = self.0.bring_up(call, handle, &qp, &state.offer, false) {
                         let _ = manager.reject(handle, &[]); // The peer otherwise times out.
                         return Err(error);
                     }
@@ -314,6 +324,7 @@ impl Channel {
                     let reason = format!("the peer cannot be reached ({kind}: {cause})");
                     return Err(call.error(ErrorKind::Unreachable, reason));
                 }
+                // Such as TIMEWAIT_EXIT.
                 _ => return Ok(None),
             }))
         }
@@ -326,8 +337,8 @@ impl Inner {
         manager.expect("the device had a connection manager when the channel was made")
     }
 
-    /// Moves `qp` to RTS along the endpoint's route, keeping to this side's `answer` if it accepts.
-    /// On iWARP the kernel does that.
+    /// Moves `qp` to RTS along the endpoint's route, for this side's `offer`, whose depths hold if it
+    /// `accepts`. On iWARP the kernel does that.
     ///
     /// # Safety
     ///
@@ -337,7 +348,8 @@ impl Inner {
         call: Call,
         handle: CmId,
         qp: &QpCore,
-        answer: Option<&ConnParam>,
+        offer: &ConnParam,
+        accepts: bool,
     ) -> Result<()> {
         if self.device.transport() == Transport::IWARP {
             return Ok(());
@@ -346,9 +358,10 @@ impl Inner {
             // SAFETY: the caller vouches for the handle.
             let (mut attributes, mask) =
                 call.check(unsafe { self.manager().init_qp_attr(handle, state) })?;
-            if let Some(answer) = answer {
-                attributes.max_dest_rd_atomic = answer.responder_resources;
-                attributes.max_rd_atomic = answer.initiator_depth;
+            attributes.min_rnr_timer = offer.min_rnr_timer();
+            if accepts {
+                attributes.max_dest_rd_atomic = offer.responder_resources;
+                attributes.max_rd_atomic = offer.initiator_depth;
             }
             qp.modify(&attributes, mask)?;
         }

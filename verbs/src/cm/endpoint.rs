@@ -166,7 +166,7 @@ impl ConnectRequest {
         endpoint.update(|state| {
             // SAFETY: the handle is alive.
             unsafe {
-                inner.bring_up(call, endpoint.handle, &qp.core, Some(&answer))?;
+                inner.bring_up(call, endpoint.handle, &qp.core, &answer, true)?;
                 (state.qp, state.bound) = (Some(qp.core.clone()), true);
                 call.check(inner.manager().accept(endpoint.handle, &answer))
             }

@@ -47,7 +47,8 @@ impl Options {
         reads: u8,
         /// How often a packet is resent, up to the default of 7. The connecting side decides.
         retry_count: u8,
-        /// How often the peer retries a SEND that finds no receive; the default, 7, is for ever.
+        /// How often the peer retries a SEND that finds no receive: by default 7, which is for ever,
+        /// and else that many times, 655 ms apart.
         rnr_retry: u8,
         /// As [`PathOptions::timeout`](crate::PathOptions::timeout); by default the route decides.
         ack_timeout: u8,

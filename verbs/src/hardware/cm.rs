@@ -219,6 +219,7 @@ unsafe impl ConnectionManager for Manager {
             CmOption::ReuseAddress(on) => {
                 self.set(id, rdmacm::OPTION_ID_REUSEADDR, c_int::from(on))
             }
+            CmOption::FamilyOnly(on) => self.set(id, rdmacm::OPTION_ID_AFONLY, c_int::from(on)),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Opening devices, and the connection manager's three faces.
 
 use std::thread;
+use std::time::Duration;
 
 use verbs::cm::{Channel, Connection, Event, Listener, MAX_CONNECT_DATA, Options};
 use verbs::{Device, ErrorKind, Peer, QpOptions, QpState, WcStatus};
@@ -116,4 +117,28 @@ fn connecting_fails_with_its_cause() {
     let unheard = connect(Options::new());
     assert_eq!(unheard.kind(), ErrorKind::NoListener);
     assert!(unheard.to_string().contains(&address.to_string()));
+}
+
+#[test]
+fn the_end_of_time_wait_is_no_event() {
+    let device = soft0();
+    let (channel, a, b) = (Channel::new(&device).unwrap(), peer(&device), peer(&device));
+    let (options, next) = (Options::new(), || channel.wait(PATIENCE).unwrap());
+    let listener = channel.listen((device.ip_address().unwrap(), 0)).unwrap();
+    let active = channel.connect(&a.qp, listener.local_addr(), &options);
+    let Event::Request(request) = next() else {
+        panic!("no request")
+    };
+    let ends = [active.unwrap(), request.accept(&b.qp, &options).unwrap()];
+    assert!(matches!(
+        [next(), next()],
+        [Event::Established { .. }, Event::Established { .. }]
+    ));
+    ends[0].disconnect().unwrap();
+    assert!(matches!(
+        [next(), next()],
+        [Event::Disconnected { .. }, Event::Disconnected { .. }]
+    ));
+    let silence = channel.wait(Duration::from_millis(1500)).unwrap_err();
+    assert_eq!(silence.kind(), ErrorKind::TimedOut);
 }

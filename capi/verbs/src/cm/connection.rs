@@ -168,6 +168,7 @@ impl Id {
             if let Some(offer) = offer {
                 attr.max_dest_rd_atomic = offer.responder_resources;
                 attr.max_rd_atomic = offer.initiator_depth;
+                attr.min_rnr_timer = offer.min_rnr_timer();
             }
             qp.modify(&attr, mask)?;
         }

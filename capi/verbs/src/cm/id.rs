@@ -314,8 +314,7 @@ extern "C" fn rdma_set_option(
             (OPTION_ID, OPTION_ID_REUSEADDR, [_, _, _, _]) => {
                 CmOption::ReuseAddress(value != [0; 4])
             }
-            // Both families share one space of ports, and a listener takes requests from either.
-            (OPTION_ID, OPTION_ID_AFONLY, [_, _, _, _]) => return Ok(()),
+            (OPTION_ID, OPTION_ID_AFONLY, [_, _, _, _]) => CmOption::FamilyOnly(value != [0; 4]),
             (OPTION_ID, OPTION_ID_TOS..=OPTION_ID_ACK_TIMEOUT, _) => {
                 let reason = format!("option {name} does not take a value of {len} bytes");
                 return Err(Error::invalid(reason));

@@ -1,16 +1,15 @@
 //! Address handles.
 
 use std::ffi::c_int;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::sync::atomic::Ordering;
 
 use provider::abi::{self, AhAttr, GRH_LEN, Gid, GlobalRoute, Wc, WcFlags};
 use provider::{AhHandle, Error, Result};
 
-use super::context::{Context, ContextArg};
+use super::context::ContextArg;
 use super::memory::Pd;
 use super::object::{Object, kind};
-use super::query::gid_table;
 use crate::call::{Arg, or_minus_one, or_null};
 
 pub struct Ah {
@@ -43,8 +42,8 @@ fn create(pd: &Object<Pd>, attr: &AhAttr) -> Result<*mut abi::Ah> {
     Ok(address.pointer())
 }
 
-/// The route back to a datagram's sender, and the address that the datagram was sent to.
-fn read_header(header: &Header) -> Result<(GlobalRoute, Gid)> {
+/// The route back to a datagram's sender. Every GID in the table is the same, so it starts at index 0.
+fn reply_route(header: &Header) -> Result<GlobalRoute> {
     fn bytes<const LEN: usize>(header: &Header, start: usize) -> [u8; LEN] {
         std::array::from_fn(|index| header[start + index])
     }
@@ -56,18 +55,18 @@ fn read_header(header: &Header) -> Result<(GlobalRoute, Gid)> {
         let first_word = u32::from_be_bytes(bytes(header, 0));
         (route.traffic_class, route.flow_label) = ((first_word >> 20) as u8, first_word & 0xf_ffff);
         route.dgid = Gid(bytes(header, 8));
-        Ok((route, Gid(bytes(header, 24))))
+        Ok(route)
     } else if header[20] >> 4 == 4 {
-        let gid_at = |start| Gid::from(IpAddr::V4(Ipv4Addr::from(bytes::<4>(header, start))));
-        (route.traffic_class, route.dgid) = (header[21], gid_at(32));
-        Ok((route, gid_at(36)))
+        let sender = IpAddr::from(bytes::<4>(header, 32));
+        (route.traffic_class, route.dgid) = (header[21], sender.into());
+        Ok(route)
     } else {
         let reason = "grh does not point at the first 40 bytes of a UD receive";
         Err(Error::new(libc::EPROTONOSUPPORT, reason))
     }
 }
 
-fn reply_path(context: &Context, port: u8, wc: &Wc, header: &Arg<Header>) -> Result<AhAttr> {
+fn reply_path(port: u8, wc: &Wc, header: &Arg<Header>) -> Result<AhAttr> {
     let mut attr = AhAttr {
         dlid: wc.slid,
         sl: wc.sl,
@@ -76,10 +75,7 @@ fn reply_path(context: &Context, port: u8, wc: &Wc, header: &Arg<Header>) -> Res
         ..Default::default()
     };
     if wc.wc_flags.contains(WcFlags::GRH) {
-        let (route, own) = read_header(header.get("grh")?)?;
-        let entry = gid_table(context)?.into_iter().find(|e| e.gid == own);
-        (attr.grh, attr.is_global) = (route, 1);
-        attr.grh.sgid_index = entry.map_or(0, |entry| entry.gid_index as u8);
+        (attr.grh, attr.is_global) = (reply_route(header.get("grh")?)?, 1);
     }
     Ok(attr)
 }
@@ -98,7 +94,8 @@ extern "C" fn ibv_init_ah_from_wc(
     attr: Arg<AhAttr>,
 ) -> c_int {
     or_minus_one("ibv_init_ah_from_wc", || {
-        let path = reply_path(context.get()?, port, wc.get("wc")?, &header)?;
+        context.get()?;
+        let path = reply_path(port, wc.get("wc")?, &header)?;
         attr.output("ah_attr").map(|attr| attr.set(path))
     })
 }
@@ -111,8 +108,7 @@ extern "C" fn ibv_create_ah_from_wc(
     port: u8,
 ) -> *mut abi::Ah {
     or_null("ibv_create_ah_from_wc", || {
-        let pd = pd.get("pd")?;
-        create(pd, &reply_path(&pd.context, port, wc.get("wc")?, &header)?)
+        create(pd.get("pd")?, &reply_path(port, wc.get("wc")?, &header)?)
     })
 }
 

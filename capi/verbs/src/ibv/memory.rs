@@ -122,45 +122,86 @@ unsafe extern "C" fn ibv_reg_mr_iova2(
 const CHANGE_TRANSLATION: c_int = 1;
 const CHANGE_PD: c_int = 2;
 const CHANGE_ACCESS: c_int = 4;
-/// `IBV_REREG_MR_ERR_INPUT`, which tells the program that the region is as it was.
-const REGION_UNCHANGED: c_int = -1;
+/// `IBV_REREG_MR_ERR_INPUT`, for the arguments that libibverbs refuses by itself.
+const REREG_ERR_INPUT: c_int = -1;
+/// `IBV_REREG_MR_ERR_CMD`, for what the kernel or the device refuses.
+const REREG_ERR_CMD: c_int = -4;
+
+/// What `ibv_rereg_mr` is asked to change.
+struct Changes<'a> {
+    range: Option<(*mut u8, usize)>,
+    pd: Option<&'a Object<Pd>>,
+    access: Option<Access>,
+}
+
+impl<'a> Changes<'a> {
+    fn new(
+        flags: c_int,
+        pd: &'a Arg<Object<Pd>>,
+        (memory, len): (*mut u8, usize),
+        access: Access,
+    ) -> Result<Self> {
+        let has = |flag| flags & flag != 0;
+        let mistake = if has(!(CHANGE_TRANSLATION | CHANGE_PD | CHANGE_ACCESS)) {
+            "flags has unknown bits"
+        } else if has(CHANGE_TRANSLATION) && (memory.is_null() || len == 0) {
+            "IBV_REREG_MR_CHANGE_TRANSLATION needs an address and a length"
+        } else if !has(CHANGE_ACCESS) && !access.is_empty() {
+            "access must be 0 without IBV_REREG_MR_CHANGE_ACCESS"
+        } else {
+            return Ok(Self {
+                range: has(CHANGE_TRANSLATION).then_some((memory, len)),
+                pd: has(CHANGE_PD).then(|| pd.get("pd")).transpose()?,
+                access: has(CHANGE_ACCESS).then_some(access),
+            });
+        };
+        Err(Error::invalid(mistake))
+    }
+}
+
+impl Object<Mr> {
+    /// # Safety
+    ///
+    /// As for registering the region's new range.
+    unsafe fn reregister(&self, changes: &Changes) -> Result<()> {
+        if changes.range.is_none() && changes.pd.is_none() && changes.access.is_none() {
+            return Err(Error::invalid("flags asks for no change"));
+        }
+        let new_pd = changes.pd.map(|pd| pd.within(&self.context)).transpose()?;
+        let mut terms = lock(&self.terms);
+        let old_range = (field!(self, addr).get().cast(), field!(self, length).get());
+        let (memory, len) = changes.range.unwrap_or(old_range);
+        let pd = new_pd.map_or(terms.pd, |pd| pd.handle);
+        let iova = changes.range.map_or(terms.iova, |_| memory as u64);
+        let access = changes.access.unwrap_or(terms.access);
+        let device = &self.context.instance.device;
+        // SAFETY: the region and domain are live, and the caller answers for the memory.
+        unsafe { device.reregister(self.handle, pd, memory, len, iova, access)? };
+        *terms = Terms { pd, iova, access };
+        field!(self, addr).set(memory.cast());
+        field!(self, length).set(len);
+        field!(self, pd).update(|old| new_pd.map_or(old, Object::pointer));
+        Ok(())
+    }
+}
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_rereg_mr(
     mr: Arg<Object<Mr>>,
-    changes: c_int,
+    flags: c_int,
     pd: Arg<Object<Pd>>,
     memory: *mut u8,
     len: usize,
     access: Access,
 ) -> c_int {
-    or_value("ibv_rereg_mr", REGION_UNCHANGED, || {
-        let mr = mr.get("mr")?;
-        if changes == 0 || changes & !(CHANGE_TRANSLATION | CHANGE_PD | CHANGE_ACCESS) != 0 {
-            return Err(Error::invalid(format!("{changes:#x} is no set of changes")));
-        }
-        let mut kept = lock(&mr.terms);
-        let mut terms = *kept;
-        let mut range = (field!(mr, addr).get().cast(), field!(mr, length).get());
-        if changes & CHANGE_TRANSLATION != 0 {
-            (range, terms.iova) = ((memory, len), memory as u64);
-        }
-        if changes & CHANGE_PD != 0 {
-            terms.pd = pd.get("pd")?.within(&mr.context)?.handle;
-        }
-        if changes & CHANGE_ACCESS != 0 {
-            terms.access = access;
-        }
-        let (device, (memory, len)) = (&mr.context.instance.device, range);
-        // SAFETY: the region and domain are live, and the program answers for its memory.
-        unsafe { device.reregister(mr.handle, terms.pd, memory, len, terms.iova, terms.access)? };
-        *kept = terms;
-        field!(mr, addr).set(memory.cast());
-        field!(mr, length).set(len);
-        if changes & CHANGE_PD != 0 {
-            field!(mr, pd).set(pd.raw().cast());
-        }
-        Ok(0)
+    or_value("ibv_rereg_mr", REREG_ERR_INPUT, || {
+        let (mr, changes) = (
+            mr.get("mr")?,
+            Changes::new(flags, &pd, (memory, len), access)?,
+        );
+        // SAFETY: the program answers for its memory.
+        let change = || unsafe { mr.reregister(&changes) }.map(|()| 0);
+        Ok(or_value("ibv_rereg_mr", REREG_ERR_CMD, change))
     })
 }
 

@@ -71,7 +71,7 @@ pub extern "C" fn ibv_query_port(context: ContextArg, port: u8, attr: Arg<PortAt
 }
 
 /// The entries of the GID table that are not empty.
-pub fn gid_table(context: &Context) -> Result<Vec<GidEntry>> {
+fn gid_table(context: &Context) -> Result<Vec<GidEntry>> {
     let len = context.device.query_port(PORT)?.gid_tbl_len as u32;
     let entries = (0..len).map(|index| context.device.query_gid(PORT, index));
     entries.filter_map(Result::transpose).collect()

@@ -133,6 +133,17 @@ fn a_port_has_one_listener_at_a_time() {
 }
 
 #[test]
+fn a_listener_on_every_address_shares_its_port_with_none() {
+    let device = open();
+    let (own, any) = (device.ip_address().unwrap(), [0; 4].into());
+    for [first, second] in [[any, any], [any, own], [own, any]] {
+        let listener = Listener::bind(&device, (first, 0)).unwrap();
+        let error = Listener::bind(&device, (second, listener.local_addr().port())).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Busy, "{first}, {second}: {error}");
+    }
+}
+
+#[test]
 fn a_listener_on_every_address_is_reached_at_the_devices() {
     let (mut a, mut b): (Side, Side) = unconnected(|options| options);
     let listener = Listener::bind(b.device(), ([0; 4], 0)).unwrap();
@@ -206,6 +217,18 @@ fn the_two_offers_set_the_queue_pairs_attributes() {
     assert_eq!([at_a.retry_cnt, at_b.retry_cnt], [5, 5]);
     assert_eq!([at_a.rnr_retry, at_b.rnr_retry], [6, 4]);
     assert_eq!(at_a.timeout, 19);
+    // 655 ms, so that the few retries last.
+    assert_eq!([at_a.min_rnr_timer, at_b.min_rnr_timer], [0, 0]);
+}
+
+#[test]
+fn a_peer_that_retries_for_ever_is_asked_for_a_short_delay() {
+    if lacks(Capability::RnrRetry) {
+        return;
+    }
+    for (side, _connection) in &connected(&Options::new(), &Options::new()) {
+        assert_eq!(side.qp.query().unwrap().min_rnr_timer, 12);
+    }
 }
 
 #[test]
