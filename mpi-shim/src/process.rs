@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use settings::Settings;
 
+use crate::collective::watch_for_mismatches;
 use crate::comm::Contexts;
 use crate::engine::{Engine, WorldRank};
 use crate::group::Group;
@@ -37,10 +38,12 @@ impl Process {
     /// The rank that `engine` runs.
     pub(crate) fn join(engine: Engine, settings: &Settings) -> Arc<Self> {
         let visible = engine.size() - engine.mapping().servers;
+        let contexts = Contexts::default();
+        watch_for_mismatches(&engine, &contexts);
         Arc::new(Self {
             world: Group::of((0..visible as u32).map(WorldRank).collect()),
             is_crowded: engine.is_crowded(),
-            contexts: Contexts::default(),
+            contexts,
             attached: Attached::default(),
             rma: rma::Service::start(&engine, settings),
             engine,
@@ -54,6 +57,7 @@ impl Process {
 
     /// `MPI_Finalize`.
     pub fn finish(&self) -> Result<()> {
+        self.contexts.close();
         Ok(self.engine.finalize()?)
     }
 

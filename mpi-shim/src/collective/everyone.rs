@@ -18,25 +18,26 @@ impl Schedule<'_> {
     pub(super) fn all_gather(&mut self, own: Span, blocks: &Parts) -> Result<()> {
         if self.size <= FEW_RANKS {
             self.exchange_with_all(|_| own, blocks)
-        } else if blocks.total() <= SHORT_ALL_GATHER {
-            self.all_gather_by_doubling(own, blocks)
-        } else {
+        } else if self.chooses(blocks.total() > SHORT_ALL_GATHER) {
             self.all_gather_by_ring(own, blocks)
+        } else {
+            self.all_gather_by_doubling(own, blocks)
         }
     }
 
     /// Sends `block(peer)` straight to each peer.
     #[inline]
     fn exchange_with_all(&mut self, block: impl Fn(usize) -> Span, rooms: &Parts) -> Result<()> {
-        let mut first = 1;
-        while self.size - first > WINDOW {
-            self.start_exchanges(first..first + WINDOW, &block, rooms);
-            self.wait()?;
-            first += WINDOW;
+        for index in 0..(self.size - 1).div_ceil(WINDOW).max(1) {
+            let first = 1 + index * WINDOW;
+            self.round(index, |this| {
+                this.start_exchanges(first..this.size.min(first + WINDOW), &block, rooms);
+                if index == 0 {
+                    this.copy(block(this.rank), rooms.get(this.rank));
+                }
+            })?;
         }
-        self.start_exchanges(first..self.size, &block, rooms);
-        self.copy(block(self.rank), rooms.get(self.rank));
-        self.wait()
+        Ok(())
     }
 
     #[inline]
@@ -101,7 +102,7 @@ impl Schedule<'_> {
                     each: each @ 1..=SHORT_ALL_TO_ALL,
                     ..
                 },
-            ) if self.size > 2 * FEW_RANKS => {
+            ) if self.chooses(self.size > 2 * FEW_RANKS) => {
                 self.all_to_all_by_relay(send.unwrap_or(rooms), rooms, each)
             }
             (Some(send), _) => self.exchange_with_all(|peer| send.get(peer), rooms),
@@ -120,7 +121,10 @@ impl Schedule<'_> {
                 let block = blocks.get(peer);
                 let copy = spare.slice(0, block.len());
                 self.copy(block, copy);
-                self.exchange(peer, copy, peer, block)?;
+                self.round(round, |this| {
+                    this.start_send(peer, copy);
+                    this.start_receive(peer, block);
+                })?;
             }
         }
         Ok(())
@@ -167,20 +171,19 @@ impl Schedule<'_> {
         block: impl Fn(usize) -> Span,
         rooms: &Parts,
     ) -> Result<()> {
-        for (index, &rank) in destinations
-            .iter()
-            .enumerate()
-            .filter(|(_, rank)| **rank != Rank::NULL)
-        {
-            self.start_send(rank.index(), block(index));
-        }
-        // In a grid, what a rank sends downwards arrives from above. A short periodic dimension
-        // has one rank on both sides, and only the order tells its two messages apart.
-        for index in (0..sources.len()).map(|index| index ^ usize::from(is_grid)) {
-            if sources[index] != Rank::NULL {
-                self.start_receive(sources[index].index(), rooms.get(index));
+        self.only_round(|this| {
+            for (index, &rank) in destinations.iter().enumerate() {
+                if rank != Rank::NULL {
+                    this.start_send(rank.index(), block(index));
+                }
             }
-        }
-        self.wait()
+            // In a grid, what a rank sends downwards arrives from above. A short periodic dimension
+            // has one rank on both sides, and only the order tells its two messages apart.
+            for index in (0..sources.len()).map(|index| index ^ usize::from(is_grid)) {
+                if sources[index] != Rank::NULL {
+                    this.start_receive(sources[index].index(), rooms.get(index));
+                }
+            }
+        })
     }
 }

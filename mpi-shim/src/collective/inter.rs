@@ -40,11 +40,12 @@ impl Schedule<'_> {
         block: impl Fn(usize) -> Span,
         room: impl Fn(usize) -> Span,
     ) -> Result<()> {
-        for rank in 0..self.comm().peer_count() {
-            self.start_send(self.remote(rank.into()), block(rank));
-            self.start_receive(self.remote(rank.into()), room(rank));
-        }
-        self.wait()
+        self.only_round(|this| {
+            for rank in 0..this.comm().peer_count() {
+                this.start_send(this.remote(rank.into()), block(rank));
+                this.start_receive(this.remote(rank.into()), room(rank));
+            }
+        })
     }
 
     /// The local group's result at its leader, and an empty span elsewhere.

@@ -3,6 +3,9 @@
 
 mod everyone;
 mod inter;
+mod label;
+mod library;
+mod mismatch;
 mod plan;
 mod reducer;
 mod reductions;
@@ -12,18 +15,17 @@ mod schedule;
 mod span;
 mod tree;
 
-use bytemuck::Pod;
+pub(crate) use label::Exchange;
+pub(crate) use mismatch::watch_for_mismatches;
 
 use crate::comm::Channel;
 use crate::raw::{Buffer, Comm, Op, Request};
-use crate::{Class, Rank, Result, engine};
+use crate::{Class, Rank, Result};
+use label::Label;
 use schedule::Schedule;
-use span::{Parts, Span};
 
 /// Up to this many ranks, sending straight to each beats relaying through others.
 const FEW_RANKS: usize = 8;
-/// The tag of every blocking collective.
-const BLOCKING: engine::Tag = engine::Tag(0);
 
 /// A buffer for each peer.
 #[derive(Clone, Copy)]
@@ -111,6 +113,100 @@ pub enum Collective<'a> {
     },
 }
 
+impl Blocks<'_> {
+    /// The bytes in each block, or 0 if they vary.
+    #[inline(always)]
+    fn common_len(self) -> usize {
+        match self {
+            Self::Uniform(first) => first.bytes(),
+            Self::Listed(_) => 0,
+        }
+    }
+}
+
+impl Collective<'_> {
+    #[inline(always)]
+    fn label(self, comm: &Comm) -> Label {
+        use Collective::*;
+        let bytes = |buffer: Option<Buffer>| buffer.map_or(0, |it| it.bytes());
+        let block = |own: Option<Buffer>, all: Option<Blocks>, varying| match own {
+            _ if varying => 0,
+            Some(own) => own.bytes(),
+            None => all.map_or(0, Blocks::common_len),
+        };
+        let all = Rank(0);
+        let (kind, root, len) = match self {
+            Barrier => (0, all, 0),
+            Broadcast { buffer, root } => (1, root, bytes(buffer)),
+            Gather {
+                send,
+                receive,
+                root,
+                varying,
+            } => (2, root, block(send, receive, varying)),
+            Scatter {
+                send,
+                receive,
+                root,
+                varying,
+            } => (3, root, block(receive, send, varying)),
+            AllGather {
+                receive: Blocks::Listed(list),
+                ..
+            } => (
+                4,
+                all,
+                list.iter().map(Buffer::bytes).fold(0, usize::wrapping_add),
+            ),
+            AllGather {
+                receive: Blocks::Uniform(first),
+                ..
+            } => (4, all, first.bytes().wrapping_mul(comm.size())),
+            AllToAll { receive, .. } => (5, all, receive.common_len()),
+            Reduce {
+                send,
+                receive,
+                root,
+                ..
+            } => (6, root, bytes(send.or(receive))),
+            AllReduce { receive, .. } => (7, all, receive.bytes()),
+            Scan {
+                send,
+                receive,
+                exclusive,
+                ..
+            } => (
+                8 + u32::from(exclusive),
+                all,
+                send.unwrap_or(receive).bytes(),
+            ),
+            ReduceScatter {
+                receive, counts, ..
+            } => {
+                let add = |sum: usize, &count: &i32| sum.wrapping_add(count as usize);
+                let even = receive.count.wrapping_mul(comm.size());
+                let total = counts.map_or(even, |counts| counts.iter().fold(0, add));
+                (10, all, total.wrapping_mul(receive.datatype.size()))
+            }
+            NeighborAllGather { .. } => (11, all, 0),
+            NeighborAllToAll { .. } => (12, all, 0),
+        };
+        // The two groups of an intercommunicator name the root, and size their blocks, differently.
+        let (root, len) = if comm.is_inter() {
+            (all, 0)
+        } else {
+            (root, len)
+        };
+        let (channel, root) = (Channel::Collective, root.0 as u32);
+        Label {
+            channel,
+            kind,
+            root,
+            len,
+        }
+    }
+}
+
 impl Comm {
     /// Runs a collective.
     ///
@@ -121,8 +217,7 @@ impl Comm {
         // SAFETY: the contract is the same.
         Schedule::run(
             self,
-            Channel::Collective,
-            BLOCKING,
+            collective.label(self),
             #[inline(always)]
             |schedule| unsafe { schedule.plan(collective) },
         )
@@ -134,8 +229,11 @@ impl Comm {
     /// As for [`Comm::run`], until the request completes.
     #[inline(never)]
     pub unsafe fn start(&self, collective: Collective<'_>) -> Result<Request> {
+        let label = collective.label(self);
         // SAFETY: the contract is the same.
-        Schedule::start(self, None, |schedule| unsafe { schedule.plan(collective) })
+        Schedule::start(self, label, None, |schedule| unsafe {
+            schedule.plan(collective)
+        })
     }
 
     /// What this rank does in a collective whose root is `root`.
@@ -159,60 +257,5 @@ impl Comm {
     fn neighbors(&self) -> Result<(Vec<Rank>, Vec<Rank>)> {
         let none = || crate::Error::new(Class::Topology, "the communicator has no topology");
         Ok(self.topology().ok_or_else(none)?.neighbors(self.rank()))
-    }
-
-    /// Every member's `value`: the local group's, and then any remote group's.
-    pub(crate) fn all_gather_values<T: Pod>(&self, value: T) -> Result<Vec<T>> {
-        self.all_gather_values_on(Channel::Collective, BLOCKING, value)
-    }
-
-    pub(crate) fn all_gather_values_on<T: Pod>(
-        &self,
-        channel: Channel,
-        tag: engine::Tag,
-        value: T,
-    ) -> Result<Vec<T>> {
-        let mut values = vec![value; self.routes().len()];
-        // SAFETY: the vector outlives the collective, and any bytes are a `T`.
-        let table = unsafe { Span::new(values.as_mut_ptr().cast(), size_of_val(&*values)) };
-        Schedule::run(self, channel, tag, |schedule| {
-            schedule.share(table, size_of::<T>())
-        })?;
-        Ok(values)
-    }
-
-    /// Starts to fill `table` as [`Comm::all_gather_values`] would, from this rank's own entry.
-    ///
-    /// # Safety
-    /// While `owner` lives, `table` is writable and has an entry of `each` bytes for every member.
-    pub(crate) unsafe fn start_sharing(
-        &self,
-        table: *mut u8,
-        each: usize,
-        owner: impl Send + 'static,
-    ) -> Result<Request> {
-        // SAFETY: the collective keeps the owner.
-        let table = unsafe { Span::new(table, self.routes().len() * each) };
-        Schedule::start(self, Some(Box::new(owner)), |schedule| {
-            schedule.share(table, each)
-        })
-    }
-}
-
-impl Schedule<'_> {
-    fn share(&mut self, table: Span, each: usize) -> Result<()> {
-        let (local, remote) = (
-            table.slice(0, self.size * each),
-            table.skip(self.size * each),
-        );
-        self.all_gather(
-            local.slice(self.rank * each, each),
-            &Parts::Even { all: local, each },
-        )?;
-        if self.comm().is_inter() {
-            self.swap_with_remote_leader(local, remote)?;
-            self.broadcast(remote, 0)?;
-        }
-        Ok(())
     }
 }

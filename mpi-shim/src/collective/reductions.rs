@@ -74,8 +74,8 @@ impl Fold {
 
 impl Schedule<'_> {
     #[inline]
-    fn shares_work(&self, len: usize) -> bool {
-        len >= LONG && len >= self.size * LEAST_SHARE
+    fn shares_work(&mut self, len: usize) -> bool {
+        self.chooses(len >= LONG && len >= self.size * LEAST_SHARE)
     }
 
     /// Only the root has an `output`, which may be its `input`.

@@ -59,10 +59,11 @@ impl Schedule<'_> {
     /// The segment in which to pass `len` bytes from rank to rank, if that beats a tree. Filling
     /// the pipeline costs a segment for each rank, so segments are a small share of the data.
     #[inline]
-    pub(super) fn pipeline_segment(&self, len: usize) -> Option<usize> {
+    pub(super) fn pipeline_segment(&mut self, len: usize) -> Option<usize> {
         let pays =
             self.size > 2 && !self.is_crowded() && len >= self.size * PIPELINE_BYTES_PER_RANK;
-        pays.then(|| (len / (8 * self.size)).clamp(16 << 10, 256 << 10))
+        self.chooses(pays)
+            .then(|| (len / (8 * self.size)).clamp(16 << 10, 256 << 10))
     }
 
     fn broadcast_in_segments(&mut self, data: Span, root: usize, segment: usize) -> Result<()> {
@@ -79,8 +80,8 @@ impl Schedule<'_> {
 
     /// Whether equal blocks of `len` bytes are gathered and scattered through a tree.
     #[inline]
-    pub(super) fn relays_blocks(&self, len: usize) -> bool {
-        self.size > FEW_RANKS && len <= TREE_BLOCK
+    pub(super) fn relays_blocks(&mut self, len: usize) -> bool {
+        self.size > FEW_RANKS && !self.chooses(len > TREE_BLOCK)
     }
 
     /// Each rank sends straight to the root, which alone has `blocks`.

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::reducer::Reducer;
 use super::span::Span;
+use crate::comm::{Call, Lease};
 use crate::engine::{self, Core, Engine, Envelope, SendMode, Task};
 use crate::raw::{Buffer, Layout, Operation, Process, Request};
 use crate::staging::Staging;
@@ -19,6 +20,7 @@ pub(super) enum Step {
     Receive(Envelope, Span),
     WaitForReceives,
     WaitForAll,
+    Reach(Call),
     Copy { from: Span, to: Span },
     Reduce { input: Span, inout: Span },
     Pack(Scattered),
@@ -53,8 +55,11 @@ pub(super) struct Runner {
     /// Whether a block may be shorter than its room. Other libraries let that pass where blocks
     /// vary and are not sent on, and programs rely on it.
     pub allows_short: bool,
-    /// The first thing that went wrong. The collective goes on, so that no other rank hangs.
+    /// The first thing that went wrong. The collective goes on, so that no other rank hangs, but
+    /// what it passes on is empty, so that none takes bad data for a result.
     pub error: Option<Error>,
+    /// Whether a peer has turned out to be in another call. No more transfers are started then.
+    is_abandoned: bool,
     sends: SmallVec<[engine::Request; 16]>,
     receives: SmallVec<[(engine::Request, Span); 8]>,
 }
@@ -67,6 +72,7 @@ impl Runner {
             reducer: Reducer::NONE,
             allows_short: false,
             error: None,
+            is_abandoned: false,
             sends,
             receives,
         }
@@ -80,6 +86,11 @@ impl Runner {
 
     #[inline]
     pub fn start_send(&mut self, core: &mut Core, to: Envelope, data: Span) {
+        let data = match self.error {
+            Some(_) if self.is_abandoned => return,
+            Some(_) if !self.allows_short => Span::EMPTY,
+            _ => data,
+        };
         // SAFETY: a span outlives its collective, which ends only once it is idle or has failed.
         let id = unsafe { core.isend(to, data.start(), data.len(), SendMode::Standard) };
         if id != engine::Request::COMPLETE {
@@ -89,6 +100,9 @@ impl Runner {
 
     #[inline]
     pub fn start_receive(&mut self, core: &mut Core, from: Envelope, room: Span) {
+        if self.is_abandoned {
+            return self.abandon(room);
+        }
         // SAFETY: as for a send.
         let id = unsafe { core.irecv(from, room.start(), room.len()) };
         self.receives.push((id, room));
@@ -102,7 +116,7 @@ impl Runner {
                 return false;
             };
             self.receives.pop();
-            self.arrived(end.len, end.truncated, room);
+            self.received(end, room);
         }
         true
     }
@@ -110,15 +124,39 @@ impl Runner {
     /// Whether every send and receive has completed.
     #[inline]
     pub fn has_finished(&mut self, core: &mut Core) -> bool {
-        while self.sends.last().is_some_and(|&id| core.take(id).is_some()) {
+        while let Some(end) = self.sends.last().and_then(|&id| core.take(id)) {
             self.sends.pop();
+            if end.cancelled {
+                self.abandon(Span::EMPTY);
+            }
         }
         self.sends.is_empty() && self.has_received(core)
     }
 
+    /// Notes how the receive into `room` has ended.
+    #[inline]
+    pub fn received(&mut self, end: engine::Status, room: Span) {
+        match end.cancelled {
+            true => self.abandon(room),
+            false => self.arrived(end.len, end.truncated, room),
+        }
+    }
+
+    /// Does without a transfer that its peer will never make.
+    #[cold]
+    fn abandon(&mut self, room: Span) {
+        if !self.allows_short {
+            clear(room);
+        }
+        self.is_abandoned = true;
+        let message = "the ranks disagree on a collective: another rank has made a different call \
+                       in its place, or has given it another root or other counts";
+        self.error.get_or_insert(Error::new(Class::Count, message));
+    }
+
     /// Notes that `len` bytes were stored in `room`.
     #[inline]
-    pub fn arrived(&mut self, len: usize, truncated: bool, room: Span) {
+    fn arrived(&mut self, len: usize, truncated: bool, room: Span) {
         if truncated || len != room.len() {
             self.mismatch(len, truncated, room);
         }
@@ -131,9 +169,7 @@ impl Runner {
             false if self.allows_short => return,
             false => (Class::Count, format!("only {len}")),
         };
-        let rest = room.skip(len);
-        // SAFETY: the room is writable. Later steps read all of it, so it must be initialized.
-        unsafe { rest.start().write_bytes(0, rest.len()) };
+        clear(room.skip(len));
         let message = format!(
             "the ranks disagree on a collective's counts: this one expected {} bytes and got {found}",
             room.len()
@@ -190,11 +226,19 @@ impl Runner {
     }
 }
 
+/// Initializes a room that nothing has filled, since later steps read all of it.
+fn clear(room: Span) {
+    // SAFETY: a room is writable.
+    unsafe { room.start().write_bytes(0, room.len()) };
+}
+
 /// A non-blocking collective, which any thread's progress advances.
 pub(super) struct Recording {
     pub runner: Runner,
     /// The steps still to do, the next one last.
     pub steps: Vec<Step>,
+    /// Keeps the communicator's history, even if the communicator is freed first.
+    pub context: Arc<Lease>,
     pub _scratch: Vec<Staging>,
     /// The owner of the spans, if that is not the caller.
     pub _owner: Option<Box<dyn Any + Send>>,
@@ -210,7 +254,9 @@ impl Recording {
 
     fn proceed(&mut self, core: &mut Core) -> bool {
         while let Some(step) = self.steps.last() {
-            if !self.runner.attempt(core, step) {
+            if let Step::Reach(call) = *step {
+                self.context.history().note(call, false);
+            } else if !self.runner.attempt(core, step) {
                 return false;
             }
             self.steps.pop();

@@ -7,11 +7,12 @@ use std::any::Any;
 use std::mem::{MaybeUninit, replace, take};
 
 use super::Blocks;
+use super::label::{Label, with_length};
 use super::reducer::Reducer;
 use super::runner::{Recording, Runner, Scattered, Step};
 use super::span::{Parts, Span};
-use crate::comm::Channel;
-use crate::engine::{self, Envelope, SendMode};
+use crate::comm::{Call, Channel};
+use crate::engine::{self, Envelope};
 use crate::raw::{Buffer, Comm, Request};
 use crate::staging::Staging;
 use crate::{Class, Error, Result};
@@ -41,6 +42,7 @@ pub(super) struct Schedule<'a> {
     pub runner: Runner,
     channel: Channel,
     tag: engine::Tag,
+    call: Call,
     is_blocking: bool,
     /// Scratch memory that is still free.
     stack: Span,
@@ -59,15 +61,17 @@ struct Heap {
 
 impl<'a> Schedule<'a> {
     #[inline(always)]
-    fn new(comm: &'a Comm, channel: Channel, tag: engine::Tag, stack: Option<Span>) -> Self {
+    fn new(comm: &'a Comm, label: Label, stack: Option<Span>) -> Self {
+        let call = comm.history().begin(label.signature(), stack.is_some());
         Self {
             comm,
             rank: comm.rank().index(),
             size: comm.size(),
             sends_empty: false,
             runner: Runner::new(),
-            channel,
-            tag,
+            channel: label.channel,
+            tag: label.tag(call),
+            call,
             is_blocking: stack.is_some(),
             stack: stack.unwrap_or(Span::EMPTY),
             heap: None,
@@ -78,8 +82,7 @@ impl<'a> Schedule<'a> {
     #[inline(always)]
     pub fn run(
         comm: &'a Comm,
-        channel: Channel,
-        tag: engine::Tag,
+        label: Label,
         algorithm: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let mut stack = MaybeUninit::<Stack>::uninit();
@@ -90,9 +93,10 @@ impl<'a> Schedule<'a> {
                 size_of::<Stack>(),
             )
         };
-        let mut schedule = Self::new(comm, channel, tag, Some(stack));
-        algorithm(&mut schedule)?;
+        let mut schedule = Self::new(comm, label, Some(stack));
+        algorithm(&mut schedule).inspect_err(|error| schedule.give_up(error))?;
         schedule.wait()?;
+        schedule.reach(Call::FINISHED);
         if let Some(heap) = &schedule.heap {
             heap.finale
                 .iter()
@@ -104,12 +108,14 @@ impl<'a> Schedule<'a> {
     /// Starts `algorithm`, and keeps `owner` until it ends.
     pub fn start(
         comm: &'a Comm,
+        label: Label,
         owner: Option<Box<dyn Any + Send>>,
         algorithm: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Request> {
-        let mut schedule = Self::new(comm, Channel::Collective, comm.next_collective_tag(), None);
-        algorithm(&mut schedule)?;
+        let mut schedule = Self::new(comm, label, None);
+        algorithm(&mut schedule).inspect_err(|error| schedule.give_up(error))?;
         schedule.wait()?;
+        schedule.reach(Call::FINISHED);
         let Heap {
             mut steps,
             finale,
@@ -120,11 +126,73 @@ impl<'a> Schedule<'a> {
         let recording = Recording {
             runner: replace(&mut schedule.runner, Runner::new()),
             steps,
+            context: comm.lease(),
             _scratch: scratch,
             _owner: owner,
             failure: Default::default(),
         };
         Ok(recording.spawn(comm.engine()))
+    }
+
+    /// Records that the call has come to a [`Call::stage`].
+    #[inline(always)]
+    fn reach(&mut self, stage: u16) {
+        let call = Call { stage, ..self.call };
+        match self.is_blocking {
+            true => self.comm.history().note(call, true),
+            false => self.record(Step::Reach(call)),
+        }
+    }
+
+    /// A call with a bad argument has sent nothing, so it does not count and may be made again.
+    #[cold]
+    fn give_up(&mut self, error: &Error) {
+        let (history, stage) = (self.comm.history(), Call::FINISHED);
+        match error.class() {
+            Class::NoMem => history.note(Call { stage, ..self.call }, self.is_blocking),
+            _ => history.retract(self.call),
+        }
+    }
+
+    /// Runs round `index` of a collective that has nothing but such rounds: `start` starts its
+    /// transfers, and they are waited for. Two ranks must have their transfer in the same round.
+    #[inline]
+    pub fn round(&mut self, index: usize, start: impl FnOnce(&mut Self)) -> Result<()> {
+        // Equal blocks are checked through the call's signature.
+        if !self.runner.allows_short {
+            start(self);
+            return self.wait();
+        }
+        self.reach(0);
+        start(self);
+        self.reach(
+            u16::try_from(index + 1)
+                .ok()
+                .filter(|&stage| stage != Call::FINISHED)
+                .unwrap_or(0),
+        );
+        self.wait()
+    }
+
+    /// Runs a collective that is one round, and whose signature has no length.
+    pub fn only_round(&mut self, start: impl FnOnce(&mut Self)) -> Result<()> {
+        start(self);
+        self.reach(1);
+        self.wait()
+    }
+
+    /// Says whether an algorithm `applies`, where that depends on the data's length.
+    #[inline]
+    pub fn chooses(&mut self, applies: bool) -> bool {
+        // The groups of an intercommunicator choose each for itself.
+        if applies && !self.comm.is_inter() && self.channel == Channel::Collective {
+            self.tag = with_length(self.tag, self.call);
+        }
+        applies
+    }
+
+    pub fn set_tag(&mut self, tag: engine::Tag) {
+        self.tag = tag;
     }
 
     #[inline]
@@ -248,16 +316,8 @@ impl<'a> Schedule<'a> {
     /// Sends and waits. Nothing else may be in flight.
     #[inline]
     pub fn send(&mut self, peer: usize, data: Span) -> Result<()> {
-        if !self.is_blocking || self.leaves_out(data) {
-            self.start_send(peer, data);
-            return self.wait();
-        }
-        // SAFETY: the span outlives the call.
-        Ok(unsafe {
-            self.comm
-                .engine()
-                .send(self.to(peer), data.start(), data.len(), SendMode::Standard)
-        }?)
+        self.start_send(peer, data);
+        self.wait()
     }
 
     /// Receives and waits. No other receive may be in flight.
@@ -266,7 +326,7 @@ impl<'a> Schedule<'a> {
         if self.leaves_out(room) {
             return Ok(());
         }
-        if !self.is_blocking {
+        if !self.is_blocking || self.runner.error.is_some() {
             self.start_receive(peer, room);
             return self.wait_for_receives();
         }
@@ -276,7 +336,7 @@ impl<'a> Schedule<'a> {
                 .engine()
                 .recv(self.from(peer), room.start(), room.len())
         }?;
-        self.runner.arrived(end.len, end.truncated, room);
+        self.runner.received(end, room);
         Ok(())
     }
 

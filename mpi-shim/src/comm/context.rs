@@ -6,26 +6,29 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
+use super::history::{Call, History};
 use crate::engine::{self, ContextId, Envelope, WorldRank};
 use crate::process::locked;
 
 /// The kinds of traffic that a communicator keeps apart.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Channel {
     PointToPoint,
     Collective,
+    /// The library's own collectives.
+    Library,
     /// `MPI_Comm_create_group`.
     Subgroup,
     /// The leaders' messages in `MPI_Intercomm_create`.
     Leaders,
 }
 
-const CHANNELS: u32 = 4;
+const CHANNELS: u32 = 8;
 pub(super) const WORLD: u32 = 0;
 pub(super) const ALONE: u32 = CHANNELS;
 
@@ -66,51 +69,117 @@ impl RouteCell {
     }
 }
 
-/// The numbers that a process is using.
-#[derive(Default)]
+/// The numbers that a process is using. A clone is the same table.
+#[derive(Clone)]
 pub(crate) struct Contexts(Arc<Mutex<InUse>>);
 
-#[derive(Default)]
 struct InUse {
     latest: u32,
-    live: FxHashSet<u32>,
+    live: FxHashMap<u32, Arc<Entry>>,
+    /// Whether the process will call no more collectives.
+    is_closed: bool,
+}
+
+#[derive(Default)]
+struct Entry {
+    history: History,
+    routes: OnceLock<Arc<[RouteCell]>>,
+}
+
+impl Default for Contexts {
+    fn default() -> Self {
+        let live = [WORLD, ALONE].map(|context| (context, Arc::default()));
+        Self(Arc::new(Mutex::new(InUse {
+            latest: ALONE,
+            live: live.into_iter().collect(),
+            is_closed: false,
+        })))
+    }
 }
 
 impl Contexts {
     /// An unused number. Numbers go round, so that a message left over from a freed communicator
-    /// cannot meet a new one until 2³⁰ more have been made.
+    /// cannot meet a new one until 2²⁹ more have been made.
     pub(super) fn lease(&self) -> Lease {
         let mut in_use = locked(&self.0);
-        loop {
-            let context = in_use.latest.wrapping_add(CHANNELS);
-            in_use.latest = context;
-            if context > ALONE && in_use.live.insert(context) {
-                let contexts = Some(Arc::clone(&self.0));
-                return Lease { context, contexts };
+        let context = loop {
+            in_use.latest = in_use.latest.wrapping_add(CHANNELS);
+            if !in_use.live.contains_key(&in_use.latest) {
+                break in_use.latest;
             }
+        };
+        Lease {
+            context,
+            entry: Arc::clone(in_use.live.entry(context).or_default()),
+            contexts: Some(self.clone()),
         }
+    }
+
+    /// [`WORLD`] or [`ALONE`], which are never given back.
+    pub(super) fn predefined(&self, context: u32) -> Lease {
+        Lease {
+            context,
+            entry: Arc::clone(&locked(&self.0).live[&context]),
+            contexts: None,
+        }
+    }
+
+    /// Notes that this process will call no more collectives.
+    pub(crate) fn close(&self) {
+        locked(&self.0).is_closed = true;
+    }
+
+    /// The number, routes and calls of each communicator that is in a collective.
+    pub(crate) fn running(&self) -> Vec<(u32, Arc<[RouteCell]>, Vec<Call>)> {
+        let describe = |(&context, entry): (&u32, &Arc<Entry>)| {
+            let calls = Some(entry.history.running()).filter(|calls| !calls.is_empty())?;
+            Some((context, Arc::clone(entry.routes.get()?), calls))
+        };
+        locked(&self.0).live.iter().filter_map(describe).collect()
+    }
+
+    /// As [`History::has_passed`], for the communicator that has or had the number `context`.
+    pub(crate) fn has_passed(&self, context: u32, waiter: Call) -> bool {
+        let in_use = locked(&self.0);
+        in_use.live.get(&context).is_none_or(|entry| {
+            let history = &entry.history;
+            history.has_passed(waiter) || (in_use.is_closed && history.running().is_empty())
+        })
     }
 }
 
 /// A number, held until this is dropped.
-pub(super) struct Lease {
-    pub context: u32,
-    contexts: Option<Arc<Mutex<InUse>>>,
+pub(crate) struct Lease {
+    pub(super) context: u32,
+    entry: Arc<Entry>,
+    contexts: Option<Contexts>,
 }
 
 impl Lease {
-    pub(super) fn predefined(context: u32) -> Self {
+    /// The number of another lease, with a history that no peer can ask about.
+    pub(super) fn borrowing(context: u32) -> Self {
         Self {
             context,
+            entry: Arc::default(),
             contexts: None,
         }
+    }
+
+    /// Tells the table whose number it is.
+    pub(super) fn assign(&self, routes: &Arc<[RouteCell]>) {
+        self.entry.routes.get_or_init(|| Arc::clone(routes));
+    }
+
+    #[inline]
+    pub(crate) fn history(&self) -> &History {
+        &self.entry.history
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
         if let Some(contexts) = &self.contexts {
-            locked(contexts).live.remove(&self.context);
+            locked(&contexts.0).live.remove(&self.context);
         }
     }
 }

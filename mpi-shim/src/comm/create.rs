@@ -6,21 +6,75 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
 use super::context::Lease;
 use super::{Channel, Comm, Route};
+use crate::collective::Exchange;
 use crate::group::no_such_rank;
-use crate::raw::{Blocks, Buffer, Collective, Group, Request};
+use crate::raw::{Group, Request};
 use crate::{Class, Error, Rank, Result, Tag, engine};
 
-/// What a member tells the others when a communicator is split or merged.
+/// What a new communicator is for. Its members check that they agree on that, so a communicator
+/// that the library makes for itself is out of the application's reach on every rank.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    Duplicate,
+    Split,
+    Subgroup,
+    Inter,
+    Merge,
+    CreatedWindow,
+    AllocatedWindow,
+    DynamicWindow,
+    SharedWindow,
+    ActiveMessages,
+}
+
+/// What each member of a new communicator tells the others.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Ballot {
     route: Route,
+    purpose: u32,
     /// Negative if the member joins nothing.
     color: i32,
     key: i32,
 }
 
+fn routes_in(ballots: &[Ballot]) -> Vec<Route> {
+    ballots.iter().map(|it| it.route).collect()
+}
+
 impl Comm {
+    /// A number for a new communicator, and every member's ballot.
+    fn vote(&self, purpose: Purpose, color: i32, key: i32) -> Result<(Lease, Vec<Ballot>)> {
+        let gather = |own| self.all_gather_values(Exchange::Members, own);
+        self.vote_by(gather, purpose, color, key)
+    }
+
+    fn vote_by(
+        &self,
+        gather: impl FnOnce(Ballot) -> Result<Vec<Ballot>>,
+        purpose: Purpose,
+        color: i32,
+        key: i32,
+    ) -> Result<(Lease, Vec<Ballot>)> {
+        let ((lease, route), purpose) = (self.new_route(), purpose as u32);
+        let ballots = gather(Ballot {
+            route,
+            purpose,
+            color,
+            key,
+        })?;
+        let members = self.routes.iter().map(|it| it.get().process);
+        let dissents =
+            |(member, it): &(_, &Ballot)| (it.route.process, it.purpose) != (*member, purpose);
+        let Some((member, _)) = members.zip(&ballots).find(dissents) else {
+            return Ok((lease, ballots));
+        };
+        let message = format!(
+            "the ranks disagree on a collective: world rank {member} has made a different call in its place"
+        );
+        Err(Error::new(Class::Other, message))
+    }
+
     /// A number for a new communicator, and this rank's route in it.
     fn new_route(&self) -> (Lease, Route) {
         let lease = self.process.contexts.lease();
@@ -33,8 +87,13 @@ impl Comm {
 
     /// `MPI_Comm_dup`.
     pub fn duplicate(&self) -> Result<Self> {
-        let (lease, route) = self.new_route();
-        Ok(self.copy_with(lease, &self.all_gather_values(route)?))
+        self.duplicate_for(Purpose::Duplicate)
+    }
+
+    /// A duplicate, if every rank gives the same `purpose`.
+    pub(crate) fn duplicate_for(&self, purpose: Purpose) -> Result<Self> {
+        let (lease, ballots) = self.vote(purpose, 0, 0)?;
+        Ok(self.copy_with(lease, &routes_in(&ballots)))
     }
 
     /// `MPI_Comm_idup`. Nothing may be sent on the copy until the request is complete.
@@ -71,8 +130,8 @@ impl Comm {
                 format!("the color {color} is negative"),
             ));
         }
-        let ((lease, route), color) = (self.new_route(), color.unwrap_or(-1));
-        let ballots = self.all_gather_values(Ballot { route, color, key })?;
+        let color = color.unwrap_or(-1);
+        let (lease, ballots) = self.vote(Purpose::Split, color, key)?;
         let (local, remote) = ballots.split_at(self.size);
         let [local, remote] = [local, remote].map(|ballots| {
             let mut chosen: Vec<_> = ballots.iter().filter(|it| it.color == color).collect();
@@ -116,10 +175,15 @@ impl Comm {
             .iter()
             .filter_map(|&member| self.group().rank_of(member));
         let routes: Vec<_> = ranks.filter_map(|rank| self.route(rank)).collect();
-        let members = Self::assemble(&self.process, Lease::predefined(self.context), &routes, &[]);
-        let (lease, route) = self.new_route();
-        let routes = members.all_gather_values_on(Channel::Subgroup, tag, route)?;
-        Ok(Some(Self::assemble(&self.process, lease, &routes, &[])))
+        let members = Self::assemble(&self.process, Lease::borrowing(self.context), &routes, &[]);
+        let gather = |own| members.all_gather_in_subgroup(tag, own);
+        let (lease, ballots) = members.vote_by(gather, Purpose::Subgroup, 0, 0)?;
+        Ok(Some(Self::assemble(
+            &self.process,
+            lease,
+            &routes_in(&ballots),
+            &[],
+        )))
     }
 
     fn require_subgroup(&self, group: &Group) -> Result<()> {
@@ -142,8 +206,14 @@ impl Comm {
         if leader.index() >= self.size {
             return Err(no_such_rank(Class::Rank, leader, self.size));
         }
-        let (lease, route) = self.new_route();
-        let local = self.all_gather_values(route)?;
+        let (lease, ballots) = self.vote(Purpose::Inter, 0, leader.0)?;
+        if ballots.iter().any(|it| it.key != leader.0) {
+            return Err(Error::new(
+                Class::Rank,
+                "the ranks disagree on their leader",
+            ));
+        }
+        let local = routes_in(&ballots);
         let mut heard = Ok(Vec::new());
         if self.rank == leader {
             let missing = || Error::new(Class::Comm, "the leader has no peer communicator");
@@ -152,10 +222,11 @@ impl Comm {
         }
         // A leader that failed announces an empty group, so that nobody waits for ever.
         let mut count = [heard.as_ref().map_or(0, Vec::len)];
-        self.broadcast_values(&mut count, leader)?;
-        let mut remote = heard?;
-        remote.resize(count[0], route);
-        self.broadcast_values(&mut remote, leader)?;
+        self.broadcast_values(Exchange::RemoteGroup, &mut count, leader)?;
+        let mut remote = heard.clone().unwrap_or_default();
+        remote.resize(count[0], Route::zeroed());
+        self.broadcast_values(Exchange::RemoteGroup, &mut remote, leader)?;
+        heard?;
         if remote.is_empty() {
             return Err(Error::new(
                 Class::Other,
@@ -198,15 +269,6 @@ impl Comm {
         Ok(heard)
     }
 
-    fn broadcast_values<T: Pod>(&self, values: &mut [T], root: Rank) -> Result<()> {
-        let buffer = Some(Buffer::of_bytes(
-            values.as_mut_ptr().cast(),
-            size_of_val(values),
-        ));
-        // SAFETY: the slice is writable, and any bytes are a `T`.
-        unsafe { self.run(Collective::Broadcast { buffer, root }) }
-    }
-
     /// `MPI_Intercomm_merge`. If both groups say the same, the one with the lower leader is first.
     pub fn merge(&self, high: bool) -> Result<Self> {
         if !self.is_inter() {
@@ -215,48 +277,16 @@ impl Comm {
                 "only an intercommunicator can be merged",
             ));
         }
-        let (lease, route) = self.new_route();
-        let mut ballots = self.all_gather_values(Ballot {
-            route,
-            color: 0,
-            key: high.into(),
-        })?;
+        let (lease, mut ballots) = self.vote(Purpose::Merge, 0, high.into())?;
         let place = |leader: Ballot| (leader.key, leader.route.process);
         if place(ballots[self.size]) < place(ballots[0]) {
             ballots.rotate_left(self.size);
         }
-        let routes: Vec<_> = ballots.iter().map(|it| it.route).collect();
-        Ok(Self::assemble(&self.process, lease, &routes, &[]))
-    }
-
-    /// Sends `lists[i]` to rank `i`, and returns the list that each rank sent here.
-    pub(crate) fn exchange_values<T: Pod>(&self, lists: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
-        let lengths: Vec<usize> = lists.iter().map(Vec::len).collect();
-        let mut coming = vec![0_usize; self.peer_count()];
-        assert_eq!(lengths.len(), coming.len());
-        let each =
-            |start: *mut usize| Blocks::Uniform(Buffer::of_bytes(start.cast(), size_of::<usize>()));
-        let (send, receive) = (
-            Some(each(lengths.as_ptr().cast_mut())),
-            each(coming.as_mut_ptr()),
-        );
-        // SAFETY: both have a word for each peer.
-        unsafe { self.run(Collective::AllToAll { send, receive }) }?;
-
-        let mut heard: Vec<_> = coming.iter().map(|&len| vec![T::zeroed(); len]).collect();
-        let block =
-            |start: *mut T, len: usize| Buffer::of_bytes(start.cast(), len * size_of::<T>());
-        let send: Vec<_> = lists
-            .iter()
-            .map(|it| block(it.as_ptr().cast_mut(), it.len()))
-            .collect();
-        let receive: Vec<_> = heard
-            .iter_mut()
-            .map(|it| block(it.as_mut_ptr(), it.len()))
-            .collect();
-        let (send, receive) = (Some(Blocks::Listed(&send)), Blocks::Listed(&receive));
-        // SAFETY: each block is a whole vector, and any bytes are a `T`.
-        unsafe { self.run(Collective::AllToAll { send, receive }) }?;
-        Ok(heard)
+        Ok(Self::assemble(
+            &self.process,
+            lease,
+            &routes_in(&ballots),
+            &[],
+        ))
     }
 }

@@ -2,15 +2,15 @@
 
 mod context;
 mod create;
+mod history;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 
-use context::Lease;
-pub(crate) use context::{Channel, Contexts, Route, RouteCell};
+pub(crate) use context::{Channel, Contexts, Lease, Route, RouteCell};
+pub(crate) use create::Purpose;
+pub(crate) use history::{Call, History};
 
-use crate::engine::{self, Engine, WorldRank};
+use crate::engine::{Engine, WorldRank};
 use crate::group::{Group, Likeness, no_such_rank};
 use crate::raw::{Process, Topology};
 use crate::{Class, Error, Rank, Result};
@@ -27,6 +27,7 @@ pub struct Comm {
     rank: Rank,
     /// This rank's number for the communicator.
     context: u32,
+    lease: Arc<Lease>,
     shared: Arc<Shared>,
     topology: Option<Arc<Topology>>,
 }
@@ -35,9 +36,6 @@ struct Shared {
     group: Group,
     /// The remote group of an intercommunicator, else `group` again.
     peers: Group,
-    /// How many non-blocking collectives have been started.
-    started: AtomicU32,
-    _lease: Lease,
 }
 
 impl Comm {
@@ -54,7 +52,7 @@ impl Comm {
     fn predefined(process: &Arc<Process>, members: &[WorldRank], context: u32) -> Self {
         let route = |&process| Route { process, context };
         let routes: Vec<_> = members.iter().map(route).collect();
-        Self::assemble(process, Lease::predefined(context), &routes, &[])
+        Self::assemble(process, process.contexts.predefined(context), &routes, &[])
     }
 
     /// The communicator of `local`, among which this process is, and `remote`, which is empty
@@ -66,26 +64,20 @@ impl Comm {
             [] => (0, group.clone()),
             _ => (local.len(), group_of(remote)),
         };
+        let routes = local.iter().chain(remote).copied();
+        let routes = routes.map(RouteCell::new).collect();
+        lease.assign(&routes);
         Self {
             process: Arc::clone(process),
-            routes: local
-                .iter()
-                .chain(remote)
-                .copied()
-                .map(RouteCell::new)
-                .collect(),
+            routes,
             first_peer,
             size: local.len(),
             rank: group
                 .rank_of(process.world_rank())
                 .expect("this process is a member"),
             context: lease.context,
-            shared: Arc::new(Shared {
-                group,
-                peers,
-                started: AtomicU32::new(0),
-                _lease: lease,
-            }),
+            lease: Arc::new(lease),
+            shared: Arc::new(Shared { group, peers }),
             topology: None,
         }
     }
@@ -188,10 +180,15 @@ impl Comm {
         }
     }
 
-    /// The tag of the next non-blocking collective. Blocking ones, which cannot overlap each
-    /// other, all use 0.
-    pub(crate) fn next_collective_tag(&self) -> engine::Tag {
-        engine::Tag(self.shared.started.fetch_add(1, Relaxed) % (1 << 30) + 1)
+    /// How far this rank has come in the communicator's collectives.
+    #[inline]
+    pub(crate) fn history(&self) -> &History {
+        self.lease.history()
+    }
+
+    /// A share of this rank's number for the communicator.
+    pub(crate) fn lease(&self) -> Arc<Lease> {
+        Arc::clone(&self.lease)
     }
 
     /// `MPI_Comm_compare`.

@@ -30,6 +30,9 @@ pub trait Handler: Send {
     fn place(&mut self, _source: WorldRank, _header: &[u8], _len: usize) -> Option<Placement> {
         None
     }
+
+    /// Called each second for which a thread has waited, or tested, and nothing has happened.
+    fn on_stall(&mut self, _core: &mut Core) {}
 }
 
 /// Memory for a payload to land in.
@@ -316,6 +319,15 @@ impl Core {
         self.requests.slot(request).after = After::RunActive(source);
         // SAFETY: the handler vouches for a placement, and the vector waits in the queue untouched.
         unsafe { self.accept(source, offer, start, len, request) };
+    }
+
+    pub(super) fn report_stall(&mut self) {
+        for id in 0..self.handlers.len() {
+            if let Some(mut handler) = self.handlers[id].take() {
+                handler.on_stall(self);
+                self.handlers[id].get_or_insert(handler);
+            }
+        }
     }
 
     /// Says whether there was a handler.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use slab::Slab;
 
-use super::{Core, Envelope, Request, Status, Task, WorldRank};
+use super::{Core, Envelope, Request, Status, Task, Unmatched, WorldRank};
 use crate::mapping::{Header, Kind, TransferId};
 
 type Callback = Box<dyn FnOnce(&mut Core, Status) + Send>;
@@ -163,6 +163,20 @@ impl Core {
             }
             After::RunActive(peer) => self.on_active_payload(peer),
         }
+    }
+
+    /// The requests that could still be cancelled.
+    pub fn unmatched(&self) -> Vec<Unmatched> {
+        let describe = |(index, slot): (usize, &Slot)| {
+            let is_receive = slot.state == State::Posted;
+            (is_receive || matches!(slot.state, State::Offered(_))).then_some(Unmatched {
+                request: Request(index as u32),
+                envelope: slot.envelope,
+                is_receive,
+            })
+        };
+        let slots = self.requests.slots.iter().enumerate();
+        slots.filter_map(describe).collect()
     }
 
     /// A complete request's status; the request stays.

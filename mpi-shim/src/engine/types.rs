@@ -87,6 +87,17 @@ impl Request {
     pub const COMPLETE: Self = Self(u32::MAX);
 }
 
+/// A receive, or a send that waits for its receive, which nothing has matched.
+#[derive(Clone, Copy, Debug)]
+pub struct Unmatched {
+    /// What cancels it.
+    pub request: Request,
+    /// The envelope that it was started with.
+    pub envelope: Envelope,
+    /// Whether it is a receive.
+    pub is_receive: bool,
+}
+
 /// A message that a matched probe took out of the queue.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Matched(pub(crate) u32);

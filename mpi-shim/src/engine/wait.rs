@@ -35,6 +35,8 @@ pub(super) struct Waiters {
     fruitless_tests: u32,
     yields: Yields,
     checked_at: Option<Instant>,
+    /// The activity at the last check, and how many checks in a row have found it unchanged.
+    quiet: (u64, u32),
 }
 
 impl Core {
@@ -246,6 +248,13 @@ impl Engine {
             return Ok(());
         }
         core.waiters.checked_at = Some(now);
+        core.waiters.quiet = match core.waiters.quiet {
+            (seen, checks) if seen == core.wire.activity => (seen, checks + 1),
+            _ => (core.wire.activity, 1),
+        };
+        if core.waiters.quiet.1.is_multiple_of(4) {
+            core.report_stall();
+        }
         self.bootstrap().check()
     }
 

@@ -15,8 +15,10 @@ use super::locked;
 use super::protocol::{APPLICATION, Line, WindowId, break_off, header_of};
 use super::route::Completion;
 use super::span::Span;
+use crate::collective::Exchange;
+use crate::comm::Purpose;
 use crate::engine::{self, ActiveMessage, Core, Engine, WorldRank};
-use crate::raw::{Buffer, Collective, Comm};
+use crate::raw::{Buffer, Comm};
 use crate::{Class, Element, Error, Rank, Result};
 
 thread_local! {
@@ -201,11 +203,14 @@ impl Endpoint {
     /// An endpoint with no handlers yet. Collective.
     pub fn new(comm: &Comm) -> Result<Self> {
         check_not_handling()?;
-        let comm = private_copy(comm)?;
+        let comm = private_copy(comm, Purpose::ActiveMessages)?;
         let service = comm.process().rma();
         let id = service.new_id(comm.process().engine());
         let line = |id: WindowId| Line::new(&service.ledger, id.owner, id);
-        let lines = agree(&comm, Ok(id))?.into_iter().map(line).collect();
+        let lines = agree(&comm, Exchange::Endpoints, Ok(id))?
+            .into_iter()
+            .map(line)
+            .collect();
         let registered = AtomicU32::new(0);
         Ok(Self {
             comm,
@@ -224,7 +229,7 @@ impl Endpoint {
             functions.push(Box::new(function));
             functions.len() as u32 - 1
         };
-        self.barrier()?;
+        self.comm.synchronize(Exchange::Register)?;
         self.registered.fetch_max(index + 1, Release);
         Ok(Handler(index))
     }
@@ -291,7 +296,7 @@ impl Endpoint {
     /// Waits until that holds for every rank. Collective.
     pub fn fence(&self) -> Result<()> {
         self.flush()?;
-        self.barrier()
+        self.comm.synchronize(Exchange::Fence)
     }
 
     /// Runs handlers until `is_ready`, which must not call MPI, says yes.
@@ -305,11 +310,6 @@ impl Endpoint {
         check_not_handling()?;
         self.engine().poll(|_| None::<()>)?;
         Ok(())
-    }
-
-    fn barrier(&self) -> Result<()> {
-        // SAFETY: a barrier has no buffers.
-        unsafe { self.comm.run(Collective::Barrier) }
     }
 
     fn engine(&self) -> &Engine {

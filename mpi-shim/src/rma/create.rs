@@ -17,8 +17,9 @@ use super::route::{Route, server};
 use super::segment::{Exposed, Segment};
 use super::shared::{Invitation, SharedMemory};
 use super::window::{Flavor, Listing, Part, Peer, Window};
+use crate::collective::Exchange;
+use crate::comm::{Comm, Purpose};
 use crate::engine::{Atomics, RemoteAddress, WorldRank};
-use crate::raw::{Blocks, Buffer, Collective, Comm};
 use crate::{Class, Element, Error, Rank, Result};
 
 const PAGE: usize = 4096;
@@ -103,9 +104,13 @@ impl Window {
         contiguous: bool,
         hints: Hints,
     ) -> Result<Self> {
-        let listing = list(comm)?;
+        let listing = list(comm, Flavor::Shared)?;
         let comm = &listing.comm;
-        let wishes = agree(comm, Ok([len, unit, usize::from(contiguous)]))?;
+        let wishes = agree(
+            comm,
+            Exchange::WindowSizes,
+            Ok([len, unit, usize::from(contiguous)]),
+        )?;
         let alignment = if wishes.iter().all(|wish| wish[2] != 0) {
             1
         } else {
@@ -165,7 +170,7 @@ impl Window {
         unit: usize,
         hints: Hints,
     ) -> Result<Self> {
-        let mut listing = list(comm)?;
+        let mut listing = list(comm, flavor)?;
         let prepared = prepare(&mut listing, source, hints);
         let (id, unit) = (listing.id, unit as u64);
         let notice = prepared.as_ref().map(|it| Notice {
@@ -173,17 +178,31 @@ impl Window {
             unit,
             ..it.notice
         });
-        let notices = agree(&listing.comm, notice.map_err(Error::clone))?;
+        let notices = agree(
+            &listing.comm,
+            Exchange::WindowParts,
+            notice.map_err(Error::clone),
+        )?;
         let segment = prepared?.segment;
-        let own = listing.comm.rank().index();
+        let (own, members) = (listing.comm.rank().index(), listing.comm.group().members());
+        let mut notices = notices;
+        for (notice, &owner) in notices.iter_mut().zip(members) {
+            notice.id.owner = owner;
+        }
         let connect = |(rank, notice)| connect(&listing, notice, (rank == own).then_some(&segment));
         let peers = notices.iter().enumerate().map(connect).collect();
         Ok(Self::new(listing, flavor, segment, peers, hints))
     }
 }
 
-fn list(comm: &Comm) -> Result<Listing> {
-    let comm = private_copy(comm)?;
+fn list(comm: &Comm, flavor: Flavor) -> Result<Listing> {
+    let purpose = match flavor {
+        Flavor::Create => Purpose::CreatedWindow,
+        Flavor::Allocate => Purpose::AllocatedWindow,
+        Flavor::Dynamic => Purpose::DynamicWindow,
+        Flavor::Shared => Purpose::SharedWindow,
+    };
+    let comm = private_copy(comm, purpose)?;
     let id = comm.process().rma().new_id(comm.process().engine());
     Ok(Listing {
         comm,
@@ -193,32 +212,29 @@ fn list(comm: &Comm) -> Result<Listing> {
 }
 
 /// A duplicate of `comm`, which must be an intracommunicator.
-pub(super) fn private_copy(comm: &Comm) -> Result<Comm> {
+pub(super) fn private_copy(comm: &Comm, purpose: Purpose) -> Result<Comm> {
     comm.require_intra()?;
-    comm.duplicate()
+    comm.duplicate_for(purpose)
 }
 
 /// Gives every rank each rank's value; if any rank has an error instead, they all fail.
-pub(super) fn agree<T: Pod>(comm: &Comm, own: Result<T>) -> Result<Vec<T>> {
-    let mut entry = vec![u8::from(own.is_ok())];
-    entry.extend(bytemuck::bytes_of(own.as_ref().unwrap_or(&T::zeroed())));
-    let mut entries = vec![0; entry.len() * comm.size()];
-    let gather = Collective::AllGather {
-        send: Some(Buffer::of_bytes(entry.as_ptr(), entry.len())),
-        receive: Blocks::Uniform(Buffer::of_bytes(entries.as_mut_ptr(), entry.len())),
-    };
-    // SAFETY: there is room for an entry from each rank.
-    unsafe { comm.run(gather) }?;
+pub(super) fn agree<T: Pod>(comm: &Comm, exchange: Exchange, own: Result<T>) -> Result<Vec<T>> {
+    let entry = Entry(own.is_ok().into(), *own.as_ref().unwrap_or(&T::zeroed()));
+    let entries = comm.all_gather_values(exchange, entry)?;
     own?;
-    let read = |(rank, entry): (usize, &[u8])| match entry[0] {
+    let read = |(rank, Entry(is_ok, value))| match is_ok {
         0 => Err(Error::new(
             Class::Other,
             format!("the call failed on rank {rank}"),
         )),
-        _ => Ok(bytemuck::pod_read_unaligned(&entry[1..])),
+        _ => Ok(value),
     };
-    entries.chunks(entry.len()).enumerate().map(read).collect()
+    entries.into_iter().enumerate().map(read).collect()
 }
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+struct Entry<T>(u8, T);
 
 /// `len` bytes that the first rank makes and every rank maps.
 fn share(comm: &Comm, len: usize) -> Result<SharedMemory> {
@@ -234,7 +250,7 @@ fn share(comm: &Comm, len: usize) -> Result<SharedMemory> {
     let own = created
         .as_ref()
         .map(|it| it.as_ref().map_or_else(Invitation::default, |it| it.1));
-    let invitation = agree(comm, own.map_err(Error::clone))?[0];
+    let invitation = agree(comm, Exchange::WindowParts, own.map_err(Error::clone))?[0];
     let (memory, _file) = match created? {
         Some((memory, _, file)) => (Ok(memory), Some(file)),
         None => (SharedMemory::open(invitation).map_err(unshared), None),
@@ -242,7 +258,8 @@ fn share(comm: &Comm, len: usize) -> Result<SharedMemory> {
     let mismatch = || Error::new(Class::RmaShared, "the ranks disagree on the window's size");
     let memory = memory.and_then(|it| (it.len() == len).then_some(it).ok_or_else(mismatch));
     let mapped = memory.as_ref().map(|_| 0_u8).map_err(Error::clone);
-    agree(comm, mapped).map_err(|error| Error::new(Class::RmaShared, error.to_string()))?;
+    agree(comm, Exchange::WindowStatus, mapped)
+        .map_err(|error| Error::new(Class::RmaShared, error.to_string()))?;
     memory
 }
 

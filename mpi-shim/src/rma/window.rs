@@ -12,6 +12,7 @@ use super::protocol::{Kind, Line, WindowId};
 use super::route::remote::Remote;
 use super::route::{Completion, Route};
 use super::segment::Segment;
+use crate::collective::Exchange;
 use crate::engine::Engine;
 use crate::raw::Comm;
 use crate::{Class, Error, Rank, Result};
@@ -120,7 +121,7 @@ impl Window {
     pub fn free(&self) -> Result<()> {
         self.check_closed()?;
         let completed = self.complete_at(&self.peers, Completion::Remote);
-        self.barrier()?;
+        self.comm.synchronize(Exchange::Free)?;
         completed
     }
 

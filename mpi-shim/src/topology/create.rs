@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{Cartesian, DistGraph, Graph, Topology, check_ranks};
+use crate::collective::Exchange;
 use crate::raw::Comm;
 use crate::{Class, Error, Rank, Result};
 
@@ -146,7 +147,7 @@ impl Comm {
                 told[to as usize].push(edge);
             }
         }
-        let heard = self.exchange_values(&told)?.concat();
+        let heard = self.exchange_values(Exchange::Edges, told)?.concat();
         let me = self.rank().0;
         let (sources, source_weights): (Vec<_>, Vec<_>) = heard
             .iter()

@@ -3,6 +3,7 @@
 mod collectives;
 mod examples;
 mod mappings;
+mod mismatches;
 mod scopes;
 
 use mpi_shim::{Class, Communicator, Rank, Result, Settings, run_threads};

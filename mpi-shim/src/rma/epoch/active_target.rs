@@ -3,7 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Access, Assertions, out_of_turn, refuse};
-use crate::raw::{Buffer, Collective, Group, Mode, Request};
+use crate::collective::Exchange;
+use crate::raw::{Buffer, Group, Mode, Request};
 use crate::rma::route::Completion;
 use crate::rma::{Window, locked};
 use crate::{Class, Error, Rank, Result, Status, Tag};
@@ -22,7 +23,7 @@ impl Window {
             false => Ok(()),
         };
         if !assertions.contains(Assertions::NO_PRECEDE | Assertions::NO_SUCCEED) {
-            self.barrier()?;
+            self.comm.synchronize(Exchange::Fence)?;
         }
         self.fence
             .is_open
@@ -134,11 +135,6 @@ impl Window {
         // SAFETY: the buffer is empty.
         let send = |&rank| unsafe { self.comm.send(nothing(), rank, tag, Mode::Standard) };
         ranks.iter().try_for_each(send)
-    }
-
-    pub(in crate::rma) fn barrier(&self) -> Result<()> {
-        // SAFETY: a barrier has no buffers.
-        unsafe { self.comm.run(Collective::Barrier) }
     }
 }
 
