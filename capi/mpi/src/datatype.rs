@@ -28,6 +28,28 @@ impl Type {
     }
 }
 
+impl TypeHandle {
+    /// The type of a buffer of `count` items. An empty buffer may have `MPI_DATATYPE_NULL`.
+    #[inline(always)]
+    pub fn for_count(self, count: c_int) -> Result<Type> {
+        self.get().or_else(|error| self.stand_in(count, error))
+    }
+
+    #[cold]
+    fn stand_in(self, count: c_int, error: Error) -> Result<Type> {
+        match self.is_null() && count == 0 {
+            true => Self::new(MPI_UNSIGNED_CHAR).get(),
+            false => Err(error),
+        }
+    }
+
+    /// `count` items of this type at `address`.
+    #[inline(always)]
+    pub fn buffer(self, address: Pointer, count: c_int) -> Result<Buffer<'static>> {
+        self.for_count(count)?.buffer(address, count)
+    }
+}
+
 fn handle_of(basic: Basic) -> TypeHandle {
     let constant = CONSTANTS
         .iter()

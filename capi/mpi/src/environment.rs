@@ -11,7 +11,7 @@ use std::thread::{self, ThreadId};
 use settings::Settings;
 
 use crate::prelude::*;
-use crate::{comm, datatype, op};
+use crate::{comm, datatype, op, stdout};
 
 const THREAD_LEVELS: [&str; 4] = [
     "MPI_THREAD_SINGLE",
@@ -88,6 +88,7 @@ fn initialize(thread_level: c_int) -> Result<()> {
         ));
     };
     let starting = Starting::claim()?;
+    stdout::flush_by_line();
     let settings =
         Settings::from_env().map_err(|error| Error::new(MPI_ERR_OTHER, error.to_string()))?;
     let process = raw::Process::start(&settings)?;

@@ -10,6 +10,7 @@ mod entry;
 mod handle;
 
 mod abi;
+mod aliasing;
 mod argument;
 mod attribute;
 mod collective;
@@ -31,6 +32,7 @@ mod pack;
 mod point_to_point;
 mod request;
 mod status;
+mod stdout;
 mod table;
 mod topology;
 mod unsupported;

@@ -2,6 +2,7 @@
 
 use raw::{Builtin, Datatype};
 
+use crate::datatype::TypeHandle;
 use crate::environment::Starting;
 use crate::hold::Hold;
 use crate::prelude::*;
@@ -42,13 +43,15 @@ impl Operation {
 
     /// The operation on `datatype`, whose handle a function of the program's expects.
     #[inline]
-    pub fn on(&self, datatype: Type) -> raw::Op {
+    pub fn on(&self, datatype: TypeHandle) -> Result<raw::Op> {
         let (function, commutes) = match *self {
-            Self::Builtin(builtin) => return raw::Op::Builtin(builtin),
+            // Only empty buffers have no type, and any operation does for those.
+            _ if datatype.is_null() => return Ok(raw::Op::Builtin(Builtin::Sum)),
+            Self::Builtin(builtin) => return Ok(raw::Op::Builtin(builtin)),
             Self::User { function, commutes } => (function, commutes),
         };
-        let hold = Hold::new(datatype);
-        raw::Op::user(
+        let hold = Hold::new(datatype.get()?);
+        Ok(raw::Op::user(
             commutes,
             move |input: *const u8, inout: *mut u8, count: usize, datatype: &Datatype| {
                 for first in (0..count).step_by(c_int::MAX as usize) {
@@ -63,7 +66,7 @@ impl Operation {
                     unsafe { function(input, inout, &mut length, &mut handle) };
                 }
             },
-        )
+        ))
     }
 }
 
@@ -82,9 +85,9 @@ entry! {
     }
 
     unsafe fn MPI_Reduce_local(
-        input: Pointer, inout: Pointer, count: c_int, datatype: Type, op: Op,
+        input: Pointer, inout: Pointer, count: c_int, datatype: TypeHandle, op: Op,
     ) {
         let input = datatype.buffer(input, count)?.address;
-        op.on(datatype).reduce_local(input, datatype.buffer(inout, count)?)?
+        op.on(datatype)?.reduce_local(input, datatype.buffer(inout, count)?)?
     }
 }

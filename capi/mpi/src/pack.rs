@@ -1,6 +1,7 @@
 //! Packing and unpacking, in this machine's representation or in `external32`.
 
 use crate::argument::{length, null_argument};
+use crate::datatype::TypeHandle;
 use crate::prelude::*;
 
 /// The only representation that the standard defines for `MPI_Pack_external`.
@@ -52,7 +53,7 @@ fn packed_size<N: TryFrom<usize>>(count: c_int, each: usize) -> Result<N> {
 
 entry! {
     unsafe fn MPI_Pack(
-        input: Pointer, count: c_int, datatype: Type,
+        input: Pointer, count: c_int, datatype: TypeHandle,
         output: Pointer, size: c_int, position: Out<c_int>, _comm: Comm,
     ) {
         let buffer = datatype.buffer(input, count)?;
@@ -61,18 +62,18 @@ entry! {
 
     unsafe fn MPI_Unpack(
         input: Pointer, size: c_int, position: Out<c_int>,
-        output: Pointer, count: c_int, datatype: Type, _comm: Comm,
+        output: Pointer, count: c_int, datatype: TypeHandle, _comm: Comm,
     ) {
         let buffer = datatype.buffer(output, count)?;
         advance(input, size, &position, |size, at| buffer.unpack(input, size, at))?
     }
 
-    fn MPI_Pack_size(count: c_int, datatype: Type, _comm: Comm, size: Out<c_int>) {
-        size.set(packed_size::<c_int>(count, datatype.size())?)
+    fn MPI_Pack_size(count: c_int, datatype: TypeHandle, _comm: Comm, size: Out<c_int>) {
+        size.set(packed_size::<c_int>(count, datatype.for_count(count)?.size())?)
     }
 
     unsafe fn MPI_Pack_external(
-        _datarep: External32, input: Pointer, count: c_int, datatype: Type,
+        _datarep: External32, input: Pointer, count: c_int, datatype: TypeHandle,
         output: Pointer, size: isize, position: Out<isize>,
     ) {
         let buffer = datatype.buffer(input, count)?;
@@ -81,15 +82,15 @@ entry! {
 
     unsafe fn MPI_Unpack_external(
         _datarep: External32, input: Pointer, size: isize, position: Out<isize>,
-        output: Pointer, count: c_int, datatype: Type,
+        output: Pointer, count: c_int, datatype: TypeHandle,
     ) {
         let buffer = datatype.buffer(output, count)?;
         advance(input, size, &position, |size, at| buffer.unpack_external(input, size, at))?
     }
 
     fn MPI_Pack_external_size(
-        _datarep: External32, count: c_int, datatype: Type, size: Out<isize>,
+        _datarep: External32, count: c_int, datatype: TypeHandle, size: Out<isize>,
     ) {
-        size.set(packed_size::<isize>(count, datatype.external_size())?)
+        size.set(packed_size::<isize>(count, datatype.for_count(count)?.external_size())?)
     }
 }

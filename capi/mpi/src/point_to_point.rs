@@ -3,6 +3,7 @@
 use raw::{Message, Mode};
 
 use crate::argument::length;
+use crate::datatype::TypeHandle;
 use crate::prelude::*;
 use crate::status::StatusOut;
 
@@ -10,13 +11,13 @@ use crate::status::StatusOut;
 macro_rules! sends {
     ($($mode:ident: $send:ident $start:ident $init:ident;)*) => {$(entry! {
         unsafe fn $send(
-            buf: Pointer, count: c_int, datatype: Type, to: Rank, tag: Tag, comm: Comm,
+            buf: Pointer, count: c_int, datatype: TypeHandle, to: Rank, tag: Tag, comm: Comm,
         ) {
             comm.send(datatype.buffer(buf, count)?, to, tag, Mode::$mode)?
         }
 
         unsafe fn $start(
-            buf: Pointer, count: c_int, datatype: Type, to: Rank, tag: Tag, comm: Comm,
+            buf: Pointer, count: c_int, datatype: TypeHandle, to: Rank, tag: Tag, comm: Comm,
             request: New<Pending>,
         ) {
             let buffer = datatype.buffer(buf, count)?;
@@ -24,7 +25,7 @@ macro_rules! sends {
         }
 
         unsafe fn $init(
-            buf: Pointer, count: c_int, datatype: Type, to: Rank, tag: Tag, comm: Comm,
+            buf: Pointer, count: c_int, datatype: TypeHandle, to: Rank, tag: Tag, comm: Comm,
             request: New<Pending>,
         ) {
             let prepared = comm.send_init(datatype.buffer(buf, count)?, to, tag, Mode::$mode)?;
@@ -75,7 +76,7 @@ impl New<Claimed> {
 
 entry! {
     unsafe fn MPI_Recv(
-        buf: Pointer, count: c_int, datatype: Type, from: Rank, tag: Tag, comm: Comm,
+        buf: Pointer, count: c_int, datatype: TypeHandle, from: Rank, tag: Tag, comm: Comm,
         status: StatusOut,
     ) {
         let buffer = datatype.buffer(buf, count)?;
@@ -83,22 +84,22 @@ entry! {
     }
 
     unsafe fn MPI_Irecv(
-        buf: Pointer, count: c_int, datatype: Type, from: Rank, tag: Tag, comm: Comm,
+        buf: Pointer, count: c_int, datatype: TypeHandle, from: Rank, tag: Tag, comm: Comm,
         request: New<Pending>,
     ) {
         comm.start_receive_then(datatype.buffer(buf, count)?, from, tag, request.keeper(comm))?
     }
 
     unsafe fn MPI_Recv_init(
-        buf: Pointer, count: c_int, datatype: Type, from: Rank, tag: Tag, comm: Comm,
+        buf: Pointer, count: c_int, datatype: TypeHandle, from: Rank, tag: Tag, comm: Comm,
         request: New<Pending>,
     ) {
         request.start(comm.receive_init(datatype.buffer(buf, count)?, from, tag)?, comm.handle())?
     }
 
     unsafe fn MPI_Sendrecv(
-        sendbuf: Pointer, sendcount: c_int, sendtype: Type, to: Rank, sendtag: Tag,
-        recvbuf: Pointer, recvcount: c_int, recvtype: Type, from: Rank, recvtag: Tag,
+        sendbuf: Pointer, sendcount: c_int, sendtype: TypeHandle, to: Rank, sendtag: Tag,
+        recvbuf: Pointer, recvcount: c_int, recvtype: TypeHandle, from: Rank, recvtag: Tag,
         comm: Comm, status: StatusOut,
     ) {
         let (send, receive) =
@@ -107,7 +108,7 @@ entry! {
     }
 
     unsafe fn MPI_Sendrecv_replace(
-        buf: Pointer, count: c_int, datatype: Type, to: Rank, sendtag: Tag,
+        buf: Pointer, count: c_int, datatype: TypeHandle, to: Rank, sendtag: Tag,
         from: Rank, recvtag: Tag, comm: Comm, status: StatusOut,
     ) {
         let buffer = datatype.buffer(buf, count)?;
@@ -139,7 +140,7 @@ entry! {
     }
 
     unsafe fn MPI_Mrecv(
-        buf: Pointer, count: c_int, datatype: Type, message: Out<Handle<Claimed>>,
+        buf: Pointer, count: c_int, datatype: TypeHandle, message: Out<Handle<Claimed>>,
         status: StatusOut,
     ) {
         let (process, buffer) = (process()?, datatype.buffer(buf, count)?);
@@ -148,7 +149,7 @@ entry! {
     }
 
     unsafe fn MPI_Imrecv(
-        buf: Pointer, count: c_int, datatype: Type, message: Out<Handle<Claimed>>,
+        buf: Pointer, count: c_int, datatype: TypeHandle, message: Out<Handle<Claimed>>,
         request: New<Pending>,
     ) {
         let (process, buffer) = (process()?, datatype.buffer(buf, count)?);

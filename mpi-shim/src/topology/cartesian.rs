@@ -92,21 +92,22 @@ impl Cartesian {
     }
 }
 
-/// `MPI_Dims_create`: fills the zeros of `dims` with falling sides that are as alike as they can
-/// be, so that the grid has `nodes` ranks.
+/// `MPI_Dims_create`: fills the zeros of `dims` with falling sides, so that the grid has `nodes`
+/// ranks and the largest of them less the smallest is least.
 pub fn balance_dims(nodes: i32, dims: &mut [i32]) -> Result<()> {
     let open = dims.iter().filter(|&&side| side == 0).count();
     let fixed = product(dims.iter().copied().filter(|&side| side != 0));
     let rest = fixed
         .filter(|fixed| nodes > 0 && nodes % fixed == 0)
         .map(|fixed| nodes / fixed);
-    let Some(mut sides) = rest.and_then(|rest| factors(rest, open, &divisors(rest))) else {
+    let Some(sides) = rest.and_then(|rest| Search::sides(rest, open)) else {
         let message = format!("no grid of {nodes} ranks has the sides {dims:?}");
         return Err(Error::new(Class::Dims, message));
     };
+    let mut sides = sides.into_iter();
     dims.iter_mut()
         .filter(|side| **side == 0)
-        .for_each(|side| *side = sides.pop().unwrap_or(1));
+        .for_each(|side| *side = sides.next().unwrap_or(1));
     Ok(())
 }
 
@@ -121,18 +122,52 @@ fn divisors(number: i32) -> Vec<i32> {
     all.split_off(1)
 }
 
-/// At most `count` of `allowed`, rising, whose product is `number` and whose largest is least.
-fn factors(number: i32, count: usize, allowed: &[i32]) -> Option<Vec<i32>> {
-    if number == 1 {
-        return Some(Vec::new());
+/// A search for the sides whose largest less smallest is least. Among equals it keeps the first
+/// that it finds, whose largest sides are least.
+struct Search {
+    /// The sides above 1 that are chosen so far, falling.
+    chosen: Vec<i32>,
+    best: Option<Vec<i32>>,
+    best_spread: i32,
+}
+
+impl Search {
+    /// The best `count` sides whose product is `number`, falling and without those that are 1.
+    fn sides(number: i32, count: usize) -> Option<Vec<i32>> {
+        let mut search = Self {
+            chosen: Vec::new(),
+            best: None,
+            best_spread: i32::MAX,
+        };
+        search.extend(number, count, &divisors(number));
+        search.best
     }
-    let reaches = |largest: i32| largest.saturating_pow(count.min(32) as u32) >= number;
-    allowed.iter().enumerate().find_map(|(at, &largest)| {
-        let fits = number % largest == 0 && reaches(largest);
-        let mut rest = fits.then(|| factors(number / largest, count - 1, &allowed[..=at]))??;
-        rest.push(largest);
-        Some(rest)
-    })
+
+    /// Tries the ways of making `rest` from `open` more sides, each 1 or one of `allowed`.
+    fn extend(&mut self, rest: i32, open: usize, allowed: &[i32]) {
+        if rest == 1 {
+            let smallest = self.chosen.last().filter(|_| open == 0).unwrap_or(&1);
+            let spread = self.chosen.first().unwrap_or(&1) - smallest;
+            if spread < self.best_spread {
+                (self.best, self.best_spread) = (Some(self.chosen.clone()), spread);
+            }
+            return;
+        }
+        let power = |side: i32, count: usize| i64::from(side).saturating_pow(count.min(32) as u32);
+        for (at, &side) in allowed.iter().enumerate() {
+            if rest % side != 0 || power(side, open) < rest.into() {
+                continue;
+            }
+            // A better grid has no side below this, which leaves less room as `side` grows.
+            let least = (self.chosen.first().unwrap_or(&side) - self.best_spread + 1).max(1);
+            if power(least, open - 1) > (rest / side).into() {
+                break;
+            }
+            self.chosen.push(side);
+            self.extend(rest / side, open - 1, &allowed[..=at]);
+            self.chosen.pop();
+        }
+    }
 }
 
 #[cfg(test)]
@@ -152,6 +187,47 @@ mod tests {
         assert_eq!(balanced(1 << 30, [0; 3]), Some([1024; 3]));
         assert_eq!(balanced(i32::MAX, [0, 0]), Some([i32::MAX, 1]));
         assert_eq!(balanced(1, []), Some([]));
+    }
+
+    #[test]
+    fn the_largest_side_less_the_smallest_is_least() {
+        /// Every way to make `number` from `count` falling sides of at most `limit`.
+        fn grids(number: i32, count: usize, limit: i32) -> Vec<Vec<i32>> {
+            if count == 0 {
+                return Vec::from_iter((number == 1).then(Vec::new));
+            }
+            let sides = (1..=limit.min(number)).filter(|side| number % side == 0);
+            let with = |side| {
+                let rests = grids(number / side, count - 1, side).into_iter();
+                rests.map(move |rest| [vec![side], rest].concat())
+            };
+            sides.flat_map(with).collect()
+        }
+        assert_eq!(balanced(3600, [0; 4]), Some([10, 10, 6, 6]));
+        for (nodes, count) in (1..=400)
+            .chain([3600, 5040])
+            .flat_map(|nodes| (1..=5).map(move |count| (nodes, count)))
+        {
+            let mut dims = vec![0; count];
+            balance_dims(nodes, &mut dims).unwrap();
+            let all = grids(nodes, count, nodes).into_iter();
+            assert_eq!(
+                Some(dims),
+                all.min_by_key(|sides| sides[0] - sides[count - 1])
+            );
+        }
+    }
+
+    #[test]
+    fn the_ints_with_the_most_divisors_are_balanced() {
+        for nodes in [2_095_133_040, 1_396_755_360, 2_090_188_800, 1 << 30] {
+            for count in (1..=32).chain([1000]) {
+                let mut dims = vec![0; count];
+                balance_dims(nodes, &mut dims).unwrap();
+                assert_eq!(dims.iter().product::<i32>(), nodes);
+                assert!(dims.is_sorted_by(|a, b| a >= b));
+            }
+        }
     }
 
     #[test]

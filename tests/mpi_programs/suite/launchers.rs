@@ -1,10 +1,10 @@
-//! Jobs that Hydra and Slurm start, with no settings.
+//! Jobs that Hydra, Slurm and Farside's own launcher start.
 
 use std::fs;
 
 use testkit::{Host, Run};
 
-use crate::{Program, SECONDS, all_passed, source};
+use crate::{Program, SECONDS, all_passed, mpirun, source};
 
 #[test]
 #[ignore = "needs root, `cargo xtask dist` and mpich"]
@@ -65,4 +65,20 @@ fn slurm_runs_a_job() {
         .current_dir(program.folder())
         .succeeds_within(SECONDS);
     all_passed(finished.says("rank 3 is one of 4 on host1"), 4);
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist`"]
+fn printed_lines_survive_a_failed_job() {
+    let program = Program::of("dying.c");
+    for arguments in [&[][..], &["with an early flush"]] {
+        let finished = mpirun(2, "shm", &program.path)
+            .args(arguments)
+            .finishes_within(SECONDS);
+        let mut lines: Vec<_> = finished.stdout.lines().collect();
+        lines.sort_unstable();
+        let (early, late) = ("before MPI_Init", "by puts");
+        assert_eq!(lines, [early, early, "by printf from rank 0", late, late]);
+        assert_eq!(finished.status.code(), Some(137), "{finished}");
+    }
 }
