@@ -35,6 +35,13 @@ bitflags::bitflags! {
         /// One region with local rights can cover the whole address space: a null pointer,
         /// `usize::MAX` bytes and [`Access::ON_DEMAND`].
         const IMPLICIT_REGION = 1 << 7;
+        /// Registering pins nothing.
+        const CHEAP_REGISTRATION = 1 << 8;
+        /// Within a host, the caller's processor does one-sided requests on memory from
+        /// [`Context::allocate`].
+        const DIRECT_WITHIN_HOST = 1 << 9;
+        /// Other requests are served by a thread of the peer's process.
+        const NEEDS_PEER_CPU = 1 << 10;
     }
 }
 

@@ -19,6 +19,7 @@ mod transport;
 mod wire;
 
 pub use device::{DataPath, Device};
+pub use transport::DirectTarget;
 
 /// The device's name.
 pub const NAME: &str = "soft0";

@@ -66,6 +66,8 @@ capabilities! {
     /// One [`raw`](crate::raw) region with local rights can cover the whole address space: a null
     /// pointer, `usize::MAX` bytes and `Access::ON_DEMAND`.
     ImplicitRegion = "a region over the whole address space",
+    /// Registering pins nothing, and so costs about as much as a post.
+    CheapRegistration = "registration that pins nothing",
 }
 
 impl Capability {
@@ -90,6 +92,37 @@ impl Capability {
             Self::WriteInOrder => features.contains(Features::WRITE_IN_ORDER),
             Self::ExactPosting => features.contains(Features::EXACT_POSTING),
             Self::ImplicitRegion => features.contains(Features::IMPLICIT_REGION),
+            Self::CheapRegistration => features.contains(Features::CHEAP_REGISTRATION),
+        }
+    }
+}
+
+/// Where a peer is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Locality {
+    /// On this host.
+    SameHost,
+    /// On another.
+    OtherHost,
+}
+
+/// Whose processor does the work of the requests to one peer. On a card, nobody's does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct PathProperties {
+    /// The caller's own processor does a WRITE, READ or atomic within the call, if the peer got the
+    /// memory from this library and has the same settings. A [`Target`](crate::Target) then answers `Done`.
+    pub is_direct: bool,
+    /// Any other request is served by a thread of the peer's process.
+    pub needs_peer_cpu: bool,
+}
+
+impl PathProperties {
+    pub(crate) fn new(features: Features, peer: Locality) -> Self {
+        Self {
+            is_direct: features.contains(Features::DIRECT_WITHIN_HOST)
+                && peer == Locality::SameHost,
+            needs_peer_cpu: features.contains(Features::NEEDS_PEER_CPU),
         }
     }
 }

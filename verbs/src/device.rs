@@ -12,8 +12,8 @@ use soft_rdma::DataPath;
 use crate::error::Call;
 use crate::sync::lock;
 use crate::{
-    Capability, DeviceAttr, ErrorKind, GidEntry, GidType, PortAttr, PortState, Result, Settings,
-    Transport, cm, hardware,
+    Capability, DeviceAttr, ErrorKind, GidEntry, GidType, Locality, PathProperties, PortAttr,
+    PortState, Result, Settings, Transport, cm, hardware,
 };
 
 /// A device that can be opened.
@@ -184,6 +184,11 @@ impl Device {
     /// Whether it has `capability`.
     pub fn supports(&self, capability: Capability) -> bool {
         capability.holds(self.transport(), self.0.features, &self.0.attributes)
+    }
+
+    /// What to expect of requests to a peer that is not connected yet.
+    pub fn path_properties(&self, peer: Locality) -> PathProperties {
+        PathProperties::new(self.0.features, peer)
     }
 
     /// Fails with [`ErrorKind::Unsupported`] unless it has `capability`.

@@ -18,7 +18,7 @@
 //! | get memory | [`ProtectionDomain`], [`Buffer`], [`Scope`], [`Window`] |
 //! | make queues | [`CompletionQueue`], [`QueuePair`], [`SharedReceiveQueue`] |
 //! | connect | [`cm`], [`QueuePair::connect`], [`pair`] |
-//! | post and poll | [`Request`], [`Completion`] |
+//! | post and poll | [`Request`], [`Completion`], [`Target`] |
 //! | manage memory yourself | [`raw`] |
 //!
 //! The feature `tokio` adds an `_async` form of every call that waits; the runtime needs its I/O
@@ -67,7 +67,7 @@ mod tests;
 mod wait;
 
 pub use address::{AddressHandle, PathOptions, QpAddress, QpNumber};
-pub use capability::Capability;
+pub use capability::{Capability, Locality, PathProperties};
 pub use cq::{Completion, CompletionChannel, CompletionQueue, CqId, WorkCompletion};
 pub use device::{Device, DeviceInfo, devices};
 pub use error::{Error, ErrorKind, Refused, Result};
@@ -83,7 +83,9 @@ pub use provider::abi::{
     GlobalRoute, LINK_LAYER_ETHERNET, LINK_LAYER_INFINIBAND, Mtu, PortAttr, PortState, QpAttr,
     QpAttrMask, QpCap, QpState, SrqAttr, Transport, WcOpcode, WcStatus,
 };
-pub use qp::{Connected, QpId, QpOptions, QueuePair, Rc, Service, Uc, Ud};
+pub use qp::{
+    Connected, PostOptions, Posted, QpId, QpOptions, QueuePair, Rc, Service, Target, Uc, Ud,
+};
 pub use request::{Request, Source};
 pub use settings::{self, Settings};
 pub use srq::{SharedReceiveQueue, SrqId};

@@ -36,6 +36,7 @@ pub use provider::copy_racing;
 
 use crate::error::Call;
 pub use crate::memory::Region;
+pub use crate::qp::raw_target::{Posted, Target};
 use crate::{AddressHandle, Connected, Error, ErrorKind, LocalKey, Rc, RemoteKey, Ud};
 
 /// One entry of a scatter/gather list.
@@ -59,6 +60,12 @@ impl Segment {
             length: len,
             lkey: key.0,
         })
+    }
+
+    #[inline(always)]
+    pub(crate) fn unwrap_all(list: &[Self]) -> &[Sge] {
+        // SAFETY: a segment is a transparent wrapper.
+        unsafe { slice::from_raw_parts(list.as_ptr().cast(), list.len()) }
     }
 
     /// Bytes for a request that is [`Request::inline`], which need no region.

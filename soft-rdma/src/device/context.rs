@@ -51,15 +51,7 @@ impl View {
             error,
         })?;
         // SAFETY: the caller's promise.
-        unsafe {
-            if let Some(request) = first.as_ref()
-                && request.next.is_null()
-                && engine.execute_small(number(qp), request)
-            {
-                return Ok(());
-            }
-            engine.post_send(number(qp), first, mw_type)
-        }
+        unsafe { engine.post_send(number(qp), first, mw_type) }
     }
 }
 
@@ -97,7 +89,7 @@ unsafe impl Context for View {
     }
 
     fn features(&self) -> Features {
-        Features::all()
+        self.shared.features
     }
 
     fn query_device(&self) -> Result<DeviceAttr> {

@@ -3,15 +3,16 @@
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use provider::abi::{MwType, SendWr, Wc};
+use provider::abi::Wc;
 use provider::{CqHandle, QpHandle, Result};
 
 use super::context::number;
 use super::{Device, Shared};
 use crate::engine::Polled;
+use crate::transport::DirectTarget;
+use crate::wire::Key;
 
-/// Two of [`provider::Context`]'s calls without its table. Most checks on a request are then made
-/// when its caller is compiled, and one that executes at once is never stored.
+/// What the `verbs` crate asks of the device beyond [`provider::Context`].
 #[derive(Clone)]
 pub struct DataPath(Arc<Shared>);
 
@@ -23,22 +24,20 @@ impl Device {
 }
 
 impl DataPath {
-    /// Posts one request.
-    ///
-    /// # Safety
-    /// As for [`provider::Context::post_send`], and its `next` must be null.
-    #[inline(always)]
-    pub unsafe fn post_send(&self, qp: QpHandle, request: &SendWr) -> Result<()> {
-        let engine = &mut *self.0.lock()?;
-        // SAFETY: the caller's promise.
-        unsafe {
-            if engine.execute_small(number(qp), request) {
-                return Ok(());
-            }
-            // Only this copy has to be in memory.
-            let posted = engine.post_send(number(qp), &{ *request }, MwType::TYPE_2);
-            posted.map_err(|refusal| refusal.error)
+    /// Prepares `target` for the peer's region of `key`, if requests on `qp` can reach it directly now.
+    /// Says whether it is worth asking again.
+    pub fn prepare(&self, qp: QpHandle, key: u32, target: &mut DirectTarget) -> bool {
+        if let Ok(mut engine) = self.0.lock() {
+            engine.prepare(number(qp), Key(key), target);
         }
+        true
+    }
+
+    /// Whether the peer of `qp` is on this host.
+    pub fn is_within_host(&self, qp: QpHandle) -> Result<bool> {
+        let engine = &mut *self.0.lock()?;
+        let vector = engine.transport.query_qp(number(qp))?.ah_attr;
+        Ok(engine.locate(&vector)?.is_local)
     }
 
     /// As [`provider::Context::poll_cq`].

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use provider::abi::Access;
 use provider::cm::CmEvent;
-use provider::{Context, Error, MrHandle, PdHandle, QpHandle, Result};
+use provider::{Context, Error, Features, MrHandle, PdHandle, QpHandle, Result};
 use settings::{Link, Settings};
 
 use self::context::View;
@@ -33,6 +33,7 @@ struct Shared {
     generation: u32,
     address: Address,
     link: Link,
+    features: Features,
     signals: Arc<Signals>,
     stop: AtomicBool,
     contexts_made: AtomicUsize,
@@ -112,7 +113,14 @@ impl Device {
     pub fn open(settings: &Settings) -> Result<Self> {
         let signals = Arc::new(Signals::new()?);
         let engine = Engine::new(settings, signals.clone())?;
+        let mut features = Features::all();
+        let shares_memory = matches!(settings.link, Link::Auto | Link::Shm);
+        features.set(
+            Features::DIRECT_WITHIN_HOST,
+            shares_memory && engine.fabric.tap.is_none(),
+        );
         let shared = Arc::new(Shared {
+            features,
             address: engine.fabric.station.own,
             link: settings.link,
             engine: Lock::new(engine),

@@ -227,17 +227,10 @@ impl Engine {
         self.stir();
     }
 
-    /// The short way for a small WRITE or READ to a same-host peer. Says whether it was taken.
-    ///
-    /// # Safety
-    /// The request must be well formed.
-    #[inline(always)]
-    pub unsafe fn execute_small(&mut self, qp: Qpn, request: &SendWr) -> bool {
-        // SAFETY: the caller's promise.
-        let is_done = unsafe { self.transport.execute_small(qp, request, &mut self.fabric) };
-        self.empty_polls = 0;
+    /// As [`Transport::prepare`].
+    pub fn prepare(&mut self, qp: Qpn, key: crate::wire::Key, target: &mut crate::DirectTarget) {
+        self.transport.prepare(qp, key, target, &mut self.fabric);
         self.deliver_notices();
-        is_done
     }
 
     /// Binds in the list are for windows of `mw_type`.

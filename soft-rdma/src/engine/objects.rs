@@ -9,7 +9,7 @@ use provider::{Error, EventSource, Result};
 use super::Engine;
 use crate::address::Host;
 use crate::limits::GIDS_IN_USE;
-use crate::memory::{Domain, Hazard, guard};
+use crate::memory::{Domain, Held, Published, Terms, guard};
 use crate::transport::Owner;
 use crate::wire::{Key, Qpn};
 
@@ -120,14 +120,14 @@ impl Engine {
                 .heap
                 .offset_of(extent.memory, extent.len)
         {
-            self.transport.shared.directory.open_key(
-                key,
-                domain,
-                extent.rights,
-                extent.iova,
-                extent.len as u64,
+            let rights = extent.rights;
+            let region = Published {
+                terms: Terms { domain, rights },
+                iova: extent.iova,
+                len: extent.len as u64,
                 offset,
-            );
+            };
+            self.transport.shared.directory.open_key(key, &region);
         }
     }
 
@@ -135,14 +135,14 @@ impl Engine {
         if !self.transport.shared.directory.close_key(key) {
             return Ok(());
         }
-        let outcome = self.wait_out(|hazard| hazard.holds_key(key));
+        let outcome = self.wait_out(Held::Key(key));
         outcome.inspect_err(|_| self.transport.shared.directory.quarantine_key(key))
     }
 
     /// Waits until no peer is using something whose gate has been closed.
-    fn wait_out(&mut self, holds: impl Fn(&Hazard) -> bool) -> Result<()> {
+    fn wait_out(&mut self, held: Held) -> Result<()> {
         let mut since = None;
-        while let Some(peer) = self.fabric.holder(&holds) {
+        while let Some(peer) = self.fabric.holder(held) {
             if since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
                 return Err(Error::new(
                     libc::EBUSY,
@@ -194,7 +194,7 @@ impl Engine {
         self.transport.modify_qp(qp, attr, mask, host)?;
         self.finish_call();
         if stops {
-            self.wait_out(|hazard| hazard.holds_qp(qp))
+            self.wait_out(Held::Qp(qp))
         } else {
             Ok(())
         }
@@ -204,7 +204,7 @@ impl Engine {
         self.wind_down();
         self.transport.check_detached(qp)?;
         self.transport.shared.directory.close_qp(qp);
-        self.wait_out(|hazard| hazard.holds_qp(qp))?;
+        self.wait_out(Held::Qp(qp))?;
         let owner = self.transport.destroy_qp(qp)?;
         self.finish_call();
         self.forget_events(owner, EventSource::Qp);

@@ -18,7 +18,7 @@ use settings::Faults;
 
 use crate::address::{Address, Host};
 use crate::link::faults::{Injector, Lane};
-use crate::memory::{Admission, DirectRequest, Directory, Heap, Span};
+use crate::memory::{Directory, Heap, PeerMemory, Span};
 use crate::transport::{Network, Owner, Path, QpSetup, Refusal, Route, Source, Transport};
 use crate::wire::{Header, Key, Qpn};
 
@@ -62,7 +62,7 @@ impl Network for Wire {
         Ok(())
     }
 
-    fn admit(&mut self, _: Route, _: &DirectRequest) -> Option<Admission<'_>> {
+    fn peer_memory(&self, _: Route) -> Option<&std::sync::Arc<PeerMemory>> {
         None
     }
 

@@ -298,9 +298,9 @@ mod tests {
     use settings::Settings;
 
     use super::*;
-    use crate::memory::{DirectRequest, Directory, Domain};
+    use crate::memory::{Directory, Domain, Held, Published, Terms};
     use crate::transport::Network;
-    use crate::wire::{Key, Psn, Qpn};
+    use crate::wire::{Key, Qpn};
 
     #[test]
     fn a_peer_at_work_in_the_heap_is_seen_before_its_answer_to_the_dial_is() {
@@ -311,26 +311,30 @@ mod tests {
         let memory = heap.allocate(8).unwrap();
         let offset = heap.offset_of(memory.as_ptr(), 8).unwrap();
         let directory = Directory::map(heap.file()).unwrap();
-        directory.open_qp(qp, Domain(0), qp, right);
-        directory.open_key(key, Domain(0), right, 0, 8, offset);
+        let terms = Terms {
+            domain: Domain(0),
+            rights: right,
+        };
+        directory.open_qp(qp, qp, terms);
+        directory.open_key(
+            key,
+            &Published {
+                terms,
+                iova: 0,
+                len: 8,
+                offset,
+            },
+        );
 
         let callee = peer.station.own;
         owner.route(callee).unwrap();
         peer.accept(Listener::Unix);
         peer.greet(0);
         let back = peer.route(owner.station.own).unwrap();
-        let request = DirectRequest {
-            requester: qp,
-            responder: qp,
-            psn: Psn::new(0),
-            right,
-            key,
-            address: 0,
-            len: 8,
-        };
-        let admission = peer.admit(back, &request).unwrap();
-        assert_eq!(owner.holder(|it| it.holds_key(key)), Some(callee));
+        let grant = peer.peer_memory(back).unwrap().grant(qp, qp, key).unwrap();
+        let admission = grant.admit(right, 0, 8).unwrap();
+        assert_eq!(owner.holder(Held::Key(key)), Some(callee));
         drop(admission);
-        assert_eq!(owner.holder(|it| it.holds_key(key)), None);
+        assert_eq!(owner.holder(Held::Key(key)), None);
     }
 }

@@ -18,6 +18,7 @@ mod tap;
 mod tcp;
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Instant;
 
 use provider::Result;
@@ -43,7 +44,7 @@ use self::tcp::TcpLink;
 pub use self::tcp::handshake::Handshake as TcpHandshake;
 use self::tcp::input::Recipient;
 use crate::address::Address;
-use crate::memory::{Admission, DirectRequest, Hazard, Span};
+use crate::memory::{Held, PeerMemory, Span};
 use crate::os::Token;
 use crate::transport::{Network, Path, Refusal, Route, Source, Transport};
 use crate::wire::Header;
@@ -85,10 +86,6 @@ impl From<provider::Error> for Failure {
     }
 }
 
-#[expect(
-    clippy::large_enum_variant,
-    reason = "every direct request would follow the box"
-)]
 enum Carrier {
     Shm(ShmLink),
     Tcp(TcpLink),
@@ -248,11 +245,11 @@ impl Fabric {
         woke
     }
 
-    /// A live same-host peer whose hazard `holds` something of this process's, if there is one.
-    pub fn holder(&mut self, holds: impl Fn(&Hazard) -> bool) -> Option<Address> {
+    /// A live same-host peer that is using `held`, if there is one.
+    pub fn holder(&mut self, held: Held) -> Option<Address> {
         self.take_answers();
         let is_holder = |peer: &&Peer| match &peer.carrier {
-            Carrier::Shm(link) => holds(link.peer_hazard()) && link.is_alive(),
+            Carrier::Shm(link) => link.peer.holds(held) && link.is_alive(),
             _ => false,
         };
         let mut peers = self.rings.iter().map(|route| &self.peers[route.0 as usize]);
@@ -288,7 +285,7 @@ impl Fabric {
                 address: peer.address,
             },
             |qp| match &peer.carrier {
-                Carrier::Shm(link) => Some(link.peer_directory().qp(qp).expected()),
+                Carrier::Shm(link) => Some(link.peer.directory.expected(qp)),
                 _ => None,
             },
         );
@@ -417,9 +414,9 @@ impl Network for Fabric {
     }
 
     #[inline(always)]
-    fn admit(&mut self, route: Route, request: &DirectRequest) -> Option<Admission<'_>> {
-        match &mut self.peers.get_mut(route.0 as usize)?.carrier {
-            Carrier::Shm(link) if self.tap.is_none() => link.admit(request),
+    fn peer_memory(&self, route: Route) -> Option<&Arc<PeerMemory>> {
+        match &self.peers.get(route.0 as usize)?.carrier {
+            Carrier::Shm(link) if self.tap.is_none() => Some(&link.peer),
             _ => None,
         }
     }

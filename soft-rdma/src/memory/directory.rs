@@ -4,32 +4,32 @@
 //! Only the owner writes it, but for the doorbell. It lies at the front of the owner's heap file.
 
 use std::os::fd::AsFd;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use provider::Result;
 use provider::abi::Access;
 
-use super::{Domain, Doorbell};
+use super::doorbell::Doorbell;
+use super::gate::{Gate, Seen};
+use super::keys::Domain;
 use crate::limits::{MAX_KEYS, MAX_QPS};
 use crate::os::Mapping;
 use crate::wire::{Key, Psn, Qpn};
 
 #[repr(C, align(64))]
-pub struct QpEntry {
-    /// The domain, the connected peer and the remote rights; zero unless requests are served.
-    gate: AtomicU64,
+struct QpEntry {
+    /// Open to the connected peer while requests are served.
+    gate: Gate,
     /// The sequence number that the responder expects next.
     expected: AtomicU32,
 }
 
 #[repr(C)]
-pub struct KeyEntry {
-    /// The domain, the key and the remote rights; zero unless the entry is in force.
-    gate: AtomicU64,
+struct KeyEntry {
+    gate: Gate,
     iova: AtomicU64,
     len: AtomicU64,
-    /// Where the region starts in the heap file.
     offset: AtomicU64,
 }
 
@@ -40,26 +40,38 @@ struct Layout {
     keys: [KeyEntry; MAX_KEYS],
 }
 
-/// A queue pair's or key's domain, name and rights, in one word so that they change together.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Gate(u64);
+/// What a gate is open for.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub domain: Domain,
+    pub rights: Access,
+}
 
-impl Gate {
-    fn new(domain: Domain, name: u32, rights: Access) -> Self {
-        let rights = (rights & Access::REMOTE).bits();
-        Self(u64::from(name) << 32 | u64::from(domain.0) << 8 | u64::from(rights))
+impl Terms {
+    /// With the key or queue pair that they are for, in one word so that all change together.
+    fn encode(self, name: u32) -> u64 {
+        let rights = (self.rights & Access::REMOTE).bits();
+        u64::from(name) << 32 | u64::from(self.domain.0) << 8 | u64::from(rights)
     }
 
-    #[inline]
-    pub fn admits(self, name: u32, right: Access) -> bool {
-        let right = u64::from(right.bits());
-        self.0 & (u64::MAX << 32 | right) == u64::from(name) << 32 | right
+    #[inline(always)]
+    fn of(gate: &Gate, name: u32) -> Option<(Self, Seen<'_>)> {
+        let (word, seen) = gate.read();
+        let terms = Self {
+            domain: Domain(word as u32 >> 8),
+            rights: Access::from_bits_retain(word as u32 & 0xff),
+        };
+        ((word >> 32) as u32 == name && !terms.rights.is_empty()).then_some((terms, seen))
     }
+}
 
-    #[inline]
-    pub fn domain(self) -> Domain {
-        Domain(self.0 as u32 >> 8)
-    }
+/// A region in the heap.
+pub struct Published {
+    pub terms: Terms,
+    pub iova: u64,
+    pub len: u64,
+    /// Where it starts in the heap file.
+    pub offset: u64,
 }
 
 pub struct Directory(Mapping);
@@ -83,91 +95,72 @@ impl Directory {
         &self.layout().doorbell
     }
 
-    pub fn open_qp(&self, qp: Qpn, domain: Domain, peer: Qpn, rights: Access) {
-        let gate = Gate::new(domain, peer.get(), rights);
-        self.layout().qps[qp.index()].gate.store(gate.0, SeqCst);
+    pub fn open_qp(&self, qp: Qpn, peer: Qpn, terms: Terms) {
+        let (gate, word) = (
+            &self.layout().qps[qp.index()].gate,
+            terms.encode(peer.get()),
+        );
+        if gate.read().0 != word {
+            gate.close();
+            gate.open(word);
+        }
     }
 
-    /// SeqCst, so that a later look at the peers' hazards sees whoever missed this store.
     pub fn close_qp(&self, qp: Qpn) {
-        self.layout().qps[qp.index()].gate.store(0, SeqCst);
+        self.layout().qps[qp.index()].gate.close();
     }
 
+    /// What `qp` serves, if it is connected to `peer`.
     #[inline(always)]
-    pub fn qp(&self, qp: Qpn) -> &QpEntry {
-        &self.layout().qps[qp.index()]
+    pub fn connection(&self, qp: Qpn, peer: Qpn) -> Option<(Terms, Seen<'_>)> {
+        Terms::of(&self.layout().qps[qp.index()].gate, peer.get())
     }
 
     /// Release: whoever reads it also sees what the packets before it wrote.
     #[inline]
     pub fn set_expected(&self, qp: Qpn, psn: Psn) {
-        self.layout().qps[qp.index()]
-            .expected
-            .store(psn.get(), Release);
+        let entry = &self.layout().qps[qp.index()];
+        entry.expected.store(psn.get(), Release);
     }
 
-    pub fn open_key(
-        &self,
-        key: Key,
-        domain: Domain,
-        rights: Access,
-        iova: u64,
-        len: u64,
-        offset: u64,
-    ) {
+    #[inline(always)]
+    pub fn expected(&self, qp: Qpn) -> Psn {
+        Psn::new(self.layout().qps[qp.index()].expected.load(Acquire))
+    }
+
+    /// The key must be closed.
+    pub fn open_key(&self, key: Key, region: &Published) {
         let entry = &self.layout().keys[key.index()];
-        entry.iova.store(iova, Relaxed);
-        entry.len.store(len, Relaxed);
-        entry.offset.store(offset, Relaxed);
-        // Publishes the three stores above.
-        entry
-            .gate
-            .store(Gate::new(domain, key.0, rights).0, Release);
+        // Release: a peer that reads one of these with the old terms also sees the epoch that ended them.
+        entry.iova.store(region.iova, Release);
+        entry.len.store(region.len, Release);
+        entry.offset.store(region.offset, Release);
+        entry.gate.open(region.terms.encode(key.0));
     }
 
-    /// Says whether it was open. SeqCst, as for [`Self::close_qp`].
+    /// Says whether it was open.
     pub fn close_key(&self, key: Key) -> bool {
-        let gate = &self.layout().keys[key.index()].gate;
-        gate.load(Relaxed) != 0 && gate.swap(0, SeqCst) != 0
+        self.layout().keys[key.index()].gate.close()
     }
 
     /// Makes a closed key count as open for [`Self::close_key`], while it admits nothing.
     pub fn quarantine_key(&self, key: Key) {
-        self.layout().keys[key.index()]
-            .gate
-            .store(Gate::new(Domain(0), key.0, Access::empty()).0, SeqCst);
+        let (domain, rights) = (Domain(0), Access::empty());
+        let gate = &self.layout().keys[key.index()].gate;
+        gate.open(Terms { domain, rights }.encode(key.0));
     }
 
+    /// The region of `key`. The answer holds only under a hazard that finds the gate as it was seen.
     #[inline(always)]
-    pub fn key(&self, key: Key) -> &KeyEntry {
-        &self.layout().keys[key.index()]
-    }
-}
-
-impl QpEntry {
-    #[inline(always)]
-    pub fn gate(&self) -> Gate {
-        Gate(self.gate.load(SeqCst))
-    }
-
-    #[inline(always)]
-    pub fn expected(&self) -> Psn {
-        Psn::new(self.expected.load(Acquire))
-    }
-}
-
-impl KeyEntry {
-    #[inline(always)]
-    pub fn gate(&self) -> Gate {
-        Gate(self.gate.load(SeqCst))
-    }
-
-    /// Where `len` bytes at `address` lie in the heap file, if the key covers them all. The answer
-    /// holds only under a hazard that was raised before the key's gate was read.
-    #[inline(always)]
-    pub fn locate(&self, address: u64, len: u64) -> Option<u64> {
-        let start = address.checked_sub(self.iova.load(Relaxed))?;
-        let fits = start.checked_add(len)? <= self.len.load(Relaxed);
-        fits.then(|| self.offset.load(Relaxed).wrapping_add(start))
+    pub fn region(&self, key: Key) -> Option<(Published, Seen<'_>)> {
+        let entry = &self.layout().keys[key.index()];
+        let (terms, seen) = Terms::of(&entry.gate, key.0)?;
+        let region = Published {
+            terms,
+            iova: entry.iova.load(Acquire),
+            len: entry.len.load(Acquire),
+            offset: entry.offset.load(Acquire),
+        };
+        Some((region, seen))
     }
 }

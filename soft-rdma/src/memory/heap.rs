@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
+use std::sync::OnceLock;
 
 use provider::{Error, Result};
 use rustix::fs::{FallocateFlags, fallocate};
@@ -21,50 +22,37 @@ const _: () = assert!(Directory::LEN <= 1 << FIRST);
 /// A heap file, this process's or a peer's, and the arenas of it that are mapped.
 pub struct Arenas {
     file: Descriptor,
-    mapped: [Option<Mapping>; COUNT],
-    /// The size and start of the one that was asked for last.
-    last: (u64, NonNull<u8>),
+    mapped: [OnceLock<Mapping>; COUNT],
 }
-
-// SAFETY: the pointer is to one of its own mappings, which any thread may use.
-unsafe impl Send for Arenas {}
 
 impl Arenas {
     pub fn new(file: Descriptor) -> Self {
         Self {
             file,
             mapped: Default::default(),
-            last: (0, NonNull::dangling()),
         }
-    }
-
-    /// As [`Self::map`], and quick for the arena that was asked for last.
-    #[inline(always)]
-    pub fn reach(&mut self, offset: u64, len: u64) -> Option<NonNull<u8>> {
-        let (size, start) = self.last;
-        let within = offset.wrapping_sub(size);
-        if within >= size || len > size - within {
-            return self.map(offset, len).ok();
-        }
-        // SAFETY: `within` is less than the arena's size.
-        Some(unsafe { start.add(within as usize) })
     }
 
     /// The address of `len` bytes at `offset` in the file, if they lie in one arena. It is mapped if it must be.
-    #[inline(never)]
-    fn map(&mut self, offset: u64, len: u64) -> Result<NonNull<u8>> {
+    #[inline(always)]
+    pub fn map(&self, offset: u64, len: u64) -> Result<NonNull<u8>> {
         let order = (offset | 1).ilog2();
         let (size, within) = (1 << order, offset.wrapping_sub(1 << order));
-        let arena = match self.mapped.get_mut(order.wrapping_sub(FIRST) as usize) {
-            Some(Some(arena)) if len <= size - within => arena,
-            Some(arena @ None) if len <= size - within => {
-                arena.insert(Mapping::new(&self.file, size, size as usize)?)
-            }
+        let arena = match self.mapped.get(order.wrapping_sub(FIRST) as usize) {
+            Some(arena) if len <= size - within => match arena.get() {
+                Some(arena) => arena,
+                None => self.map_arena(arena, size)?,
+            },
             _ => return Err(Error::invalid("the range lies in no arena")),
         };
-        self.last = (size, arena.start());
         // SAFETY: `within` is less than the arena's size.
         Ok(unsafe { arena.start().add(within as usize) })
+    }
+
+    #[cold]
+    fn map_arena<'a>(&self, arena: &'a OnceLock<Mapping>, size: u64) -> Result<&'a Mapping> {
+        let mapping = Mapping::new(&self.file, size, size as usize)?;
+        Ok(arena.get_or_init(|| mapping))
     }
 }
 
@@ -137,7 +125,7 @@ impl Heap {
             .iter()
             .zip(FIRST..)
             .find_map(|(arena, order)| {
-                Some((1 << order) + arena.as_ref()?.offset_of(address, len)? as u64)
+                Some((1 << order) + arena.get()?.offset_of(address, len)? as u64)
             })
     }
 }

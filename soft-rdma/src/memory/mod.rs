@@ -3,23 +3,31 @@
 
 mod directory;
 mod doorbell;
+mod gate;
 pub mod guard;
 mod heap;
 mod keys;
+#[cfg(test)]
+mod model;
 mod peer;
 mod span;
 mod stores;
-mod stride;
 mod window;
 
 use std::sync::atomic;
 
-pub use directory::Directory;
-pub use doorbell::{Doorbell, Interest};
+pub use directory::{Directory, Published, Terms};
+pub use doorbell::Interest;
 pub use heap::Heap;
 pub use keys::{Domain, KeyError, Keys};
-pub use peer::{Admission, DirectRequest, Hazard, PeerMemory};
+pub use peer::{Grant, Hazards, Held, PeerMemory};
 pub use span::{Fault, Span, Spans};
 pub use stores::{Chooser, Landing, Stores};
-pub use stride::Stride;
 pub use window::Binding;
+
+/// The bytes in a cache line.
+const LINE: usize = 64;
+
+/// Stands between two SeqCst accesses, where the model needs a fence to keep them in order.
+#[inline(always)]
+fn after_seq_cst() {}

@@ -1,117 +1,187 @@
 //! A same-host peer's memory, on which this process does WRITEs, READs and atomics itself.
-//!
-//! The requester raises a hazard, then reads the gates; the owner closes a gate, then reads the
-//! hazards. All four are SeqCst, so the requester sees the gate closed or the owner sees it inside.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use provider::Result;
 use provider::abi::Access;
 
+use super::gate::{Hazard, Raised, Seen};
 use super::heap::Arenas;
-use super::{Directory, Span};
-use crate::os::Descriptor;
-use crate::wire::{Key, Psn, Qpn};
+use super::{Chooser, Directory, Fault, LINE, Span, Stores};
+use crate::os::{Descriptor, Mapping};
+use crate::wire::{Key, Qpn};
 
-/// Names the queue pair and key that a requester is using this instant.
-#[derive(Default)]
-#[repr(transparent)]
-pub struct Hazard(AtomicU64);
+/// One side's hazards on a link. Queue pairs are spread over them, so that threads seldom share one.
+#[repr(C)]
+pub struct Hazards([Hazard; 16]);
 
-impl Hazard {
-    pub fn holds_key(&self, key: Key) -> bool {
-        self.0.load(SeqCst) as u32 == key.0
-    }
-
-    pub fn holds_qp(&self, qp: Qpn) -> bool {
-        (self.0.load(SeqCst) >> 32) as u32 == qp.get()
-    }
+/// What a peer may be using directly.
+#[derive(Clone, Copy)]
+pub enum Held {
+    Key(Key),
+    Qp(Qpn),
 }
 
-pub struct DirectRequest {
-    pub requester: Qpn,
-    pub responder: Qpn,
-    /// The requester's next sequence number. If the responder expects it, then every earlier
-    /// request has executed.
-    pub psn: Psn,
-    pub right: Access,
-    pub key: Key,
-    pub address: u64,
-    pub len: u32,
-}
+/// A fault on a load maps all that the owner has of this much memory. One on a store maps one page.
+const FAULT_AROUND: usize = 64 << 10;
 
 pub struct PeerMemory {
     pub directory: Directory,
     arenas: Arenas,
+    /// What the two ends of the link share, which starts with each one's [`Hazards`].
+    link: Mapping,
+    side: usize,
 }
 
-/// The target of a request that passed every check. The owner waits for it to be dropped before
+/// A region of the peer's that one connection may use, for as long as neither gate is closed.
+#[derive(Clone, Copy)]
+pub struct Grant<'a> {
+    hazard: &'a Hazard,
+    name: u64,
+    gates: [Seen<'a>; 2],
+    rights: Access,
+    iova: u64,
+    memory: Span<'a>,
+}
+
+/// The bytes of a request that passed every check. The owner waits for this to be dropped before
 /// it lets go of the key or the queue pair.
 pub struct Admission<'a> {
-    hazard: &'a Hazard,
     target: Span<'a>,
+    _hazard: Raised<'a>,
 }
 
 impl PeerMemory {
-    pub fn new(heap_file: Descriptor) -> Result<Self> {
+    /// `link` must start with two [`Hazards`], of which this side raises the first or the second.
+    pub fn new(heap_file: Descriptor, link: Mapping, is_second: bool) -> Result<Self> {
+        assert!((link.offset_of(link.start().as_ptr(), 2 * size_of::<Hazards>())).is_some());
         Ok(Self {
             directory: Directory::map(&heap_file)?,
             arenas: Arenas::new(heap_file),
+            link,
+            side: is_second.into(),
         })
     }
 
-    /// Makes the responder's checks. After `None`, the request goes as packets, and the responder
-    /// either serves it or fails it in the usual way.
     #[inline(always)]
-    pub fn admit<'a>(
-        &'a mut self,
-        hazard: &'a Hazard,
-        request: &DirectRequest,
-    ) -> Option<Admission<'a>> {
-        let (qp, key) = (
-            self.directory.qp(request.responder),
-            self.directory.key(request.key),
-        );
-        // Most keys that are not published fail here, before the cost of the hazard.
-        let gate = key.gate();
-        if !gate.admits(request.key.0, request.right) {
-            return None;
-        }
-        let name = u64::from(request.responder.get()) << 32 | u64::from(request.key.0);
-        hazard.0.store(name, SeqCst);
-        let mut admission = Admission {
-            hazard,
-            target: Span::from(&[][..]),
-        };
+    fn hazards(&self, side: usize) -> &[Hazard; 16] {
+        // SAFETY: the mapping is page-aligned and holds both sides' hazards, which are only atomics.
+        unsafe { &self.link.start().cast::<Hazards>().add(side).as_ref().0 }
+    }
 
-        let qp_gate = qp.gate();
-        if key.gate() != gate
-            || !qp_gate.admits(request.requester.get(), request.right)
-            || qp_gate.domain() != gate.domain()
-            || qp.expected() != request.psn
-        {
+    /// Whether the peer is using something of this process's this instant.
+    pub fn holds(&self, held: Held) -> bool {
+        let mut names = self.hazards(1 - self.side).iter().map(Hazard::name);
+        names.any(|name| match held {
+            Held::Key(key) => name as u32 == key.0,
+            Held::Qp(qp) => (name >> 32) as u32 == qp.get(),
+        })
+    }
+
+    /// Makes the responder's checks of a connection and a key. After `None`, a request goes as
+    /// packets, and the responder either serves it or fails it in the usual way.
+    #[inline(always)]
+    pub fn grant(&self, requester: Qpn, responder: Qpn, key: Key) -> Option<Grant<'_>> {
+        let (region, seen_key) = self.directory.region(key)?;
+        let (connection, seen_qp) = self.directory.connection(responder, requester)?;
+        let start = self.arenas.map(region.offset, region.len).ok()?;
+        let hazards = self.hazards(self.side);
+        (connection.domain == region.terms.domain).then(|| Grant {
+            hazard: &hazards[requester.index() % hazards.len()],
+            name: u64::from(responder.get()) << 32 | u64::from(key.0),
+            gates: [seen_key, seen_qp],
+            rights: connection.rights & region.terms.rights,
+            iova: region.iova,
+            // SAFETY: the range lies in an arena, which stays mapped while `self` is borrowed.
+            memory: unsafe { Span::new(start.as_ptr(), region.len as usize) },
+        })
+    }
+}
+
+impl<'a> Grant<'a> {
+    #[inline(always)]
+    fn locate(&self, address: u64, len: usize) -> Option<Span<'a>> {
+        let offset = address.wrapping_sub(self.iova) as usize;
+        if len > self.memory.len().checked_sub(offset)? {
             return None;
         }
-        let len = u64::from(request.len);
-        let start = self.arenas.reach(key.locate(request.address, len)?, len)?;
-        // SAFETY: the range lies in an arena, which stays mapped while `self` is borrowed.
-        admission.target = unsafe { Span::new(start.as_ptr(), request.len as usize) };
-        Some(admission)
+        // SAFETY: the range lies in `memory`.
+        Some(unsafe { Span::new(self.memory.start().add(offset), len) })
+    }
+
+    /// Admits a request that needs `right` to `len` bytes at `address`.
+    #[inline(always)]
+    pub fn admit(&self, right: Access, address: u64, len: usize) -> Option<Admission<'a>> {
+        let target = self.locate(address, len)?;
+        let is_misaligned =
+            right == Access::REMOTE_ATOMIC && !(target.is_word() && address.is_multiple_of(8));
+        if is_misaligned || !self.rights.intersects(right) {
+            return None;
+        }
+        let _hazard = self.hazard.raise(self.name, &self.gates)?;
+        Some(Admission { target, _hazard })
+    }
+
+    /// Starts to take the cache lines of a range from other cores.
+    #[inline(always)]
+    pub fn prefetch(&self, address: u64, len: usize) {
+        if let Some(range) = self.locate(address, len) {
+            for offset in (0..len).step_by(LINE) {
+                prefetch_for_writing(range.start().wrapping_add(offset));
+            }
+        }
     }
 }
 
 impl Admission<'_> {
+    /// `source` has the admitted length.
+    #[inline(always)]
+    pub fn write(
+        self,
+        source: &[Span<'_>],
+        stores: &mut Chooser,
+    ) -> std::result::Result<(), Fault> {
+        let target = self.target;
+        if target.len() >= *Stores::CHOSEN_FOR.start() {
+            map_around(target);
+        }
+        stores.run(
+            target.len(),
+            #[inline(always)]
+            move |stores| target.place(source, stores),
+        )
+    }
+
+    /// `sink` has the admitted length.
+    #[inline(always)]
+    pub fn read(self, sink: &[Span<'_>]) -> std::result::Result<(), Fault> {
+        self.target.scatter(sink, Stores::Cached)
+    }
+
+    /// Adds `operand`, or with `expected` swaps it in. Returns what the word held.
     #[inline]
-    pub fn target(&self) -> Span<'_> {
-        self.target
+    pub fn atomic(self, expected: Option<u64>, operand: u64) -> std::result::Result<u64, Fault> {
+        match expected {
+            Some(expected) => self.target.compare_swap(expected, operand),
+            None => self.target.fetch_add(operand),
+        }
     }
 }
 
-impl Drop for Admission<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        // Release: an owner that sees the hazard gone also sees everything that was written.
-        self.hazard.0.store(0, Release);
+#[inline(never)]
+fn map_around(target: Span<'_>) {
+    for offset in (0..target.len()).step_by(FAULT_AROUND) {
+        // SAFETY: the byte is in the span, and a peer's heap stays mapped.
+        let byte = unsafe { AtomicU8::from_ptr(target.start().add(offset)) };
+        std::hint::black_box(byte.load(Ordering::Relaxed));
+    }
+}
+
+#[inline(always)]
+fn prefetch_for_writing(_line: *mut u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch cannot fault, and changes nothing that a program can see.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _line.addr(), options(nostack, preserves_flags, readonly));
     }
 }

@@ -3,8 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
-use super::stride::LINE;
-use super::{Stores, guard};
+use super::{LINE, Stores, guard};
 use crate::limits::MAX_SGES;
 
 /// Registered memory was unmapped or protected after its registration.

@@ -27,6 +27,8 @@ pub struct Mapping {
 
 // SAFETY: a mapping belongs to the process, not to a thread.
 unsafe impl Send for Mapping {}
+// SAFETY: it gives out only its address.
+unsafe impl Sync for Mapping {}
 
 impl Mapping {
     pub fn new(file: impl AsFd, offset: u64, len: usize) -> Result<Self> {

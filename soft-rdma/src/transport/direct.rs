@@ -7,24 +7,46 @@ use provider::abi::{
 use super::cq::Frees;
 use super::qp::{QueuePair, Way};
 use super::requester::Pause;
-use super::{Network, Path, Resources, Route};
-use crate::memory::{DirectRequest, Fault, Keys, Span, Spans, Stores};
+use super::{DirectTarget, Network, Path, Resources, Route};
+use crate::memory::{Fault, Grant, Keys, Span, Spans, Stores};
 use crate::wire::{Extension, Key};
 
 /// A WRITE with immediate data this small fits in the packet that must notify the peer anyway.
 const FITS_IN_NOTIFICATION: u32 = 64;
 
 impl QueuePair {
+    /// The peer's region of `key`, if every earlier request has executed.
     #[inline(always)]
-    pub fn direct_request(&self, right: Access, key: u32, address: u64, len: u32) -> DirectRequest {
-        DirectRequest {
-            requester: self.number,
-            responder: self.peer_qp(),
-            psn: self.psn(self.requester.assigned),
-            right,
-            key: Key(key),
-            address,
-            len,
+    pub fn grant<'a>(&self, route: Route, key: u32, net: &'a impl Network) -> Option<Grant<'a>> {
+        let memory = net.peer_memory(route)?;
+        let grant = memory.grant(self.number, self.peer_qp(), Key(key))?;
+        (memory.directory.expected(self.peer_qp()) == self.psn(self.requester.assigned))
+            .then_some(grant)
+    }
+
+    /// As [`super::Transport::prepare`].
+    pub fn prepare(
+        &mut self,
+        key: Key,
+        target: &mut DirectTarget,
+        shared: &mut Resources,
+        net: &mut impl Network,
+    ) {
+        let Way::Open(Path { route, .. }) = self.way else {
+            return;
+        };
+        if self.requester.reads == 0 && self.grant(route, key.0, net).is_some() {
+            if self.requester.acknowledged < self.requester.assigned {
+                self.accept_progress(self.requester.assigned, shared);
+            }
+            if let (Some(_), Some(memory)) = (self.clear_route(), net.peer_memory(route)) {
+                target.prepare(
+                    memory,
+                    [self.number, self.peer_qp()],
+                    key,
+                    &self.send_queue.changes,
+                );
+            }
         }
     }
 
@@ -41,10 +63,15 @@ impl QueuePair {
         net: &mut impl Network,
     ) -> bool {
         // SAFETY: the caller's promise.
-        let Some((route, list, request)) = (unsafe { self.consider(wr) }) else {
+        let Some((route, list, right, len)) = (unsafe { self.consider(wr) }) else {
             return false;
         };
-        let Some(admission) = net.admit(route, &request) else {
+        // SAFETY: the opcode selects this member of the union.
+        let target = unsafe { wr.wr.rdma };
+        let grant = self.grant(route, target.rkey, net);
+        let Some(admission) =
+            grant.and_then(|it| it.admit(right, target.remote_addr, len as usize))
+        else {
             return false;
         };
         let mut local = Spans::new();
@@ -55,58 +82,12 @@ impl QueuePair {
                 None => return false,
             }
         }
-        let (remote, stride) = (admission.target(), &mut self.stride);
-        let outcome = if request.right == Access::REMOTE_READ {
-            remote.scatter(&local, Stores::Cached)
-        } else {
-            stride.approach(remote);
-            self.stores.run(remote.len(), |stores| {
-                remote.place(&local, stores)?;
-                stride.follow(remote, stores);
-                Ok(())
-            })
+        let outcome = match right {
+            Access::REMOTE_READ => admission.read(&local),
+            _ => admission.write(&local, &mut self.stores),
         };
-        drop((local, admission));
-        outcome.is_ok() && self.complete_at_once(wr, request.len, shared)
-    }
-
-    /// As [`Self::execute_at_once`] for the commonest requests, in as few steps as can be: those of one
-    /// short piece.
-    ///
-    /// # Safety
-    /// As for that.
-    #[inline(always)]
-    pub unsafe fn execute_small(
-        &mut self,
-        wr: &SendWr,
-        shared: &mut Resources,
-        net: &mut impl Network,
-    ) -> bool {
-        // SAFETY: the caller's promise.
-        let Some((route, [sge], request)) = (unsafe { self.consider(wr) }) else {
-            return false;
-        };
-        if request.len as usize >= *Stores::CHOSEN_FOR.start() {
-            return false;
-        }
-        let Some(admission) = net.admit(route, &request) else {
-            return false;
-        };
-        // SAFETY: the caller's promise.
-        let Some(local) = (unsafe { self.own_piece(wr, sge, &shared.keys) }) else {
-            return false;
-        };
-        let remote = admission.target();
-        let outcome = if request.right == Access::REMOTE_READ {
-            remote.scatter(&[local], Stores::Cached)
-        } else {
-            self.stride.approach(remote);
-            let outcome = remote.place_one(local, Stores::Cached);
-            self.stride.follow(remote, Stores::Cached);
-            outcome
-        };
-        drop(admission);
-        outcome.is_ok() && self.complete_at_once(wr, request.len, shared)
+        drop(local);
+        outcome.is_ok() && self.complete_at_once(wr, len, shared)
     }
 
     /// The route and list of a WRITE or READ that could start now, and what it asks of the peer.
@@ -114,7 +95,7 @@ impl QueuePair {
     /// # Safety
     /// The request must be well formed.
     #[inline(always)]
-    unsafe fn consider<'a>(&self, wr: &'a SendWr) -> Option<(Route, &'a [Sge], DirectRequest)> {
+    unsafe fn consider<'a>(&self, wr: &'a SendWr) -> Option<(Route, &'a [Sge], Access, u32)> {
         let right = match wr.opcode {
             WrOpcode::RDMA_WRITE => Access::REMOTE_WRITE,
             WrOpcode::RDMA_READ if !wr.send_flags.contains(SendFlags::INLINE) => {
@@ -123,10 +104,9 @@ impl QueuePair {
             _ => return None,
         };
         let route = self.clear_route()?;
-        // SAFETY: the caller's promise, and the opcode selects this member of the union.
-        let ((list, len), target) = unsafe { (self.send_queue.would_accept(wr)?, wr.wr.rdma) };
-        let request = self.direct_request(right, target.rkey, target.remote_addr, len);
-        Some((route, list, request))
+        // SAFETY: the caller's promise.
+        let (list, len) = unsafe { self.send_queue.would_accept(wr) }?;
+        Some((route, list, right, len))
     }
 
     /// The memory behind one entry of a request's list, if the request may use it.
@@ -210,30 +190,31 @@ impl QueuePair {
         if self.service != QpType::RC || self.requester.reads > 0 {
             return Ok(false);
         }
-        let direct = self.direct_request(right, target.key, target.address, request.len);
-        let Some(admission) = net.admit(path.route, &direct) else {
+        let grant = self.grant(path.route, target.key, net);
+        let Some(admission) =
+            grant.and_then(|it| it.admit(right, target.address, request.len as usize))
+        else {
             return Ok(false);
         };
-        let remote = admission.target();
         let mut local = Spans::new();
-        let misaligned = right == Access::REMOTE_ATOMIC
-            && !(remote.is_word() && target.address.is_multiple_of(8));
-        if misaligned
-            || self
-                .local_memory(request, &shared.keys, 0, request.len, &mut local)
-                .is_err()
+        if self
+            .local_memory(request, &shared.keys, 0, request.len, &mut local)
+            .is_err()
         {
             return Ok(false);
         }
         let outcome = match request.opcode {
-            WrOpcode::RDMA_READ => remote.scatter(&local, Stores::Cached),
-            WrOpcode::ATOMIC_CMP_AND_SWP => {
-                deliver(remote.compare_swap(target.compare, target.operand), &local)
+            WrOpcode::RDMA_READ => admission.read(&local),
+            WrOpcode::ATOMIC_CMP_AND_SWP => deliver(
+                admission.atomic(Some(target.compare), target.operand),
+                &local,
+            ),
+            WrOpcode::ATOMIC_FETCH_AND_ADD => {
+                deliver(admission.atomic(None, target.operand), &local)
             }
-            WrOpcode::ATOMIC_FETCH_AND_ADD => deliver(remote.fetch_add(target.operand), &local),
-            _ => remote.place(&local, Stores::Cached),
+            _ => admission.write(&local, &mut Default::default()),
         };
-        drop((local, admission));
+        drop(local);
 
         // Admission showed that the peer has executed everything earlier.
         if self.requester.acknowledged < self.requester.assigned {

@@ -19,13 +19,14 @@ mod replies;
 mod requester;
 mod responder;
 mod send_queue;
+mod target;
 mod timer;
 
 use std::mem::MaybeUninit;
 use std::net::IpAddr;
 use std::time::Instant;
 
-use provider::abi::{MwType, QpState, QpType, RecvWr, SendWr, Sge, Wc, WcStatus, WrOpcode};
+use provider::abi::{MwType, QpState, QpType, RecvWr, SendWr, Sge, Wc, WcStatus};
 use provider::{Error, PostError, Result};
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -37,6 +38,7 @@ pub use self::network::{Network, Path, Refusal, Route, Source};
 pub use self::objects::{AddressHandle, QpSetup};
 use self::qp::{QueuePair, Way};
 use self::receive_queue::SharedQueue;
+pub use self::target::DirectTarget;
 use crate::address::Address;
 use crate::limits::MAX_QPS;
 use crate::memory::{Directory, Keys, Landing, Span};
@@ -113,18 +115,16 @@ impl Transport {
         }
     }
 
-    /// Says whether a request that is alone in its list has been executed without being queued.
-    ///
-    /// # Safety
-    /// The request must be well formed.
-    #[inline(always)]
-    pub unsafe fn execute_small(&mut self, qp: Qpn, wr: &SendWr, net: &mut impl Network) -> bool {
-        let is_candidate =
-            matches!(wr.opcode, WrOpcode::RDMA_WRITE | WrOpcode::RDMA_READ) && wr.num_sge == 1;
-        match self.qps.get(qp) {
-            // SAFETY: the caller's promise.
-            Some(qp) if is_candidate => unsafe { qp.execute_small(wr, &mut self.shared, net) },
-            _ => false,
+    /// Prepares `target` for the region of `key`, if requests on `qp` can reach it directly now.
+    pub fn prepare(
+        &mut self,
+        qp: Qpn,
+        key: crate::wire::Key,
+        target: &mut DirectTarget,
+        net: &mut impl Network,
+    ) {
+        if let Some(qp) = self.qps.get(qp) {
+            qp.prepare(key, target, &mut self.shared, net);
         }
     }
 
@@ -444,6 +444,7 @@ impl Transport {
             .filter(|qp| qp.uses(source.route))
         {
             qp.way = Way::Lost;
+            qp.send_queue.changes.count();
             if qp.service == QpType::RC && qp.requester.started > 0 {
                 if qp.requester.reads == 0
                     && let Some(expected) = last_expected(qp.peer_qp())

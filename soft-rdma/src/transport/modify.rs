@@ -8,6 +8,7 @@ use super::qp::{QueuePair, Way, mtu_shift};
 use super::{Resources, check_limit};
 use crate::address::{Address, Host};
 use crate::limits::MAX_READS;
+use crate::memory::Terms;
 use crate::wire::{Psn, Qpn};
 
 /// The attributes that a transition requires, and the others that it allows.
@@ -148,6 +149,7 @@ impl QueuePair {
         }
         check_values(attr, mask)?;
 
+        self.send_queue.changes.count();
         self.copy_attributes(attr, mask);
         if let Some(host) = host {
             (self.peer, self.way) = (
@@ -170,12 +172,10 @@ impl QueuePair {
                 .set_expected(self.number, self.responder.expected);
         }
         if self.service == QpType::RC && self.is_receiving() {
-            shared.directory.open_qp(
-                self.number,
-                self.domain,
-                self.peer_qp(),
-                self.served_rights(),
-            );
+            let (domain, rights) = (self.domain, self.served_rights());
+            shared
+                .directory
+                .open_qp(self.number, self.peer_qp(), Terms { domain, rights });
         }
         if (from, to) == (QpState::RTS, QpState::SQD) {
             self.attr.en_sqd_async_notify = if mask.contains(Mask::EN_SQD_ASYNC_NOTIFY) {

@@ -1,10 +1,11 @@
 //! What the transport needs from whatever carries its packets.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Instant;
 
 use crate::address::Address;
-use crate::memory::{Admission, DirectRequest, Span};
+use crate::memory::{PeerMemory, Span};
 use crate::wire::Header;
 
 /// Names the way to one other device instance, until that is reported lost.
@@ -76,8 +77,8 @@ pub trait Network {
         payload: &[Span<'_>],
     ) -> Result<(), Refusal>;
 
-    /// The peer's memory, if this process can reach it and the request passes every check.
-    fn admit(&mut self, route: Route, request: &DirectRequest) -> Option<Admission<'_>>;
+    /// The peer's memory, if this process can reach it.
+    fn peer_memory(&self, route: Route) -> Option<&Arc<PeerMemory>>;
 
     /// Asks the peer to say when it has handled and acknowledged everything sent so far, and
     /// returns the question's number.

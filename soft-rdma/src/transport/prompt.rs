@@ -1,6 +1,6 @@
 //! The short way for a small SEND or WRITE: its packet leaves first, and it is queued afterwards.
 
-use provider::abi::{Access, QpState, QpType, SendFlags, SendWr, WrOpcode};
+use provider::abi::{QpState, QpType, SendFlags, SendWr, WrOpcode};
 
 use super::agenda::List;
 use super::qp::{QueuePair, Way};
@@ -50,9 +50,7 @@ impl QueuePair {
             (extension.address, extension.key, extension.length) =
                 (target.remote_addr, target.rkey, len);
             // Behind unacknowledged requests, it is the queue that takes a WRITE to the direct path.
-            let direct =
-                self.direct_request(Access::REMOTE_WRITE, target.rkey, target.remote_addr, len);
-            if net.admit(route, &direct).is_some() {
+            if self.grant(route, target.rkey, net).is_some() {
                 return false;
             }
         } else if wr.opcode != WrOpcode::SEND {

@@ -14,7 +14,7 @@ use super::responder::Responder;
 use super::send_queue::SendQueue;
 use super::{Network, Notice, Owner, Path, QpSetup, Resources, Route, Source};
 use crate::address::Address;
-use crate::memory::{Chooser, Domain, Stride};
+use crate::memory::{Chooser, Domain};
 use crate::wire::Qpn;
 
 /// What is known of the way to the peer.
@@ -53,7 +53,6 @@ pub struct QueuePair {
     pub requester: Requester,
     pub responder: Responder,
     pub listing: Listing,
-    pub stride: Stride,
     /// For the WRITEs that it does on its peer's memory.
     pub stores: Chooser,
     /// A type 2 window may be bound to it.
@@ -88,7 +87,6 @@ impl QueuePair {
             requester: Requester::default(),
             responder: Responder::default(),
             listing: Listing::default(),
-            stride: Stride::default(),
             stores: Chooser::awaited(),
             has_windows: false,
         })
@@ -179,6 +177,7 @@ impl QueuePair {
     pub fn enter_error(&mut self, shared: &mut Resources) {
         let was_in_error = std::mem::replace(&mut self.attr.qp_state, QpState::ERR) == QpState::ERR;
         shared.directory.close_qp(self.number);
+        self.send_queue.changes.count();
         self.flush_sends(shared);
         self.flush_receives(shared);
         self.responder.stop();

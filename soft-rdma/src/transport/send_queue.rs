@@ -91,6 +91,7 @@ pub struct SendQueue {
     /// Requests ever posted, and those of them whose slots a polled completion has freed.
     posted: u32,
     pub freed: u32,
+    pub changes: super::target::Changes,
 }
 
 impl SendQueue {
@@ -119,6 +120,7 @@ impl SendQueue {
             },
             posted: 0,
             freed: 0,
+            changes: Default::default(),
         })
     }
 
@@ -135,6 +137,7 @@ impl SendQueue {
     }
 
     pub fn clear(&mut self) {
+        self.changes.count();
         self.requests.clear();
         self.freed = self.posted;
     }
@@ -287,6 +290,7 @@ impl SendQueue {
                 .zip(list)
                 .for_each(|(to, &sge)| _ = to.write(sge));
         }
+        self.changes.count();
         self.next_storage += self.stride;
         if self.next_storage as usize == self.storage.len() {
             self.next_storage = 0;

@@ -11,6 +11,7 @@ mod cases {
     mod faults;
     mod notification;
     mod ordering;
+    mod prepared_targets;
     mod processes;
     mod queues;
     mod shared_receives;

@@ -93,7 +93,7 @@ pub fn has(capability: Capability) -> bool {
     let native = name() == "soft0" && !is_variant("drop-in");
     match capability {
         C::Srq => true,
-        C::ExactPosting | C::ImplicitRegion | C::WriteInOrder => native,
+        C::CheapRegistration | C::ExactPosting | C::ImplicitRegion | C::WriteInOrder => native,
         C::GlobalAtomics => name() == "soft0",
         _ => model() != Model::Siw,
     }

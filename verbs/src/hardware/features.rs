@@ -24,7 +24,10 @@ pub(super) fn of(device: &Hardware) -> Features {
         log::warn!("{}: cannot tell its features: {error}", device.name());
         Features::empty()
     });
-    INFINIBAND | tried
+    let mut features = INFINIBAND | tried;
+    // Under `farside run`, libibverbs lists the software device.
+    features.set(Features::NEEDS_PEER_CPU, device.name() == soft_rdma::NAME);
+    features
 }
 
 fn try_queue_pairs(device: &Hardware) -> Result<Features> {

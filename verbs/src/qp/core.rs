@@ -148,6 +148,12 @@ impl QpCore {
         self.pd.call("query a queue pair").check(attributes)
     }
 
+    /// Whether its device knows its peer to be on this host.
+    pub(super) fn is_within_host(&self) -> bool {
+        let (groups, path) = (lock(&self.groups), self.data_path.as_ref());
+        groups.is_some() && path.is_some_and(|path| path.is_within_host(self.handle) == Ok(true))
+    }
+
     pub(super) fn set_member(&self, call: Call, group: (Gid, u16), member: bool) -> Result<()> {
         let (context, mut groups) = (self.pd.context(), lock(&self.groups));
         let groups = groups.as_mut().ok_or_else(|| Fault::Closed.error(call))?;

@@ -4,7 +4,9 @@ mod connect;
 mod core;
 mod options;
 mod post;
+pub(crate) mod raw_target;
 mod rules;
+mod target;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -15,10 +17,13 @@ use provider::abi::QpType;
 
 pub(crate) use self::core::QpCore;
 pub use options::{Connected, QpOptions, Rc, Service, Uc, Ud};
+pub use raw_target::PostOptions;
+pub use target::{Posted, Target};
 
 use crate::address::Origin;
 use crate::{
-    Capability, Completion, ProtectionDomain, QpAttr, QpAttrMask, QpCap, QpNumber, QpState, Result,
+    Capability, Completion, Locality, PathProperties, ProtectionDomain, QpAttr, QpAttrMask, QpCap,
+    QpNumber, QpState, Result,
 };
 
 /// Names a queue pair in an [`AsyncEvent`](crate::AsyncEvent). It is never used again.
@@ -109,6 +114,22 @@ impl<T> QueuePair<T> {
     /// Its state.
     pub fn state(&self) -> Result<QpState> {
         Ok(self.query()?.qp_state)
+    }
+
+    /// What to expect of requests to the peer that it is connected to.
+    pub fn path_properties(&self) -> Result<PathProperties> {
+        let (device, call) = (
+            self.pd().device(),
+            self.pd().call("describe a queue pair's path"),
+        );
+        if matches!(self.state()?, QpState::RESET | QpState::INIT) {
+            return Err(crate::ledger::Fault::Early.error(call));
+        }
+        let peer = match self.core.is_within_host() {
+            true => Locality::SameHost,
+            false => Locality::OtherHost,
+        };
+        Ok(device.path_properties(peer))
     }
 
     /// Sets the attributes that `mask` names, as `ibv_modify_qp` does. A move to RESET is refused

@@ -112,24 +112,7 @@ impl<T: Service> QueuePair<T> {
         wr: &mut SendWr,
     ) -> Result<(), Fault> {
         let fills = ledger.admit()?;
-        let (mut count, mut len) = ledger.gather(&mut request.memory, Span::selection)?;
-        if !request.inline.is_empty() {
-            (count, len) = (1, request.inline.len());
-            if len > self.core.capacity.max_inline_data as usize {
-                return Err(Fault::OverInline);
-            }
-            ledger.segments[0] = Segment::unregistered(request.inline);
-            wr.send_flags |= SendFlags::INLINE;
-        }
-        wr.num_sge = count as i32;
-        let opcode = self.rules.check(wr, len)?;
-        if len as u64 > request.limit {
-            return Err(Fault::OverRemote);
-        }
-        if request.memory.is_read_only() && !matches!(opcode, WcOpcode::SEND | WcOpcode::RDMA_WRITE)
-        {
-            return Err(Fault::ReadOnly);
-        }
+        let (opcode, len) = self.check(ledger, request, wr)?;
         let keep = match request.destination {
             Some(_) if len > self.rules.mtu => return Err(Fault::OverMtu),
             Some(destination) => self.turn_to(ledger, destination)?,
@@ -149,6 +132,36 @@ impl<T: Service> QueuePair<T> {
         wr.wr_id = ledger.enter(summary, &mut request.memory, keep);
         wr.sg_list = ledger.segments.as_ptr().cast();
         Ok(())
+    }
+
+    /// Makes the checks that every request must pass, and puts its list in the ledger's segments.
+    /// Returns the opcode of its completion, and its length.
+    #[inline(always)]
+    pub(super) fn check(
+        &self,
+        ledger: &mut Ledger,
+        request: &mut Request<'_, T>,
+        wr: &mut SendWr,
+    ) -> Result<(WcOpcode, usize), Fault> {
+        let (mut count, mut len) = ledger.gather(&mut request.memory, Span::selection)?;
+        if !request.inline.is_empty() {
+            (count, len) = (1, request.inline.len());
+            if len > self.core.capacity.max_inline_data as usize {
+                return Err(Fault::OverInline);
+            }
+            ledger.segments[0] = Segment::unregistered(request.inline);
+            wr.send_flags |= SendFlags::INLINE;
+        }
+        wr.num_sge = count as i32;
+        let opcode = self.rules.check(wr, len)?;
+        if len as u64 > request.limit {
+            return Err(Fault::OverRemote);
+        }
+        if request.memory.is_read_only() && !matches!(opcode, WcOpcode::SEND | WcOpcode::RDMA_WRITE)
+        {
+            return Err(Fault::ReadOnly);
+        }
+        Ok((opcode, len))
     }
 
     /// Makes `destination` the ledger's path, and returns the one before if it was another.
@@ -183,17 +196,7 @@ impl<T: Service> QueuePair<T> {
         let (core, list) = (&*self.core, raw::Request::unwrap_all(list));
         // SAFETY: only safe requests can have the queue pair stopped. The caller vouches for the rest.
         let post = |first| unsafe { core.pd.context().post_send(core.handle, first) };
-        let &mut [mut request] = list else {
-            return raw::post_list(core.pd.device(), list, post);
-        };
-        // The compiler can keep a copy in registers, as nothing points at it.
-        request.next = std::ptr::null();
-        let outcome = match &core.data_path {
-            // SAFETY: as above.
-            Some(path) => unsafe { path.post_send(core.handle, &request) },
-            None => post(&{ request }).map_err(|refusal| refusal.error),
-        };
-        outcome.map_err(|error| raw::refusal::<SendWr>(core.pd.device(), 0, error))
+        raw::post_list(core.pd.device(), list, post)
     }
 
     /// Posts a list of [`raw`] receives.

@@ -4,7 +4,7 @@ use provider::abi::{QpType, SendWr, WrOpcode};
 
 use super::Service;
 use crate::ledger::{Fault, MAX_MESSAGE};
-use crate::{Capability, Device, Result, Transport, WcOpcode};
+use crate::{Capability, Device, Locality, Result, Transport, WcOpcode};
 
 /// Whatever breaks these never reaches the driver, so that a
 /// refusal by the driver is rare enough to be fatal.
@@ -14,6 +14,8 @@ pub(super) struct Rules {
     invalidation: bool,
     /// A later completion says nothing of a READ on Soft-iWARP.
     pub signal_reads: bool,
+    /// Whether the device does any request within the call.
+    pub may_be_direct: bool,
     /// The longest datagram.
     pub mtu: usize,
 }
@@ -29,6 +31,7 @@ impl Rules {
             atomics: device.supports(Capability::Atomics),
             invalidation: device.supports(Capability::WindowType2),
             signal_reads: device.transport() == Transport::IWARP,
+            may_be_direct: device.path_properties(Locality::SameHost).is_direct,
             mtu,
         })
     }

@@ -11,7 +11,7 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags,
 };
 
-use super::{Ring, ShmLink};
+use super::{Layout, ShmLink};
 use crate::address::Address;
 use crate::link::hello::{Hello, Verdict};
 use crate::link::{Failure, Step};
@@ -46,7 +46,7 @@ impl Handshake {
                 "its process belongs to another user".into(),
             ));
         }
-        let rings = sealed_memfd("farside-rings", 2 * size_of::<Ring>() as u64)?;
+        let rings = sealed_memfd("farside-rings", size_of::<Layout>() as u64)?;
         send(
             &socket,
             &Hello::new(own, Verdict::WELCOME),

@@ -8,7 +8,7 @@ mod ring;
 #[cfg(test)]
 mod tests;
 
-use std::sync::atomic;
+use std::sync::{Arc, atomic};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
@@ -16,7 +16,7 @@ use rustix::net::{self, RecvFlags, SendFlags};
 
 pub use self::ring::MAX_PAYLOAD;
 use self::ring::{Consumer, Producer, Ring};
-use crate::memory::{Admission, DirectRequest, Directory, Hazard, Interest, PeerMemory, Span};
+use crate::memory::{Hazards, Interest, PeerMemory, Span};
 use crate::os::{Descriptor, Mapping};
 use crate::transport::Refusal;
 use crate::wire::{Flags, Header, Malformed, Opcode, Syndrome, Traits};
@@ -26,41 +26,48 @@ const BULK_LEN: u32 = 2 << 20;
 /// Packets taken from one link before the others, and sending, get a turn.
 const BATCH: usize = 32;
 
+/// The file that the two ends share. The dialler has the first of each pair.
+#[repr(C)]
+struct Layout {
+    hazards: [Hazards; 2],
+    rings: [Ring; 2],
+}
+
 pub struct ShmLink {
     producer: Producer,
     consumer: Consumer,
-    peer: PeerMemory,
+    /// Also keeps the rings mapped.
+    pub peer: Arc<PeerMemory>,
     /// How many packets the peer must consume before this side has stopped waiting for it.
     awaited: Option<u32>,
     /// A packet has asked for an answer, and nothing has come since.
     unanswered: bool,
     socket: Descriptor,
-    _rings: Mapping,
 }
 
 impl ShmLink {
-    /// `rings` must be a new file of two rings. The dialler produces into the first.
+    /// `rings` must be a new file of the size of the layout.
     fn new(
         socket: Descriptor,
         rings: &Descriptor,
         peer_heap: Descriptor,
         dialled: bool,
     ) -> provider::Result<Self> {
-        let mapping = Mapping::new(rings, 0, 2 * size_of::<Ring>())?;
+        let mapping = Mapping::new(rings, 0, size_of::<Layout>())?;
         // SAFETY: the mapping is aligned to a page, holds two rings that started as zeros, and
         // lives as long as the link. The peer takes the other end of each.
         let (producer, consumer) = unsafe {
-            let ring = |second: bool| mapping.start().cast::<Ring>().add(second.into());
+            let rings = mapping.start().add(std::mem::offset_of!(Layout, rings));
+            let ring = |second: bool| rings.cast::<Ring>().add(second.into());
             (Producer::new(ring(!dialled)), Consumer::new(ring(dialled)))
         };
         Ok(Self {
             producer,
             consumer,
-            peer: PeerMemory::new(peer_heap)?,
+            peer: Arc::new(PeerMemory::new(peer_heap, mapping, !dialled)?),
             awaited: None,
             unanswered: false,
             socket,
-            _rings: mapping,
         })
     }
 
@@ -146,20 +153,6 @@ impl ShmLink {
             self.ring_for(Interest::SERVICE);
         }
         Ok(())
-    }
-
-    #[inline(always)]
-    pub fn admit(&mut self, request: &DirectRequest) -> Option<Admission<'_>> {
-        self.peer.admit(self.producer.hazard(), request)
-    }
-
-    /// What the peer is doing on this process's memory this instant.
-    pub fn peer_hazard(&self) -> &Hazard {
-        self.consumer.hazard()
-    }
-
-    pub fn peer_directory(&self) -> &Directory {
-        &self.peer.directory
     }
 
     pub fn is_alive(&self) -> bool {

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::atomic::{AtomicU32, AtomicU64};
 use super::{BULK_LEN, SLOTS};
-use crate::memory::{Chooser, Hazard, Span, Stores};
+use crate::memory::{Chooser, Span, Stores};
 use crate::transport::Refusal;
 use crate::wire::{BASE_LEN, Extension, Header, Malformed};
 
@@ -39,8 +39,6 @@ pub struct Ring {
     consumed: Line<AtomicU32>,
     /// Nonzero once the producer has found the ring full.
     wants_room: Line<AtomicU32>,
-    /// The producer's, for what it does directly on the consumer's memory.
-    hazard: Line<Hazard>,
     slots: [Slot; SLOTS as usize],
     bulk: UnsafeCell<[u8; BULK_LEN as usize]>,
 }
@@ -58,7 +56,6 @@ impl Ring {
         Self {
             consumed: Line::default(),
             wants_room: Line::default(),
-            hazard: Line::default(),
             slots: std::array::from_fn(slot),
             bulk: [0; _].into(),
         }
@@ -143,11 +140,6 @@ impl Producer {
     fn ring<'a>(&self) -> &'a Ring {
         // SAFETY: the ring outlives the producer, and no reference leaves this file unbounded.
         unsafe { self.ring.as_ref() }
-    }
-
-    #[inline]
-    pub fn hazard(&self) -> &Hazard {
-        &self.ring().hazard.0
     }
 
     #[inline]
@@ -264,10 +256,6 @@ impl Consumer {
     fn ring(&self) -> &Ring {
         // SAFETY: the ring outlives the consumer.
         unsafe { self.ring.as_ref() }
-    }
-
-    pub fn hazard(&self) -> &Hazard {
-        &self.ring().hazard.0
     }
 
     #[inline]

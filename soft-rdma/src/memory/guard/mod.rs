@@ -16,7 +16,7 @@ use rustix::mm::{self, Advice, MsyncFlags};
 
 use super::Fault;
 #[cfg(target_arch = "x86_64")]
-use super::stride::LINE;
+use super::LINE;
 
 static INSTALLED: AtomicBool = AtomicBool::new(false);
 
