@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::{ptr, slice};
 
+use log::LevelFilter;
 use provider::{Error, Result};
-
-use crate::instance;
+use settings::Settings;
 
 /// A pointer from the program. It is null, or valid for the length of the call for whatever the
 /// manual page says that the call does with it.
@@ -148,7 +148,7 @@ pub fn explain(call: &str, error: &Error) -> c_int {
         _ => log::Level::Info,
     };
     let _ = guarded(|| {
-        instance::start_log();
+        start_log();
         log::log!(level, "{call} failed: {error}");
         Ok(())
     });
@@ -192,4 +192,13 @@ pub fn blocking(call: &str, work: impl FnOnce() -> Result<()>) -> c_int {
             -1
         }
     }
+}
+
+/// Sends the log to standard error, at the level of `FARSIDE_LOG` or else for warnings.
+pub fn start_log() {
+    static START: Once = Once::new();
+    START.call_once(|| {
+        let level = Settings::from_env().ok().and_then(|settings| settings.log);
+        settings::log_to_stderr(level.unwrap_or(LevelFilter::Warn));
+    });
 }

@@ -1,50 +1,62 @@
 //! The process's one instance of the software device.
 
 use std::ptr;
+use std::sync::Once;
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Once, OnceLock};
 
-use log::LevelFilter;
 use provider::{Error, Result};
 use settings::Settings;
 use soft_rdma::Device;
 
-use crate::call::guarded;
-use crate::cm::Manager;
+use crate::call::{guarded, start_log};
 
-/// The device behind every context, and librdmacm's state on it. It is never freed.
-pub struct Instance {
-    pub device: Device,
-    pub manager: OnceLock<Manager>,
+/// A value that is made at first use and again in a forked child, and is never freed. It is not
+/// behind a lock, which a `fork` could leave held in the child.
+pub struct PerProcess<T> {
+    current: AtomicPtr<T>,
+    is_inherited: fn(&T) -> bool,
 }
 
-/// Not behind a lock, which a `fork` could leave held in the child.
-static CURRENT: AtomicPtr<Instance> = AtomicPtr::new(ptr::null_mut());
+impl<T: Sync> PerProcess<T> {
+    pub const fn new(is_inherited: fn(&T) -> bool) -> Self {
+        Self {
+            current: AtomicPtr::new(ptr::null_mut()),
+            is_inherited,
+        }
+    }
 
-impl Instance {
-    /// The instance, which is opened at first use and again in a forked child.
-    pub fn get() -> Result<&'static Self> {
+    /// The value that this process has made, or else what stands in its place.
+    fn get(&self) -> std::result::Result<&T, *mut T> {
+        let current = self.current.load(Ordering::Acquire);
+        // SAFETY: what is stored there is never freed.
+        let value = unsafe { current.as_ref() };
+        value
+            .filter(|value| !(self.is_inherited)(value))
+            .ok_or(current)
+    }
+
+    pub fn get_or_make(&self, make: impl Fn() -> Result<T>) -> Result<&T> {
         loop {
-            let seen = CURRENT.load(Ordering::Acquire);
-            if let Some(instance) = Self::own(seen) {
-                return Ok(instance);
-            }
-            let fresh = Box::into_raw(Box::new(Self::open()?));
-            let swap = CURRENT.compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Relaxed);
+            let seen = match self.get() {
+                Ok(value) => return Ok(value),
+                Err(seen) => seen,
+            };
+            let fresh = Box::into_raw(Box::new(make()?));
+            let swap =
+                (self.current).compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Relaxed);
             if swap.is_err() {
-                // SAFETY: another thread's instance won, so nobody else has seen this one.
+                // SAFETY: another thread's value won, so nobody else has seen this one.
                 drop(unsafe { Box::from_raw(fresh) });
             }
         }
     }
+}
 
-    /// The instance that `current`, a value of [`CURRENT`], names, if this process opened it.
-    fn own(current: *mut Self) -> Option<&'static Self> {
-        // SAFETY: what is stored there is never freed.
-        unsafe { current.as_ref() }.filter(|instance| !instance.device.is_inherited())
-    }
+static DEVICE: PerProcess<Device> = PerProcess::new(Device::is_inherited);
 
-    fn open() -> Result<Self> {
+/// The device behind every context.
+pub fn get() -> Result<&'static Device> {
+    DEVICE.get_or_make(|| {
         static PREPARE: Once = Once::new();
         PREPARE.call_once(|| {
             start_log();
@@ -52,30 +64,14 @@ impl Instance {
             // SAFETY: the library is linked so that it is never unloaded.
             unsafe { libc::atexit(flush) };
         });
-        let device = Settings::from_env()
+        Settings::from_env()
             .map_err(|error| Error::invalid(error.to_string()))
             .and_then(|settings| Device::open(&settings))
-            .inspect_err(|error| log::error!("cannot open {}: {error}", soft_rdma::NAME))?;
-        let manager = OnceLock::new();
-        Ok(Self { device, manager })
-    }
+            .inspect_err(|error| log::error!("cannot open {}: {error}", soft_rdma::NAME))
+    })
 }
 
 /// A card has sent its acknowledgements by the time a program sees a completion and exits.
 extern "C" fn flush() {
-    let _ = guarded(|| {
-        if let Some(instance) = Instance::own(CURRENT.load(Ordering::Acquire)) {
-            instance.device.flush();
-        }
-        Ok(())
-    });
-}
-
-/// Sends the log to standard error, at the level of `FARSIDE_LOG` or else for warnings.
-pub fn start_log() {
-    static START: Once = Once::new();
-    START.call_once(|| {
-        let level = Settings::from_env().ok().and_then(|settings| settings.log);
-        settings::log_to_stderr(level.unwrap_or(LevelFilter::Warn));
-    });
+    let _ = guarded(|| Ok(DEVICE.get().map(Device::flush)));
 }

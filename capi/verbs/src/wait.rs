@@ -31,7 +31,7 @@ pub fn for_event<T>(fd: RawFd, mut look: impl FnMut() -> Result<Found<T>>) -> Re
         match guarded(&mut look)? {
             Found::Event(event) => return Ok(event),
             Found::Nothing => slept?,
-            Found::Destroyed => for_ever("completion channel"),
+            Found::Destroyed => forever("completion channel"),
         }
         slept = sleep_until_readable(fd);
         if slept.as_ref().is_err_and(|e| e.errno != libc::EBADF) {
@@ -42,7 +42,7 @@ pub fn for_event<T>(fd: RawFd, mut look: impl FnMut() -> Result<Found<T>>) -> Re
 
 /// Waits on a `queue` that has been destroyed. Programs leave a thread behind in such a wait when
 /// they shut down. Closing a descriptor does not wake its reader, so they expect no return.
-pub fn for_ever(queue: &str) -> ! {
+pub fn forever(queue: &str) -> ! {
     let _ = guarded(|| {
         log::info!("a thread waits on a destroyed {queue}, and will not wake");
         Ok(())
@@ -105,7 +105,7 @@ pub struct Unacknowledged {
 
 impl Unacknowledged {
     /// How long a wait lasts before it is reported as a likely mistake.
-    const PATIENCE: Duration = Duration::from_secs(2);
+    const WARN_AFTER: Duration = Duration::from_secs(2);
 
     pub fn add(&self) {
         *lock(&self.count) += 1;
@@ -123,7 +123,7 @@ impl Unacknowledged {
     pub fn wait(&self, object: &str) {
         let pending = |count: &mut i64| *count > 0;
         let (count, wait) = (self.settled)
-            .wait_timeout_while(lock(&self.count), Self::PATIENCE, pending)
+            .wait_timeout_while(lock(&self.count), Self::WARN_AFTER, pending)
             .unwrap_or_else(PoisonError::into_inner);
         if wait.timed_out() {
             log::warn!("waiting for the program to acknowledge {count} event(s) of a {object}");

@@ -8,15 +8,15 @@ use std::sync::{Arc, Mutex};
 use provider::abi::rdmacm::EventChannel;
 use provider::{CmChannelHandle, Error, Result};
 
-use super::Manager;
-use crate::call::{lock, null, or_errno, or_null};
+use crate::call::{lock, null, or_errno};
+use crate::context::Context;
 
 /// A channel lasts while the program, an id or a sleeping thread has it, as an open file does.
 #[repr(C)]
 pub struct Channel {
     public: EventChannel,
     pub handle: CmChannelHandle,
-    pub manager: &'static Manager,
+    pub context: Arc<Context>,
 }
 
 /// The channels that the program holds, by address. Programs shut down without stopping the thread
@@ -24,12 +24,15 @@ pub struct Channel {
 static HELD: Mutex<BTreeMap<usize, Arc<Channel>>> = Mutex::new(BTreeMap::new());
 
 impl Channel {
-    pub fn create(manager: &'static Manager) -> Result<Arc<Self>> {
-        let (handle, fd) = manager.cm()?.create_event_channel()?;
+    pub fn create(context: &Context) -> Result<Arc<Self>> {
+        let (handle, fd) = context
+            .device
+            .connection_manager()?
+            .create_event_channel()?;
         let channel = Arc::new(Self {
             public: EventChannel { fd },
             handle,
-            manager,
+            context: context.share(),
         });
         lock(&HELD).insert(channel.pointer().addr(), channel.clone());
         Ok(channel)
@@ -43,10 +46,10 @@ impl Channel {
         Ok(lock(&HELD).get(&pointer.addr()).cloned())
     }
 
-    /// The channel at `pointer`, or a new one if that is null.
-    pub fn given_or_new(pointer: *mut EventChannel) -> Result<Arc<Self>> {
+    /// The channel at `pointer`, or a new one on `context` if that is null.
+    pub fn given_or_new(pointer: *mut EventChannel, context: &Context) -> Result<Arc<Self>> {
         if pointer.is_null() {
-            return Self::create(Manager::get()?);
+            return Self::create(context);
         }
         Self::find(pointer)?.ok_or_else(|| Error::new(libc::EBADF, "the channel was destroyed"))
     }
@@ -72,17 +75,10 @@ impl Drop for Channel {
         let destroy = |cm: &dyn provider::cm::ConnectionManager| unsafe {
             cm.destroy_event_channel(self.handle)
         };
-        if let Err(error) = self.manager.cm().and_then(destroy) {
+        if let Err(error) = self.context.device.connection_manager().and_then(destroy) {
             log::debug!("an event channel is left behind: {error}");
         }
     }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn rdma_create_event_channel() -> *mut EventChannel {
-    or_null("rdma_create_event_channel", || {
-        Ok(Channel::create(Manager::get()?)?.pointer())
-    })
 }
 
 #[unsafe(no_mangle)]

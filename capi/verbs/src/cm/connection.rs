@@ -4,176 +4,100 @@ use std::ffi::c_int;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use libc::sockaddr;
+use provider::abi::EventType;
 use provider::abi::rdmacm::{self, from_sockaddr};
-use provider::abi::{EventType, Gid, QpState};
 use provider::cm::ConnParam;
 use provider::{Error, Result};
 
+use super::dispatch::call_and_wait;
 use super::id::{End, Id, ip_address};
+use super::manager::Manager;
+use super::queues;
 use crate::call::{Arg, blocking, field, guarded, or_minus_one};
-use crate::ibv::{PKEY, PORT};
 
 /// `RDMA_MAX_RESP_RES` and `RDMA_MAX_INIT_DEPTH`: as many as possible.
 const ANY_DEPTH: u8 = 0xff;
 /// The retries of a program that states none.
 const MOST_RETRIES: u8 = 7;
 
-/// `struct ibv_sa_path_rec`.
-#[derive(Default)]
-#[repr(C)]
-pub struct PathRecord {
-    dgid: Gid,
-    sgid: Gid,
-    lids: [u16; 2],
-    raw_traffic: c_int,
-    flow_label: u32,
-    hop_limit: u8,
-    traffic_class: u8,
-    reversible: c_int,
-    numb_path: u8,
-    pkey: u16,
-    sl: u8,
-    mtu_selector: u8,
-    mtu: u8,
-    rate_and_lifetime: [u8; 5],
+pub fn resolve_addr(
+    id: &Id,
+    source: Option<SocketAddr>,
+    destination: SocketAddr,
+    timeout_ms: u32,
+) -> Result<()> {
+    call_and_wait(id, || {
+        // Another thread that takes the event stores the addresses too.
+        let _ids = Manager::get()?.ids();
+        // SAFETY: the id is live.
+        id.call(|cm, id| unsafe { cm.resolve_addr(id, source, destination, timeout_ms) })?;
+        id.update_addresses()
+    })
 }
 
-impl Id {
-    /// Gives the C struct its one path.
-    pub fn show_path(&self) -> Result<()> {
-        const EXACTLY: u8 = 2;
-        let port = self.manager.context.device.query_port(PORT)?;
-        let path = PathRecord {
-            dgid: field!(self, route.addr.dgid).get(),
-            sgid: field!(self, route.addr.sgid).get(),
-            hop_limit: 64,
-            reversible: 1,
-            numb_path: 1,
-            pkey: PKEY.to_be(),
-            mtu_selector: EXACTLY,
-            mtu: port.active_mtu.0 as u8,
-            ..Default::default()
-        };
-        let mut state = self.state();
-        let path: *mut PathRecord = &mut **state.path.insert(Box::new(path));
-        field!(self, route.path_rec).set(path.cast());
-        field!(self, route.num_paths).set(1);
-        Ok(())
-    }
-
-    pub fn resolve_addr(
-        &self,
-        source: Option<SocketAddr>,
-        destination: SocketAddr,
-        timeout_ms: u32,
-    ) -> Result<()> {
-        self.ask(|| {
-            // Another thread that takes the event stores the addresses too.
-            let _ids = self.manager.ids();
-            // SAFETY: the id is live.
-            self.call(|cm, id| unsafe { cm.resolve_addr(id, source, destination, timeout_ms) })?;
-            self.show_addresses()
-        })
-    }
-
-    pub fn resolve_route(&self, timeout_ms: u32) -> Result<()> {
+pub fn resolve_route(id: &Id, timeout_ms: u32) -> Result<()> {
+    call_and_wait(id, || {
         // SAFETY: the id is live.
-        self.ask(|| self.call(|cm, id| unsafe { cm.resolve_route(id, timeout_ms) }))
-    }
+        id.call(|cm, id| unsafe { cm.resolve_route(id, timeout_ms) })
+    })
+}
 
-    /// Takes a step that an event answers, and waits for that if the id is synchronous.
-    pub fn ask(&self, step: impl FnOnce() -> Result<()>) -> Result<()> {
-        guarded(step)?;
-        self.complete()
-    }
-
-    /// Answers the peer's acceptance, for an id that has a queue pair.
-    pub fn finish_connecting(&self) -> Result<()> {
-        // SAFETY: the id is live.
-        let establish = |()| self.call(|cm, id| unsafe { cm.establish(id) });
-        self.start_qp(None).and_then(establish).inspect_err(|_| {
-            // The first failure is the one to report; the peer may be gone already.
-            let _ = self.stop_qp();
-            // SAFETY: the id is live.
-            let _ = self.call(|cm, id| unsafe { cm.reject(id, &[]) });
-        })
-    }
-
-    /// The offer that `given` stands for. Where it leaves a depth open, that is at most `open`.
-    fn offer(&self, given: &Arg<rdmacm::ConnParam>, open: [u8; 2]) -> Result<ConnParam> {
-        let given = given.optional().copied().unwrap_or(rdmacm::ConnParam {
-            responder_resources: ANY_DEPTH,
-            initiator_depth: ANY_DEPTH,
-            retry_count: MOST_RETRIES,
-            rnr_retry_count: MOST_RETRIES,
-            ..Default::default()
-        });
-        let device = self.manager.context.device.query_device()?;
-        let depth = |name: &str, asked: u8, most: i32, open: u8| match asked {
-            ANY_DEPTH => Ok(most.min(open.into()) as u8),
-            _ if i32::from(asked) <= most => Ok(asked),
-            _ => Err(Error::invalid(format!(
-                "{name} is {asked}, and the device allows {most}"
-            ))),
-        };
-        let (qp_num, srq) = match self.qp().optional() {
-            Some(qp) => {
-                let srq = field!(qp, base.srq).get();
-                (field!(qp, base.qp_num).get(), !srq.is_null())
-            }
-            None => (given.qp_num, given.srq != 0),
-        };
-        // SAFETY: the pointer is the program's, and valid during its call.
-        let data = unsafe { Arg::new(given.private_data.cast_mut()) };
-        Ok(ConnParam {
-            private_data: private_data(&data, given.private_data_len)?.into(),
-            responder_resources: depth(
-                "responder_resources",
-                given.responder_resources,
-                device.max_qp_rd_atom,
-                open[0],
-            )?,
-            initiator_depth: depth(
-                "initiator_depth",
-                given.initiator_depth,
-                device.max_qp_init_rd_atom,
-                open[1],
-            )?,
-            retry_count: given.retry_count.min(MOST_RETRIES),
-            rnr_retry_count: given.rnr_retry_count.min(MOST_RETRIES),
-            srq,
-            qp_num,
-        })
-    }
-
-    fn accept(&self, given: &Arg<rdmacm::ConnParam>) -> Result<()> {
-        let offered = self.state().offered_depths;
-        let offer = self.offer(given, offered)?;
-        if !self.is_datagram() {
-            self.start_qp(Some(&offer))?;
+/// The offer that `given` stands for. Where it leaves a depth open, that is at most `open`.
+fn offer(id: &Id, given: &Arg<rdmacm::ConnParam>, open: [u8; 2]) -> Result<ConnParam> {
+    let given = given.optional().copied().unwrap_or(rdmacm::ConnParam {
+        responder_resources: ANY_DEPTH,
+        initiator_depth: ANY_DEPTH,
+        retry_count: MOST_RETRIES,
+        rnr_retry_count: MOST_RETRIES,
+        ..Default::default()
+    });
+    let device = id.context().device.query_device()?;
+    let depth = |name: &str, asked: u8, most: i32, open: u8| match asked {
+        ANY_DEPTH => Ok(most.min(open.into()) as u8),
+        _ if i32::from(asked) <= most => Ok(asked),
+        _ => Err(Error::invalid(format!(
+            "{name} is {asked}, and the device allows {most}"
+        ))),
+    };
+    let (qp_num, srq) = match queues::qp_of(id).optional() {
+        Some(qp) => {
+            let srq = field!(qp, base.srq).get();
+            (field!(qp, base.qp_num).get(), !srq.is_null())
         }
-        // SAFETY: the id is live.
-        let accepted = self.call(|cm, id| unsafe { cm.accept(id, &offer) });
-        accepted.or_else(|error| self.stop_qp().and(Err(error)))
-    }
+        None => (given.qp_num, given.srq != 0),
+    };
+    // SAFETY: the pointer is the program's, and valid during its call.
+    let data = unsafe { Arg::new(given.private_data.cast_mut()) };
+    Ok(ConnParam {
+        private_data: private_data(&data, given.private_data_len)?.into(),
+        responder_resources: depth(
+            "responder_resources",
+            given.responder_resources,
+            device.max_qp_rd_atom,
+            open[0],
+        )?,
+        initiator_depth: depth(
+            "initiator_depth",
+            given.initiator_depth,
+            device.max_qp_init_rd_atom,
+            open[1],
+        )?,
+        retry_count: given.retry_count.min(MOST_RETRIES),
+        rnr_retry_count: given.rnr_retry_count.min(MOST_RETRIES),
+        srq,
+        qp_num,
+    })
+}
 
-    /// Moves its queue pair, if it has one, to RTS. An `offer` overrides the peer's depths.
-    fn start_qp(&self, offer: Option<&ConnParam>) -> Result<()> {
-        let qp = self.qp();
-        let Some(qp) = qp.optional() else {
-            return Ok(());
-        };
-        for state in [QpState::INIT, QpState::RTR, QpState::RTS] {
-            let (mut attr, mask) = self.qp_attributes(state)?;
-            if let Some(offer) = offer {
-                attr.max_dest_rd_atomic = offer.responder_resources;
-                attr.max_rd_atomic = offer.initiator_depth;
-                attr.min_rnr_timer = offer.min_rnr_timer();
-            }
-            qp.modify(&attr, mask)?;
-        }
-        Ok(())
+fn accept(id: &Id, given: &Arg<rdmacm::ConnParam>) -> Result<()> {
+    let offered = id.state().offered_depths;
+    let offer = offer(id, given, offered)?;
+    if !id.is_datagram() {
+        queues::move_qp_to_rts(id, Some(&offer))?;
     }
+    // SAFETY: the id is live.
+    let accepted = id.call(|cm, id| unsafe { cm.accept(id, &offer) });
+    accepted.or_else(|error| queues::move_qp_to_error(id).and(Err(error)))
 }
 
 fn private_data(data: &Arg<u8>, len: u8) -> Result<&[u8]> {
@@ -193,14 +117,14 @@ extern "C-unwind" fn rdma_resolve_addr(
         // SAFETY: the program's address is whole. One of no family stands for none.
         let source = unsafe { from_sockaddr(source.raw()) };
         let destination = ip_address(&destination, "dst_addr")?;
-        id.get("id")?.resolve_addr(source, destination, timeout_ms)
+        resolve_addr(id.get("id")?, source, destination, timeout_ms)
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn rdma_resolve_route(id: Arg<Id>, timeout_ms: u32) -> c_int {
     blocking("rdma_resolve_route", || {
-        id.get("id")?.resolve_route(timeout_ms)
+        resolve_route(id.get("id")?, timeout_ms)
     })
 }
 
@@ -225,8 +149,8 @@ extern "C" fn rdma_listen(id: Arg<Id>, backlog: c_int) -> c_int {
 extern "C-unwind" fn rdma_connect(id: Arg<Id>, param: Arg<rdmacm::ConnParam>) -> c_int {
     blocking("rdma_connect", || {
         let id = id.get("id")?;
-        id.ask(|| {
-            let offer = id.offer(&param, [ANY_DEPTH; 2])?;
+        call_and_wait(id, || {
+            let offer = offer(id, &param, [ANY_DEPTH; 2])?;
             // SAFETY: the id is live.
             id.call(|cm, id| unsafe { cm.connect(id, &offer) })
         })
@@ -237,7 +161,7 @@ extern "C-unwind" fn rdma_connect(id: Arg<Id>, param: Arg<rdmacm::ConnParam>) ->
 extern "C" fn rdma_establish(id: Arg<Id>) -> c_int {
     or_minus_one("rdma_establish", || {
         let id = id.get("id")?;
-        if id.qp().optional().is_some() {
+        if queues::qp_of(id).optional().is_some() {
             return Err(Error::invalid("an id with a queue pair establishes itself"));
         }
         // SAFETY: the id is live.
@@ -248,8 +172,8 @@ extern "C" fn rdma_establish(id: Arg<Id>) -> c_int {
 #[unsafe(no_mangle)]
 extern "C-unwind" fn rdma_accept(id: Arg<Id>, param: Arg<rdmacm::ConnParam>) -> c_int {
     blocking("rdma_accept", || match id.get("id")? {
-        id if id.is_datagram() => guarded(|| id.accept(&param)),
-        id => id.ask(|| id.accept(&param)),
+        id if id.is_datagram() => guarded(|| accept(id, &param)),
+        id => call_and_wait(id, || accept(id, &param)),
     })
 }
 
@@ -281,13 +205,13 @@ extern "C-unwind" fn rdma_disconnect(id: Arg<Id>) -> c_int {
     blocking("rdma_disconnect", || {
         let id = id.get("id")?;
         let disconnect = || {
-            id.stop_qp()?;
+            queues::move_qp_to_error(id)?;
             // SAFETY: the id is live.
             id.call(|cm, id| unsafe { cm.disconnect(id) })
         };
         if id.state().has_ended {
             return guarded(disconnect);
         }
-        id.ask(disconnect)
+        call_and_wait(id, disconnect)
     })
 }

@@ -8,12 +8,15 @@ use provider::abi::rdmacm::{self, AddrInfo, from_sockaddr};
 use provider::{Error, Result};
 
 use super::addrinfo::PASSIVE;
-use super::event::Event;
+use super::connection::{resolve_addr, resolve_route};
+use super::dispatch::next_event;
 use super::id::Id;
+use super::manager::{create_id, destroy_id};
+use super::queues;
 use crate::call::{Arg, blocking, field, guarded, or_errno};
-use crate::ibv::memory::Pd;
-use crate::ibv::object::Object;
+use crate::ibv::pd::Pd;
 use crate::ibv::qp::report_sizes;
+use crate::object::Object;
 
 const RESOLUTION_MS: u32 = 2000;
 
@@ -34,19 +37,19 @@ fn prepare(id: &Id, info: &AddrInfo, pd: &Arg<Object<Pd>>, attr: &Arg<QpInitAttr
         return guarded(|| id.bind(source.ok_or_else(|| lacking("ai_src_addr"))?));
     }
     let destination = destination.ok_or_else(|| lacking("ai_dst_addr"))?;
-    id.resolve_addr(source, destination, RESOLUTION_MS)?;
-    id.resolve_route(RESOLUTION_MS)?;
+    resolve_addr(id, source, destination, RESOLUTION_MS)?;
+    resolve_route(id, RESOLUTION_MS)?;
     if let Some(mut init) = template {
-        guarded(|| id.create_qp(pd, &mut init, None))?;
+        guarded(|| queues::create_qp(id, pd, &mut init, None))?;
         report_sizes(attr, init.cap);
     }
     Ok(())
 }
 
 fn destroy(id: &Id) -> Result<()> {
-    id.destroy_qp()?;
-    id.destroy_srq()?;
-    id.destroy().map(drop)
+    queues::destroy_qp(id)?;
+    queues::destroy_srq(id)?;
+    destroy_id(id).map(drop)
 }
 
 #[unsafe(no_mangle)]
@@ -58,7 +61,7 @@ extern "C-unwind" fn rdma_create_ep(
 ) -> c_int {
     blocking("rdma_create_ep", || {
         let (endpoint, info) = (endpoint.output("id")?, info.get("res")?);
-        let id = guarded(|| Id::create(ptr::null_mut(), info.ai_port_space, ptr::null_mut()))?;
+        let id = guarded(|| create_id(ptr::null_mut(), info.ai_port_space, ptr::null_mut()))?;
         prepare(&id, info, &pd, &attr).or_else(|e| guarded(|| destroy(&id)).and(Err(e)))?;
         endpoint.set(id.pointer());
         Ok(())
@@ -78,18 +81,20 @@ extern "C-unwind" fn rdma_get_request(listener: Arg<Id>, id: Arg<*mut rdmacm::Cm
             state if state.is_synchronous => (state.channel.clone(), state.template),
             _ => return Err(Error::invalid("the listener has an event channel")),
         };
-        let mut event = Event::next(&channel)?;
+        let mut event = next_event(&channel)?;
         guarded(|| {
             if event.public.listen_id.is_null() {
                 let reason = format!("the next event is {}", event.public.event);
                 return Err(Error::invalid(reason));
             }
-            event.let_go();
+            event.release_id();
             let pd = field!(listener, pd).get();
             // SAFETY: the request's id is live, and so is the listener's domain if it has one.
             let (id, pd) = unsafe { (&*event.public.id.cast::<Id>(), Object::behind(pd)) };
             field!(id, event).set(event.into_raw());
-            if let Some(Err(error)) = template.map(|mut init| id.create_qp(&pd, &mut init, None)) {
+            if let Some(Err(error)) =
+                template.map(|mut init| queues::create_qp(id, &pd, &mut init, None))
+            {
                 return destroy(id).and(Err(error));
             }
             result.set(id.pointer());

@@ -1,4 +1,4 @@
-//! Ids: making and destroying them, and their channels, addresses and options.
+//! An id: its C struct, channel, addresses and options.
 
 use std::cell::UnsafeCell;
 use std::ffi::{c_int, c_void};
@@ -14,10 +14,11 @@ use provider::cm::{CmOption, ConnectionManager};
 use provider::{CmId, Error, Result};
 
 use super::channel::Channel;
-use super::connection::PathRecord;
-use super::{Ids, Manager, event};
 use crate::call::{Arg, field, lock, or_minus_one};
+use crate::context::Context;
+use crate::ibv::pd::Pd;
 use crate::ibv::{PKEY, PORT};
+use crate::object::Object;
 use crate::wait::Unacknowledged;
 
 /// The program's `struct rdma_cm_id *` is a pointer to this. The manager owns it.
@@ -25,7 +26,8 @@ use crate::wait::Unacknowledged;
 pub struct Id {
     public: UnsafeCell<rdmacm::CmId>,
     pub handle: CmId,
-    pub manager: &'static Manager,
+    /// The domain of the queues for which the program names none. Its context is the id's.
+    default_pd: Arc<Object<Pd>>,
     pub events: Unacknowledged,
     state: Mutex<State>,
 }
@@ -45,22 +47,42 @@ pub struct State {
     /// Whether the program has been told that the connection is over.
     pub has_ended: bool,
     /// What `route.path_rec` points at.
-    pub path: Option<Box<PathRecord>>,
+    path: Option<Box<PathRecord>>,
     /// The queue pair that `rdma_get_request` makes for each of a listener's requests.
     pub template: Option<QpInitAttr>,
     /// The multicast groups joined, and whether it receives from each.
     pub groups: Vec<(Gid, bool)>,
 }
 
+/// `struct ibv_sa_path_rec`.
+#[derive(Default)]
+#[repr(C)]
+struct PathRecord {
+    dgid: Gid,
+    sgid: Gid,
+    lids: [u16; 2],
+    raw_traffic: c_int,
+    flow_label: u32,
+    hop_limit: u8,
+    traffic_class: u8,
+    reversible: c_int,
+    numb_path: u8,
+    pkey: u16,
+    sl: u8,
+    mtu_selector: u8,
+    mtu: u8,
+    rate_and_lifetime: [u8; 5],
+}
+
 impl Id {
     /// Wraps the device's `handle`, whose events come on `channel`.
-    pub fn adopt(
-        ids: &mut Ids,
+    pub fn new(
         handle: CmId,
         channel: Arc<Channel>,
+        default_pd: Arc<Object<Pd>>,
         space: PortSpace,
         context: *mut c_void,
-    ) -> Arc<Self> {
+    ) -> Self {
         let public = rdmacm::CmId {
             channel: channel.pointer(),
             context,
@@ -68,10 +90,10 @@ impl Id {
             qp_type: qp_type_of(space),
             ..Default::default()
         };
-        let id = Arc::new(Self {
+        Self {
             public: UnsafeCell::new(public),
             handle,
-            manager: channel.manager,
+            default_pd,
             events: Unacknowledged::default(),
             state: Mutex::new(State {
                 channel,
@@ -82,57 +104,15 @@ impl Id {
                 template: None,
                 groups: Vec::new(),
             }),
-        });
-        ids.insert(handle, id.clone());
-        id
-    }
-
-    /// Makes an id, which is synchronous if `channel` is null.
-    pub fn create(
-        channel: *mut EventChannel,
-        space: PortSpace,
-        context: *mut c_void,
-    ) -> Result<Arc<Self>> {
-        if space.name().is_none() {
-            let reason = format!("port space {:#x} is neither TCP nor UDP", space.0);
-            return Err(Error::unsupported(reason));
         }
-        let (is_synchronous, channel) = (channel.is_null(), Channel::given_or_new(channel)?);
-        let manager = channel.manager;
-        // SAFETY: the channel is live.
-        let handle = unsafe { manager.cm()?.create_id(channel.handle, space) };
-        if handle.is_err() && is_synchronous {
-            Channel::release(channel.pointer());
-        }
-        let id = Self::adopt(&mut manager.ids(), handle?, channel, space, context);
-        id.state().is_synchronous = is_synchronous;
-        Ok(id)
-    }
-
-    /// Destroys the id once its events are acknowledged. The result is what keeps `self` alive.
-    pub fn destroy(&self) -> Result<Option<Arc<Self>>> {
-        if self.manager.context.is_inherited() {
-            return Ok(None);
-        }
-        let mut ids = self.manager.ids();
-        self.call(|cm, id| {
-            // SAFETY: the id is live.
-            unsafe { cm.destroy_id(id) }
-        })?;
-        let last_reference = ids.remove(&self.handle);
-        drop(ids);
-        self.release_kept_event();
-        self.events.wait("connection manager id");
-        let state = self.state();
-        if state.is_synchronous {
-            Channel::release(state.channel.pointer());
-        }
-        Ok(last_reference)
     }
 
     /// Sends its events to `channel`, or makes it synchronous if that is null.
     pub fn migrate(&self, channel: *mut EventChannel) -> Result<()> {
-        let (is_synchronous, channel) = (channel.is_null(), Channel::given_or_new(channel)?);
+        let (is_synchronous, channel) = (
+            channel.is_null(),
+            Channel::given_or_new(channel, self.context())?,
+        );
         let mut state = self.state();
         // SAFETY: the id and the channel are live.
         self.call(|cm, id| unsafe { cm.migrate_id(id, channel.handle) })?;
@@ -152,6 +132,10 @@ impl Id {
         ptr::from_ref(self).cast_mut().cast()
     }
 
+    pub fn context(&self) -> &Context {
+        &self.default_pd.context
+    }
+
     pub fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }
@@ -165,19 +149,12 @@ impl Id {
         &self,
         call: impl FnOnce(&dyn ConnectionManager, CmId) -> Result<T>,
     ) -> Result<T> {
-        call(self.manager.cm()?, self.handle)
-    }
-
-    /// Acknowledges the event that a synchronous call left in the C struct.
-    pub fn release_kept_event(&self) {
-        let kept = field!(self, event).take();
-        // SAFETY: the field is null, or holds an event that has not been acknowledged.
-        unsafe { event::acknowledge(kept) };
+        call(self.context().device.connection_manager()?, self.handle)
     }
 
     /// Copies the device's view of its addresses to the C struct. An id that has a specific local
     /// address belongs to the device.
-    pub fn show_addresses(&self) -> Result<()> {
+    pub fn update_addresses(&self) -> Result<()> {
         // SAFETY: the id is live.
         let (local, peer) =
             self.call(|cm, id| unsafe { Ok((cm.local_addr(id), cm.peer_addr(id))) })?;
@@ -192,20 +169,42 @@ impl Id {
         if peer.is_some() || !IpAddr::is_unspecified(&local.ip()) {
             field!(self, route.addr.sgid).set(local.ip().into());
             field!(self, route.addr.pkey).set(PKEY.to_be());
-            field!(self, verbs).set(self.manager.context.public());
+            field!(self, verbs).set(self.context().public());
             field!(self, port_num).set(PORT);
             field!(self, pd).update(|pd| match pd.is_null() {
-                true => self.manager.pd.pointer(),
+                true => self.default_pd.pointer(),
                 false => pd,
             });
         }
         Ok(())
     }
 
+    /// Gives the C struct its one path.
+    pub fn update_path(&self) -> Result<()> {
+        const EXACTLY: u8 = 2;
+        let port = self.context().device.query_port(PORT)?;
+        let path = PathRecord {
+            dgid: field!(self, route.addr.dgid).get(),
+            sgid: field!(self, route.addr.sgid).get(),
+            hop_limit: 64,
+            reversible: 1,
+            numb_path: 1,
+            pkey: PKEY.to_be(),
+            mtu_selector: EXACTLY,
+            mtu: port.active_mtu.0 as u8,
+            ..Default::default()
+        };
+        let mut state = self.state();
+        let path: *mut PathRecord = &mut **state.path.insert(Box::new(path));
+        field!(self, route.path_rec).set(path.cast());
+        field!(self, route.num_paths).set(1);
+        Ok(())
+    }
+
     pub fn bind(&self, address: SocketAddr) -> Result<()> {
         // SAFETY: the id is live.
         self.call(|cm, id| unsafe { cm.bind_addr(id, address) })?;
-        self.show_addresses()
+        self.update_addresses()
     }
 
     /// The address at one end of its route, if that is known.
@@ -238,37 +237,6 @@ pub fn ip_address(address: &Arg<sockaddr>, name: &str) -> Result<SocketAddr> {
     unsafe { from_sockaddr(address.raw()) }.ok_or_else(|| {
         let reason = format!("{name} has family {family}, and not AF_INET or AF_INET6");
         Error::new(libc::EAFNOSUPPORT, reason)
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn rdma_create_id(
-    channel: *mut EventChannel,
-    id: Arg<*mut rdmacm::CmId>,
-    context: *mut c_void,
-    space: PortSpace,
-) -> c_int {
-    or_minus_one("rdma_create_id", || {
-        let id = id.output("id")?;
-        id.set(Id::create(channel, space, context)?.pointer());
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn rdma_destroy_id(id: Arg<Id>) -> c_int {
-    or_minus_one("rdma_destroy_id", || id.get("id")?.destroy().map(drop))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn rdma_migrate_id(id: Arg<Id>, channel: *mut EventChannel) -> c_int {
-    or_minus_one("rdma_migrate_id", || {
-        let id = id.get("id")?;
-        if channel.is_null() && id.state().is_synchronous {
-            return Err(Error::invalid("the id is synchronous already"));
-        }
-        id.release_kept_event();
-        id.migrate(channel)
     })
 }
 

@@ -1,14 +1,15 @@
 //! Joining and leaving multicast groups. As on RoCEv2, a group's GID is its IP address.
 
 use std::ffi::{c_int, c_void};
-use std::ptr;
 
 use libc::sockaddr;
 use provider::abi::{AhAttr, CmEventType, Gid, GlobalRoute, MULTICAST_QPN};
 use provider::cm::{CmEvent, ConnParam, UDP_QKEY, UdParam};
 use provider::{Error, Result};
 
+use super::dispatch::call_and_wait;
 use super::id::{Id, ip_address};
+use super::queues;
 use crate::call::{Arg, blocking, field, or_minus_one};
 use crate::ibv::PORT;
 
@@ -61,21 +62,7 @@ fn join(id: &Id, address: &Arg<sockaddr>, receives: bool, context: *mut c_void) 
     };
     id.state().groups.push((ip.into(), receives));
     // SAFETY: the id is live.
-    unsafe { id.manager.context.instance.device.post_cm_event(event) }
-}
-
-/// The program's context, from the private data of a join's event.
-pub fn context_in(data: &[u8]) -> *const u8 {
-    ptr::with_exposed_provenance(data.try_into().map_or(0, usize::from_ne_bytes))
-}
-
-/// Adds the id's queue pair to the group of a join's event, as the program takes that event.
-pub fn attach(id: &Id, event: &CmEvent) -> Result<()> {
-    let group = event.ud.map(|ud| ud.ah_attr.grh.dgid).unwrap_or_default();
-    match id.qp().optional() {
-        Some(qp) if id.state().groups.contains(&(group, true)) => qp.attach(&group, 0),
-        _ => Ok(()),
-    }
+    unsafe { id.context().instance.post_cm_event(event) }
 }
 
 #[unsafe(no_mangle)]
@@ -86,7 +73,7 @@ extern "C-unwind" fn rdma_join_multicast(
 ) -> c_int {
     blocking("rdma_join_multicast", || {
         let id = id.get("id")?;
-        id.ask(|| join(id, &address, true, context))
+        call_and_wait(id, || join(id, &address, true, context))
     })
 }
 
@@ -100,7 +87,7 @@ extern "C-unwind" fn rdma_join_multicast_ex(
         let (id, attr) = (id.get("id")?, attr.get("mc_join_attr")?);
         match (attr.comp_mask, attr.join_flags) {
             (HAS_ADDRESS_AND_FLAGS, flags @ (FULL_MEMBER | SEND_ONLY)) => {
-                id.ask(|| join(id, &attr.addr, flags == FULL_MEMBER, context))
+                call_and_wait(id, || join(id, &attr.addr, flags == FULL_MEMBER, context))
             }
             _ => Err(Error::invalid("a join takes an address and a join flag")),
         }
@@ -115,7 +102,7 @@ extern "C" fn rdma_leave_multicast(id: Arg<Id>, address: Arg<sockaddr>) -> c_int
         let index = state.groups.iter().position(|joined| joined.0 == group);
         let stranger = || Error::new(libc::EADDRNOTAVAIL, format!("the id has not joined {ip}"));
         let (_, receives) = state.groups.swap_remove(index.ok_or_else(stranger)?);
-        if let Some(qp) = id.qp().optional().filter(|_| receives) {
+        if let Some(qp) = queues::qp_of(id).optional().filter(|_| receives) {
             // It is not attached if the program has not taken the join's event yet.
             let _ = qp.detach(&group, 0);
         }

@@ -50,8 +50,8 @@ pub struct Batch {
     /// in `inline_data`.
     elements: Vec<Sge>,
     inline_data: Vec<u8>,
-    /// The first mistake, which `ibv_wr_complete` reports since the other calls return nothing.
-    mistake: Option<Error>,
+    /// The first error, which `ibv_wr_complete` reports since the other calls return nothing.
+    error: Option<Error>,
 }
 
 impl Batch {
@@ -63,7 +63,7 @@ impl Batch {
             requests: Vec::new(),
             elements: Vec::new(),
             inline_data: Vec::new(),
-            mistake: None,
+            error: None,
         }
     }
 
@@ -71,13 +71,13 @@ impl Batch {
         self.requests.clear();
         self.elements.clear();
         self.inline_data.clear();
-        self.mistake = None;
+        self.error = None;
     }
 
     /// Takes one step, unless an earlier one has failed.
     pub fn step(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) {
-        if self.mistake.is_none() {
-            self.mistake = step(self).err();
+        if self.error.is_none() {
+            self.error = step(self).err();
         }
     }
 
@@ -150,7 +150,7 @@ impl Batch {
 
     /// Links the requests into a list, which is valid until the batch next changes.
     pub fn finish(&mut self) -> Result<&[SendWr]> {
-        self.mistake.take().map_or(Ok(()), Err)?;
+        self.error.take().map_or(Ok(()), Err)?;
         let mut elements = &mut self.elements[..];
         let mut next = ptr::null();
         for request in self.requests.iter_mut().rev() {

@@ -1,26 +1,56 @@
 //! Completion queues.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_int, c_uint, c_void};
 use std::mem::MaybeUninit;
 use std::slice;
 use std::sync::Arc;
 
-use provider::abi::{Wc, objects};
+use provider::abi::objects::{self, Slot};
+use provider::abi::{Wc, WcStatus};
 use provider::{CqHandle, CqInit, Error, Result};
 
-use super::context::{COMPLETION_VECTORS, Context, ContextArg};
-use super::cq_ex::CqEx;
-use super::events::Channel;
-use super::object::{Object, kind};
+use super::channel::Channel;
 use super::section::Section;
 use crate::call::{Arg, explain, field, guarded, null, or_errno, or_null};
+use crate::context::{COMPLETION_VECTORS, Context, ContextArg, DestroyOrder};
+use crate::object::{Kind, Object};
+
+/// `struct ibv_cq_ex`. Every queue is one, since it starts as `struct ibv_cq` does, but only
+/// `ibv_create_cq_ex` fills in the calls.
+#[derive(Default)]
+#[repr(C)]
+pub struct CqEx {
+    base: objects::Cq,
+    comp_mask: u32,
+    pub status: WcStatus,
+    pub wr_id: u64,
+    pub polling: [Slot; 3],
+    pub readers: [Slot; 10],
+    /// Timestamps, VLANs, flow tags and tag matching, which creation refuses.
+    pub absent_readers: [Slot; 5],
+}
 
 pub struct Cq {
     pub handle: CqHandle,
+    channel: Option<Channel>,
     /// The completion that the extended calls read, between `ibv_start_poll` and `ibv_end_poll`.
     pub current: Section<Wc>,
 }
-kind!(Cq, "completion queue", CqEx, destroy_cq);
+
+impl Kind for Cq {
+    type Public = CqEx;
+    const NAME: &str = "completion queue";
+    const DESTROY_ORDER: DestroyOrder = DestroyOrder::Cq;
+
+    unsafe fn release(cq: &Object<Self>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { cq.device().destroy_cq(cq.handle)? };
+        if let Some(channel) = &cq.channel {
+            channel.remove_queue(cq.token);
+        }
+        Ok(())
+    }
+}
 
 pub fn create(
     context: &Context,
@@ -34,7 +64,7 @@ pub fn create(
         return Err(Error::invalid(reason));
     }
     let channel = channel.map(|channel| channel.within(context)).transpose()?;
-    Object::create(context, |token| {
+    let cq = Object::create(context, |token| {
         let init = CqInit {
             entries,
             channel: channel.map(|channel| channel.handle),
@@ -42,17 +72,31 @@ pub fn create(
         };
         // SAFETY: the channel is live.
         let (handle, entries) = unsafe { context.device.create_cq(&init)? };
-        let public = CqEx::around(objects::Cq {
+        let base = objects::Cq {
             context: context.public(),
             channel: channel.map(Object::pointer).unwrap_or_default(),
             cq_context,
             handle: token as u32,
             cqe: entries as c_int,
             ..Default::default()
-        });
-        let current = Section::default();
-        Ok((public, Cq { handle, current }))
-    })
+        };
+        let private = Cq {
+            handle,
+            channel: channel.map(|channel| Channel::clone(channel)),
+            current: Section::default(),
+        };
+        Ok((
+            CqEx {
+                base,
+                ..CqEx::default()
+            },
+            private,
+        ))
+    })?;
+    if let Some(channel) = channel {
+        channel.add_queue(cq.token, cq.clone());
+    }
+    Ok(cq)
 }
 
 #[unsafe(no_mangle)]
@@ -110,4 +154,11 @@ pub extern "C" fn req_notify_cq(cq: Arg<Object<Cq>>, solicited_only: c_int) -> c
         // SAFETY: the queue is live.
         unsafe { cq.device().req_notify_cq(cq.handle, solicited_only != 0) }
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_ack_cq_events(cq: Arg<Object<Cq>>, count: c_uint) {
+    if let Some(cq) = cq.optional() {
+        cq.events.acknowledge(count);
+    }
 }

@@ -3,15 +3,15 @@
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 
-use provider::abi::objects::{self, Slot};
-use provider::abi::{Wc, WcStatus};
+use provider::abi::Wc;
+use provider::abi::objects::Slot;
 use provider::{Error, Result};
 
-use super::context::ContextArg;
-use super::cq::{self, Cq};
-use super::events::Channel;
-use super::object::Object;
+use super::channel::Channel;
+use super::cq::{self, Cq, CqEx};
 use crate::call::{Arg, explain, field, guarded, or_null};
+use crate::context::ContextArg;
+use crate::object::Object;
 
 /// `IBV_WC_STANDARD_FLAGS`: the fields of `struct ibv_wc`.
 const STANDARD_FIELDS: u64 = 0x7f;
@@ -30,52 +30,32 @@ pub struct CqInitAttrEx {
     flags: u32,
 }
 
-/// `struct ibv_cq_ex`. Every queue is one, since it starts as `struct ibv_cq` does.
-#[repr(C)]
-pub struct CqEx {
-    pub base: objects::Cq,
-    comp_mask: u32,
-    status: WcStatus,
-    wr_id: u64,
-    polling: [Slot; 3],
-    readers: [Slot; 10],
-    /// Timestamps, VLANs, flow tags and tag matching, which creation refuses.
-    absent_readers: [Slot; 5],
-}
-
-impl CqEx {
-    pub fn around(base: objects::Cq) -> Self {
-        macro_rules! readers {
-            ($($wc:ident => $value:expr),* $(,)?) => {[$({
-                // Narrower results are returned in the same register.
-                extern "C" fn read(cq: Arg<Object<Cq>>) -> u32 {
-                    let $wc = current(&cq);
-                    $value
-                }
-                read as Slot
-            }),*]};
-        }
-        Self {
-            base,
-            comp_mask: 0,
-            status: WcStatus::SUCCESS,
-            wr_id: 0,
-            polling: [start_poll as Slot, next_poll as Slot, end_poll as Slot],
-            readers: readers![
-                wc => wc.opcode.0,
-                wc => wc.vendor_err,
-                wc => wc.byte_len,
-                wc => wc.imm_data,
-                wc => wc.qp_num,
-                wc => wc.src_qp,
-                wc => wc.wc_flags.bits(),
-                wc => wc.slid.into(),
-                wc => wc.sl.into(),
-                wc => wc.dlid_path_bits.into(),
-            ],
-            absent_readers: [read_zero as Slot; 5],
-        }
+/// Fills in the calls of a queue that the program has not seen yet.
+fn extend(cq: &Object<Cq>) {
+    macro_rules! readers {
+        ($($wc:ident => $value:expr),* $(,)?) => {[$({
+            // Narrower results are returned in the same register.
+            extern "C" fn read(cq: Arg<Object<Cq>>) -> u32 {
+                let $wc = current(&cq);
+                $value
+            }
+            read as Slot
+        }),*]};
     }
+    field!(cq, polling).set([start_poll as Slot, next_poll as Slot, end_poll as Slot]);
+    field!(cq, readers).set(readers![
+        wc => wc.opcode.0,
+        wc => wc.vendor_err,
+        wc => wc.byte_len,
+        wc => wc.imm_data,
+        wc => wc.qp_num,
+        wc => wc.src_qp,
+        wc => wc.wc_flags.bits(),
+        wc => wc.slid.into(),
+        wc => wc.sl.into(),
+        wc => wc.dlid_path_bits.into(),
+    ]);
+    field!(cq, absent_readers).set([read_zero as Slot; 5]);
 }
 
 pub extern "C" fn create_cq_ex(context: ContextArg, attr: Arg<CqInitAttrEx>) -> *mut CqEx {
@@ -83,7 +63,9 @@ pub extern "C" fn create_cq_ex(context: ContextArg, attr: Arg<CqInitAttrEx>) -> 
         let (context, attr) = (context.get()?, attr.get("cq_attr")?);
         check(attr)?;
         let (channel, vector) = (attr.channel.optional(), attr.comp_vector);
-        Ok(cq::create(context, attr.cqe, attr.cq_context, channel, vector)?.pointer())
+        let cq = cq::create(context, attr.cqe, attr.cq_context, channel, vector)?;
+        extend(&cq);
+        Ok(cq.pointer())
     })
 }
 

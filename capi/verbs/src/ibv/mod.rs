@@ -1,20 +1,22 @@
-//! libibverbs.
+//! libibverbs' objects, each with its entry points.
 
-mod address;
-pub mod batch;
-pub mod context;
+mod ah;
+mod async_event;
+mod batch;
+pub mod channel;
 pub mod cq;
-mod cq_ex;
-pub mod device;
-pub mod events;
-pub mod memory;
+pub mod cq_ex;
+mod fork;
+mod mr;
+pub mod mw;
 pub mod names;
-pub mod object;
+pub mod pd;
 pub mod qp;
 pub mod qp_ex;
-mod query;
+pub mod query;
 mod section;
 pub mod srq;
+mod sysfs;
 
 /// The device's only port.
 pub const PORT: u8 = 1;

@@ -4,18 +4,37 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use provider::abi::objects::{self, QpInitAttr};
-use provider::abi::{Gid, QpAttr, QpAttrMask, QpCap, QpState, QpType, RecvWr, SendWr, WrOpcode};
-use provider::{PostError, QpHandle, QpInit, Result};
+use provider::abi::objects::{self, QpInitAttr, Slot};
+use provider::abi::{
+    Gid, QpAttr, QpAttrMask, QpCap, QpState, QpType, RecvWr, SendFlags, SendWr, WrOpcode,
+};
+use provider::{QpHandle, QpInit, Result};
 
 use super::batch::{Batch, Operations};
 use super::cq::Cq;
-use super::memory::Pd;
-use super::object::{Kind, Object, kind};
-use super::qp_ex::QpEx;
+use super::pd::Pd;
 use super::section::Section;
 use super::srq::Srq;
 use crate::call::{Arg, field, or_errno, or_null};
+use crate::object::{Object, kind, post};
+
+/// `struct ibv_qp_ex`. Every queue pair is one, since it starts with `struct ibv_qp`.
+#[derive(Default)]
+#[repr(C)]
+pub struct QpEx {
+    pub base: objects::Qp,
+    comp_mask: u64,
+    pub wr_id: u64,
+    pub wr_flags: SendFlags,
+    calls: [Slot; 22],
+}
+
+/// What a queue pair needs to take the `ibv_wr_*` calls.
+#[derive(Clone, Copy)]
+pub struct SendOps {
+    pub allowed: Operations,
+    pub calls: [Slot; 22],
+}
 
 pub struct Qp {
     pub handle: QpHandle,
@@ -25,8 +44,7 @@ pub struct Qp {
 }
 kind!(Qp, "queue pair", QpEx, destroy_qp);
 
-/// Makes a queue pair, and writes the sizes that it got back to `attr`. With `operations` it also
-/// takes the `ibv_wr_*` calls.
+/// Makes a queue pair, and writes the sizes that it got back to `attr`.
 ///
 /// # Safety
 ///
@@ -34,7 +52,7 @@ kind!(Qp, "queue pair", QpEx, destroy_qp);
 pub unsafe fn create(
     pd: &Object<Pd>,
     attr: &mut QpInitAttr,
-    operations: Option<Operations>,
+    send_ops: Option<SendOps>,
 ) -> Result<Arc<Object<Qp>>> {
     let context = &*pd.context;
     // SAFETY: the caller's promise.
@@ -60,7 +78,7 @@ pub unsafe fn create(
         if init.qp_type == QpType::UD {
             pd.has_datagram_qp.store(true, Ordering::Relaxed);
         }
-        let public = QpEx::around(objects::Qp {
+        let base = objects::Qp {
             context: context.public(),
             qp_context: attr.qp_context,
             pd: pd.pointer(),
@@ -72,8 +90,13 @@ pub unsafe fn create(
             state: QpState::RESET,
             qp_type: attr.qp_type,
             ..Default::default()
-        });
-        let batch = operations.map(|allowed| Batch::new(allowed, init.qp_type, init.cap));
+        };
+        let public = QpEx {
+            base,
+            calls: send_ops.map(|ops| ops.calls).unwrap_or_default(),
+            ..QpEx::default()
+        };
+        let batch = send_ops.map(|ops| Batch::new(ops.allowed, init.qp_type, init.cap));
         let private = Qp {
             handle,
             signal_all: init.signal_all,
@@ -185,28 +208,6 @@ extern "C" fn ibv_detach_mcast(qp: Arg<Object<Qp>>, group: Arg<Gid>, lid: u16) -
     or_errno("ibv_detach_mcast", || {
         qp.get("qp")?.detach(group.get("gid")?, lid)
     })
-}
-
-/// Runs a call that posts the list at `first`, and stores where the list was cut short.
-#[inline]
-pub fn post<Queue: Kind, Request>(
-    call: &str,
-    queue: &Arg<Object<Queue>>,
-    first: *const Request,
-    refused: &Arg<*const Request>,
-    work: impl FnOnce(&Object<Queue>) -> std::result::Result<(), PostError<Request>>,
-) -> c_int {
-    let mut first_refused = first;
-    let errno = or_errno(call, || {
-        work(queue.get(Queue::NAME)?).map_err(|cut| {
-            first_refused = cut.first_refused;
-            cut.error
-        })
-    });
-    if errno != 0 {
-        refused.set_if_given(first_refused);
-    }
-    errno
 }
 
 pub unsafe extern "C" fn post_send(

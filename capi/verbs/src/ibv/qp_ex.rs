@@ -6,17 +6,16 @@ use std::mem::offset_of;
 
 use provider::abi::objects::{self, QpInitAttr, Slot};
 use provider::abi::{
-    Ah, AtomicTarget, BindMw, Mw, MwBindInfo, RdmaTarget, SendFlags, SendWr, Sge, UdTarget,
-    WrOpcode,
+    Ah, AtomicTarget, BindMw, Mw, MwBindInfo, RdmaTarget, SendWr, Sge, UdTarget, WrOpcode,
 };
 use provider::{Error, Result};
 
 use super::batch::{Batch, Operations};
-use super::context::ContextArg;
-use super::memory::Pd;
-use super::object::Object;
-use super::qp::{self, Qp};
+use super::pd::Pd;
+use super::qp::{self, Qp, QpEx, SendOps};
 use crate::call::{Arg, field, or_errno, or_null};
+use crate::context::ContextArg;
+use crate::object::Object;
 
 const HAS_PD: u32 = 1;
 const HAS_CREATE_FLAGS: u32 = 1 << 2;
@@ -41,7 +40,7 @@ struct QpInitAttrEx {
 pub struct Extensions {
     /// Null if the request names none.
     pub pd: Arg<Object<Pd>>,
-    pub operations: Option<Operations>,
+    pub send_ops: Option<SendOps>,
 }
 
 impl Extensions {
@@ -65,7 +64,10 @@ impl Extensions {
                 .then(|| Operations::new((*attr).send_ops_flags, qp_type));
             Ok(Self {
                 pd: Object::behind(pd.unwrap_or_default()),
-                operations: operations.transpose()?,
+                send_ops: operations.transpose()?.map(|allowed| SendOps {
+                    allowed,
+                    calls: CALLS,
+                }),
             })
         }
     }
@@ -74,60 +76,41 @@ impl Extensions {
 pub unsafe extern "C" fn create_qp_ex(context: ContextArg, attr: Arg<QpInitAttr>) -> *mut QpEx {
     or_null("ibv_create_qp_ex", || {
         // SAFETY: the call takes the extended struct.
-        let Extensions { pd, operations } = unsafe { Extensions::read(&attr)? };
+        let Extensions { pd, send_ops } = unsafe { Extensions::read(&attr)? };
         let pd = pd.get("pd")?.within(context.get()?)?;
         let mut init = *attr.get("qp_init_attr")?;
         // SAFETY: the program may name only live queues.
-        let qp = unsafe { qp::create(pd, &mut init, operations)? };
+        let qp = unsafe { qp::create(pd, &mut init, send_ops)? };
         qp::report_sizes(&attr, init.cap);
         Ok(qp.pointer())
     })
 }
 
-/// `struct ibv_qp_ex`. Every queue pair is one, since it starts with `struct ibv_qp`.
-#[repr(C)]
-pub struct QpEx {
-    pub base: objects::Qp,
-    comp_mask: u64,
-    wr_id: u64,
-    wr_flags: SendFlags,
-    calls: [Slot; 22],
-}
-
-impl QpEx {
-    pub fn around(base: objects::Qp) -> Self {
-        Self {
-            base,
-            comp_mask: 0,
-            wr_id: 0,
-            wr_flags: SendFlags::empty(),
-            calls: [
-                compare_and_swap as Slot,
-                fetch_and_add as Slot,
-                bind_window as Slot,
-                invalidate as Slot,
-                read as Slot,
-                write as Slot,
-                write_with_immediate as Slot,
-                send as Slot,
-                send_with_immediate as Slot,
-                send_with_invalidate as Slot,
-                unsupported as Slot, // wr_send_tso
-                set_destination as Slot,
-                unsupported as Slot, // wr_set_xrc_srqn
-                set_inline as Slot,
-                set_inline_list as Slot,
-                set_element as Slot,
-                set_elements as Slot,
-                start as Slot,
-                complete as Slot,
-                abort as Slot,
-                unsupported as Slot, // wr_atomic_write
-                unsupported as Slot, // wr_flush
-            ],
-        }
-    }
-}
+/// The `ibv_wr_*` calls, in the order of `struct ibv_qp_ex`.
+const CALLS: [Slot; 22] = [
+    compare_and_swap as Slot,
+    fetch_and_add as Slot,
+    bind_window as Slot,
+    invalidate as Slot,
+    read as Slot,
+    write as Slot,
+    write_with_immediate as Slot,
+    send as Slot,
+    send_with_immediate as Slot,
+    send_with_invalidate as Slot,
+    unsupported as Slot, // wr_send_tso
+    set_destination as Slot,
+    unsupported as Slot, // wr_set_xrc_srqn
+    set_inline as Slot,
+    set_inline_list as Slot,
+    set_element as Slot,
+    set_elements as Slot,
+    start as Slot,
+    complete as Slot,
+    abort as Slot,
+    unsupported as Slot, // wr_atomic_write
+    unsupported as Slot, // wr_flush
+];
 
 type This = Arg<Object<Qp>>;
 
@@ -167,7 +150,7 @@ extern "C" fn complete(qp: This) -> c_int {
         end(qp, |batch| {
             let requests = batch.finish()?;
             // A batch is posted whole or not at all. No other thread may post meanwhile.
-            let (count, device) = (requests.len(), &qp.context.instance.device);
+            let (count, device) = (requests.len(), qp.context.instance);
             if count > 1 && count > device.send_room(qp.handle)? as usize {
                 let reason = format!("the send queue has no room for {count} more requests");
                 return Err(Error::new(libc::ENOMEM, reason));

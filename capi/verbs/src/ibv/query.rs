@@ -6,9 +6,9 @@ use std::mem::offset_of;
 use provider::abi::{DeviceAttr, Gid, GidEntry, GidType, PortAttr};
 use provider::{Error, Result};
 
-use super::context::{Context, ContextArg};
 use super::{PKEY, PORT};
 use crate::call::{Arg, explain, guarded, or_errno, or_minus_one, or_value};
+use crate::context::{Context, ContextArg};
 
 /// `struct ibv_device_attr_ex`. The gaps are capabilities that the device lacks.
 #[derive(Default)]

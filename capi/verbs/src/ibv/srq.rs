@@ -7,10 +7,9 @@ use provider::abi::objects::{self, SrqInitAttr};
 use provider::abi::{RecvWr, SrqAttr, SrqAttrMask};
 use provider::{Result, SrqHandle};
 
-use super::memory::Pd;
-use super::object::{Object, kind};
-use super::qp::post;
+use super::pd::Pd;
 use crate::call::{Arg, or_errno, or_null};
+use crate::object::{Object, kind, post};
 
 pub struct Srq {
     pub handle: SrqHandle,

@@ -8,38 +8,25 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use provider::{Error, Result};
+use provider::{Error, PostError, Result};
 
-use super::context::Context;
 use crate::call::{Arg, or_errno};
+use crate::context::{Child, Context, DestroyOrder};
 use crate::wait::Unacknowledged;
 
-/// The kinds of object, each before those that it can depend on.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Rank {
-    Qp,
-    Ah,
-    Mw,
-    Mr,
-    Srq,
-    Cq,
-    Channel,
-    Pd,
-}
-
 /// The private part of one kind of object.
-pub trait Kind: Send + Sync + 'static {
+pub trait Kind: Sized + Send + Sync + 'static {
     /// The struct that the program sees.
     type Public;
     const NAME: &str;
-    const RANK: Rank;
+    const DESTROY_ORDER: DestroyOrder;
 
     /// Destroys the device's object.
     ///
     /// # Safety
     ///
-    /// `device` must have made the object, which must not have been destroyed.
-    unsafe fn release(&self, device: &dyn provider::Context) -> Result<()>;
+    /// It must not have been destroyed.
+    unsafe fn release(object: &Object<Self>) -> Result<()>;
 }
 
 /// The program's pointer to the C struct is a pointer to this. Its context owns it.
@@ -116,7 +103,7 @@ impl<K: Kind> Object<K> {
         if live.context.is_inherited() {
             return Ok(());
         }
-        // Under this lock no event is being taken, so none can name the object afterwards.
+        // Under this lock no asynchronous event is being taken, so none can name the object afterwards.
         let mut children = live.context.children();
         // SAFETY: the program may name only live objects.
         unsafe { live.release()? };
@@ -141,22 +128,9 @@ impl<K: Kind> Deref for Object<K> {
     }
 }
 
-/// An [`Object`] of any kind.
-pub trait Child: Send + Sync {
-    fn rank(&self) -> Rank;
-
-    /// Counts an event about the object, and returns the pointer that the event carries.
-    fn take_event(&self) -> *mut c_void;
-
-    /// # Safety
-    ///
-    /// The device's object must not have been destroyed.
-    unsafe fn release(&self) -> Result<()>;
-}
-
 impl<K: Kind> Child for Object<K> {
-    fn rank(&self) -> Rank {
-        K::RANK
+    fn destroy_order(&self) -> DestroyOrder {
+        K::DESTROY_ORDER
     }
 
     fn take_event(&self) -> *mut c_void {
@@ -165,24 +139,47 @@ impl<K: Kind> Child for Object<K> {
     }
 
     unsafe fn release(&self) -> Result<()> {
-        // SAFETY: the caller's promise, and the object is on its own device.
-        unsafe { self.private.release(self.device()) }
+        // SAFETY: the caller's promise.
+        unsafe { K::release(self) }
     }
+}
+
+/// Runs a call that posts the list at `first`, and stores where the list was cut short.
+#[inline]
+pub fn post<Queue: Kind, Request>(
+    call: &str,
+    queue: &Arg<Object<Queue>>,
+    first: *const Request,
+    refused: &Arg<*const Request>,
+    work: impl FnOnce(&Object<Queue>) -> std::result::Result<(), PostError<Request>>,
+) -> c_int {
+    let mut first_refused = first;
+    let errno = or_errno(call, || {
+        work(queue.get(Queue::NAME)?).map_err(|cut| {
+            first_refused = cut.first_refused;
+            cut.error
+        })
+    });
+    if errno != 0 {
+        refused.set_if_given(first_refused);
+    }
+    errno
 }
 
 /// Implements [`Kind`] for a struct whose `handle` one method of the device destroys.
 macro_rules! kind {
     ($kind:ident, $name:literal, $public:ty, $release:ident) => {
-        impl $crate::ibv::object::Kind for $kind {
+        impl $crate::object::Kind for $kind {
             type Public = $public;
             const NAME: &str = $name;
-            const RANK: $crate::ibv::object::Rank = $crate::ibv::object::Rank::$kind;
+            const DESTROY_ORDER: $crate::context::DestroyOrder =
+                $crate::context::DestroyOrder::$kind;
 
-            unsafe fn release(&self, device: &dyn provider::Context) -> provider::Result<()> {
+            unsafe fn release(object: &$crate::object::Object<Self>) -> provider::Result<()> {
                 // SAFETY: the caller's promise.
-                unsafe { device.$release(self.handle) }
+                unsafe { object.device().$release(object.handle) }
             }
         }
     };
 }
-pub(super) use kind;
+pub(crate) use kind;

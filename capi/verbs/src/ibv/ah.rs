@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering;
 use provider::abi::{self, AhAttr, GRH_LEN, Gid, GlobalRoute, Wc, WcFlags};
 use provider::{AhHandle, Error, Result};
 
-use super::context::ContextArg;
-use super::memory::Pd;
-use super::object::{Object, kind};
+use super::pd::Pd;
 use crate::call::{Arg, or_minus_one, or_null};
+use crate::context::ContextArg;
+use crate::object::{Object, kind};
 
 pub struct Ah {
     handle: AhHandle,

@@ -1,70 +1,27 @@
-//! Protection domains, memory regions and memory windows.
+//! Memory regions.
 
 use std::ffi::c_int;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
-use provider::abi::objects::{self, MwBind};
-use provider::abi::{self, Access, MwType};
-use provider::{Error, MrHandle, MwHandle, PdHandle, Result};
+use provider::abi::{self, Access};
+use provider::{Error, MrHandle, PdHandle, Result};
 
-use super::context::{Context, ContextArg};
-use super::object::{Object, kind};
-use super::qp::Qp;
-use crate::call::{Arg, field, lock, or_errno, or_null, or_value};
-
-pub struct Pd {
-    pub handle: PdHandle,
-    /// Whether a UD queue pair has been made in it.
-    pub has_datagram_qp: AtomicBool,
-}
-kind!(Pd, "protection domain", objects::Pd, dealloc_pd);
+use super::pd::Pd;
+use crate::call::{Arg, field, lock, or_null, or_value};
+use crate::object::{Object, kind};
 
 pub struct Mr {
     handle: MrHandle,
     /// What re-registration keeps unless it is told otherwise.
-    terms: Mutex<Terms>,
+    registration: Mutex<Registration>,
 }
 kind!(Mr, "memory region", abi::Mr, dereg_mr);
 
 #[derive(Clone, Copy)]
-struct Terms {
+struct Registration {
     pd: PdHandle,
     iova: u64,
     access: Access,
-}
-
-pub struct Mw {
-    handle: MwHandle,
-}
-kind!(Mw, "memory window", abi::Mw, dealloc_mw);
-
-pub fn create_pd(context: &Context) -> Result<Arc<Object<Pd>>> {
-    Object::create(context, |token| {
-        let public = objects::Pd {
-            context: context.public(),
-            handle: token as u32,
-        };
-        let handle = context.device.alloc_pd()?;
-        let has_datagram_qp = false.into();
-        Ok((
-            public,
-            Pd {
-                handle,
-                has_datagram_qp,
-            },
-        ))
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn ibv_alloc_pd(context: ContextArg) -> *mut objects::Pd {
-    or_null("ibv_alloc_pd", || Ok(create_pd(context.get()?)?.pointer()))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn ibv_dealloc_pd(pd: Arg<Object<Pd>>) -> c_int {
-    Object::destroy_for("ibv_dealloc_pd", pd)
 }
 
 #[unsafe(no_mangle)]
@@ -112,8 +69,14 @@ unsafe extern "C" fn ibv_reg_mr_iova2(
                 ..unsafe { *handle.0 }
             };
             let pd = pd.handle;
-            let terms = Mutex::new(Terms { pd, iova, access });
-            Ok((public, Mr { handle, terms }))
+            let registration = Mutex::new(Registration { pd, iova, access });
+            Ok((
+                public,
+                Mr {
+                    handle,
+                    registration,
+                },
+            ))
         })?;
         Ok(region.pointer())
     })
@@ -168,16 +131,16 @@ impl Object<Mr> {
             return Err(Error::invalid("flags asks for no change"));
         }
         let new_pd = changes.pd.map(|pd| pd.within(&self.context)).transpose()?;
-        let mut terms = lock(&self.terms);
+        let mut registration = lock(&self.registration);
         let old_range = (field!(self, addr).get().cast(), field!(self, length).get());
         let (memory, len) = changes.range.unwrap_or(old_range);
-        let pd = new_pd.map_or(terms.pd, |pd| pd.handle);
-        let iova = changes.range.map_or(terms.iova, |_| memory as u64);
-        let access = changes.access.unwrap_or(terms.access);
-        let device = &self.context.instance.device;
+        let pd = new_pd.map_or(registration.pd, |pd| pd.handle);
+        let iova = changes.range.map_or(registration.iova, |_| memory as u64);
+        let access = changes.access.unwrap_or(registration.access);
+        let device = self.context.instance;
         // SAFETY: the region and domain are live, and the caller answers for the memory.
         unsafe { device.reregister(self.handle, pd, memory, len, iova, access)? };
-        *terms = Terms { pd, iova, access };
+        *registration = Registration { pd, iova, access };
         field!(self, addr).set(memory.cast());
         field!(self, length).set(len);
         field!(self, pd).update(|old| new_pd.map_or(old, Object::pointer));
@@ -208,37 +171,4 @@ unsafe extern "C" fn ibv_rereg_mr(
 #[unsafe(no_mangle)]
 extern "C" fn ibv_dereg_mr(mr: Arg<Object<Mr>>) -> c_int {
     Object::destroy_for("ibv_dereg_mr", mr)
-}
-
-pub extern "C" fn alloc_mw(pd: Arg<Object<Pd>>, mw_type: MwType) -> *mut abi::Mw {
-    or_null("ibv_alloc_mw", || {
-        let pd = pd.get("pd")?;
-        let window = Object::create(&pd.context, |_| {
-            // SAFETY: the domain is live.
-            let handle = unsafe { pd.device().alloc_mw(pd.handle, mw_type)? };
-            let public = abi::Mw {
-                context: pd.context.public().cast(),
-                pd: pd.pointer(),
-                // SAFETY: a live window can be read through its handle.
-                ..unsafe { *handle.0 }
-            };
-            Ok((public, Mw { handle }))
-        })?;
-        Ok(window.pointer())
-    })
-}
-
-pub extern "C" fn bind_mw(qp: Arg<Object<Qp>>, mw: Arg<Object<Mw>>, bind: Arg<MwBind>) -> c_int {
-    or_errno("ibv_bind_mw", || {
-        let (qp, mw, bind) = (qp.get("qp")?, mw.get("mw")?, bind.get("mw_bind")?);
-        let (id, flags, info) = (bind.wr_id, bind.send_flags, &bind.bind_info);
-        // SAFETY: the queue pair, the window and the region in `info` are live.
-        let key = unsafe { qp.device().bind_mw(qp.handle, mw.handle, id, flags, info)? };
-        field!(mw, rkey).set(key);
-        Ok(())
-    })
-}
-
-pub extern "C" fn dealloc_mw(mw: Arg<Object<Mw>>) -> c_int {
-    Object::destroy_for("ibv_dealloc_mw", mw)
 }
