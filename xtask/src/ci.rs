@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use crate::shell::{Run, cargo, command, is_root, root};
-use crate::{Result, dist, packages, scripts};
+use crate::{Result, dist, layers, packages, scripts};
 
 /// Every step that covers the workspace asks for the same features, so that they share one build.
 /// `rdma-sys` is not among them: it would link every test against the system's libibverbs.
@@ -15,6 +15,7 @@ type Step = (&'static str, fn() -> Result);
 const STEPS: &[Step] = &[
     ("install", install),
     ("format", || cargo("fmt --all --check").run()),
+    ("layers", layers::run),
     ("scripts", scripts::lint),
     ("clippy", || clippy(WORKSPACE)),
     ("doc", doc),

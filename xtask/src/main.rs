@@ -4,6 +4,7 @@
 mod bench;
 mod ci;
 mod dist;
+mod layers;
 mod packages;
 mod scripts;
 mod shell;
