@@ -42,6 +42,8 @@ bitflags::bitflags! {
         const DIRECT_WITHIN_HOST = 1 << 9;
         /// Other requests are served by a thread of the peer's process.
         const NEEDS_PEER_CPU = 1 << 10;
+        /// The calls for memory windows exist. Some drivers set the capability flags without them.
+        const WINDOWS = 1 << 11;
     }
 }
 

@@ -28,6 +28,8 @@ pub use table::Settings;
 #[doc(hidden)]
 pub use table::{Entry, TABLE};
 pub use value::Secret;
+#[doc(hidden)]
+pub use value::bytes as parse_bytes;
 
 /// A setting was given a value that it cannot take.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

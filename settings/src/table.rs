@@ -38,6 +38,9 @@ macro_rules! table {
         #[non_exhaustive]
         pub struct Settings {
             $(#[doc = $help] pub $field: $stored,)*
+            /// Under a card model, which pretended host this is. The openings of `soft0` that have
+            /// the same number share one card's queue pairs. MPI sets it; it has no variable.
+            pub card_host: u64,
         }
 
         /// Every setting.
@@ -80,6 +83,9 @@ table! {
     device: Option<String>, with_device(String), "device", "FARSIDE_DEVICE",
         value::devices,
         "The device to use; by default the first active hardware device, else soft0. MPI also takes two, such as mlx5_0,soft0: between hosts, and within one";
+    card: Option<String>, with_card(String), "card", "FARSIDE_CARD",
+        value::card,
+        "The card that soft0 acts as: a name that `farside devices` lists, or a TOML file. It makes soft0 the default device";
     link: Link, with_link(Link), "link", "FARSIDE_LINK",
         Value::parse,
         "What carries soft0's packets";

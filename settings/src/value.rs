@@ -58,7 +58,7 @@ pub(crate) fn or_auto<T: Value>(text: &str) -> Result<Option<T>, String> {
 }
 
 /// Reads a size, whose units are powers of 1024, or `auto`.
-pub(crate) fn bytes(text: &str) -> Result<Option<usize>, String> {
+pub fn bytes(text: &str) -> Result<Option<usize>, String> {
     if means(text, "auto") {
         return Ok(None);
     }
@@ -80,6 +80,15 @@ pub(crate) fn bytes(text: &str) -> Result<Option<usize>, String> {
 pub(crate) fn address(text: &str) -> Result<Option<String>, String> {
     or_auto(if means(text, "localhost") {
         "127.0.0.1"
+    } else {
+        text.trim()
+    })
+}
+
+/// Reads a card's name or file, or `none` or `auto`.
+pub(crate) fn card(text: &str) -> Result<Option<String>, String> {
+    or_auto(if means(text, "none") {
+        "auto"
     } else {
         text.trim()
     })

@@ -73,6 +73,7 @@ capabilities! {
 impl Capability {
     pub(crate) fn holds(self, transport: Transport, features: Features, attr: &DeviceAttr) -> bool {
         let has = |caps| attr.device_cap_flags.intersects(caps);
+        let has_windows = |caps| has(caps) && features.contains(Features::WINDOWS);
         match self {
             Self::Uc => features.contains(Features::UC),
             Self::Ud => features.contains(Features::UD),
@@ -84,9 +85,9 @@ impl Capability {
             Self::GlobalAtomics => attr.atomic_cap == AtomicCap::GLOB,
             Self::Srq => attr.max_srq > 0,
             Self::SrqResize => attr.max_srq > 0 && has(DeviceCaps::SRQ_RESIZE),
-            Self::WindowType1 => has(DeviceCaps::MEM_WINDOW),
+            Self::WindowType1 => has_windows(DeviceCaps::MEM_WINDOW),
             Self::WindowType2 => {
-                has(DeviceCaps::MEM_WINDOW_TYPE_2A | DeviceCaps::MEM_WINDOW_TYPE_2B)
+                has_windows(DeviceCaps::MEM_WINDOW_TYPE_2A | DeviceCaps::MEM_WINDOW_TYPE_2B)
             }
             Self::WriteCompletionPlaces => features.contains(Features::WRITE_COMPLETION_PLACES),
             Self::WriteInOrder => features.contains(Features::WRITE_IN_ORDER),

@@ -40,10 +40,15 @@ pub fn devices() -> Vec<DeviceInfo> {
         transport: card.transport,
         is_software: false,
     });
+    let model = Settings::from_env().ok().and_then(|settings| settings.card);
+    let fabric = model.and_then(|name| Some(cards::Card::load(&name).ok()?.fabric));
     let software = DeviceInfo {
         name: soft_rdma::NAME.into(),
         guid: 0,
-        transport: Transport::IB,
+        transport: match fabric {
+            Some(cards::Fabric::Iwarp) => Transport::IWARP,
+            _ => Transport::IB,
+        },
         is_software: true,
     };
     cards.chain([software]).collect()
@@ -80,7 +85,7 @@ const OPEN: Call = Call {
 
 impl Device {
     /// Opens the device that `FARSIDE_DEVICE` names, else the first hardware device with an active
-    /// port, else `soft0`. Of a list, it opens the first.
+    /// port, else `soft0`. Of a list, it opens the first. Under `FARSIDE_CARD` the default is `soft0`.
     pub fn open_default() -> Result<Self> {
         Self::with_settings(&settings_from_env()?)
     }
@@ -95,6 +100,7 @@ impl Device {
         match settings.device_names().next() {
             Some(soft_rdma::NAME) => Self::software(settings),
             Some(name) => Self::hardware(name),
+            None if settings.card.is_some() => Self::software(settings),
             None => Self::first_active().map_or_else(|| Self::software(settings), Ok),
         }
     }
@@ -107,7 +113,7 @@ impl Device {
         {
             true => hardware::open(soft_rdma::NAME).map(|context| (context, None)),
             false => soft_rdma::Device::open(settings)
-                .and_then(|device| Ok((device.context()?, Some(device.data_path())))),
+                .and_then(|device| Ok((device.context()?, device.data_path()))),
         };
         let call = Call {
             what: "start",
@@ -241,14 +247,25 @@ impl Device {
         // The GIDs of InfiniBand and iWARP hold no IP address, so ask which ones the device serves.
         let call = self.call("find an IP address");
         let mut interfaces = if_addrs::get_if_addrs().map_err(|error| call.os(error))?;
-        interfaces.retain(|interface| !interface.is_loopback());
         interfaces.sort_by_key(|interface| interface.ip().is_ipv6());
+        let mut addresses = Vec::from_iter(interfaces.iter().map(if_addrs::Interface::ip));
+        if self.is_software() {
+            // It serves every address of its host, and its GUID ends as its own does.
+            let [.., a, b, c, d] = self.attributes().node_guid.to_ne_bytes();
+            addresses.retain(|&ip| crate::Gid::from(ip).0.ends_with(&[a, b, c, d]));
+            addresses.push([a, b, c, d].into());
+        } else {
+            addresses.retain(|ip| !ip.is_loopback());
+        }
         let channel = cm::Channel::new(self)?;
-        let mut addresses = interfaces.iter().map(if_addrs::Interface::ip);
-        addresses.find(|&ip| channel.serves(ip)).ok_or_else(|| {
-            let reason = "no network interface of the device has one; on InfiniBand, set up IPoIB";
-            call.error(ErrorKind::NotFound, reason)
-        })
+        addresses
+            .into_iter()
+            .find(|&ip| channel.serves(ip))
+            .ok_or_else(|| {
+                let reason =
+                    "no network interface of the device has one; on InfiniBand, set up IPoIB";
+                call.error(ErrorKind::NotFound, reason)
+            })
     }
 
     #[inline]

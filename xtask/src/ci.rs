@@ -21,7 +21,9 @@ const STEPS: &[Step] = &[
     ("doc", doc),
     ("dist", || dist::run(&[])),
     ("test", test),
-    ("ignored", || ignored_tests("--skip guest --skip from_git")),
+    ("ignored", || {
+        ignored_tests("--skip guest --skip from_git --skip every_card")
+    }),
     ("guest", guest),
     ("rdma-sys", rdma_sys),
     ("package", package),
@@ -29,6 +31,7 @@ const STEPS: &[Step] = &[
 
 /// Steps that run only when named, since each takes minutes.
 const LONG_STEPS: &[Step] = &[
+    ("cards", || ignored_tests("every_card")),
     ("from-git", || ignored_tests("from_git")),
     ("guest-nwchem", || {
         ignored_tests("water_has_its_energy_on_rxe")
@@ -37,7 +40,7 @@ const LONG_STEPS: &[Step] = &[
 
 /// The crates that other projects can depend on.
 const LIBRARIES: &str = "--package farside-provider --package farside-settings \
-    --package farside-soft-rdma --package farside-verbs --package mpi-shim";
+    --package farside-cards --package farside-soft-rdma --package farside-verbs --package mpi-shim";
 
 /// The names that [`run`] takes.
 pub fn step_names() -> String {

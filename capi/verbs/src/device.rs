@@ -14,6 +14,7 @@ use crate::ibv::{cq, cq_ex, mw, qp, qp_ex, query, srq};
 use crate::{instance, unsupported};
 
 const NODE_CHANNEL_ADAPTER: c_int = 1;
+const NODE_RNIC: c_int = 4;
 
 struct Description(objects::Device);
 
@@ -26,9 +27,14 @@ unsafe impl Sync for Description {}
 fn soft0() -> *mut objects::Device {
     static SOFT0: LazyLock<Description> = LazyLock::new(|| {
         let name = soft_rdma::NAME;
+        let context = instance::get().and_then(|instance| instance.context());
+        let transport_type = context.map_or(Transport::IB, |context| context.transport());
         Description(objects::Device {
-            node_type: NODE_CHANNEL_ADAPTER,
-            transport_type: Transport::IB,
+            node_type: match transport_type {
+                Transport::IWARP => NODE_RNIC,
+                _ => NODE_CHANNEL_ADAPTER,
+            },
+            transport_type,
             name: c_text(name),
             dev_name: c_text(name),
             dev_path: c_text(&format!("/sys/class/infiniband_verbs/{name}")),

@@ -3,6 +3,7 @@
 //! `manager` holds the endpoints and their event channels, and `protocol` connects and disconnects
 //! them. `port` reserves addresses among processes, and finds the device that listens at one.
 
+mod connections;
 mod endpoint;
 mod manager;
 mod message;
@@ -11,6 +12,7 @@ mod protocol;
 #[cfg(test)]
 mod tests;
 
+pub use self::connections::Connection;
 pub use manager::Manager;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use message::Message;

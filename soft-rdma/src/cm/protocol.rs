@@ -109,6 +109,7 @@ impl Manager {
             _ => (State::ReplySent, MAX_ACCEPT_DATA),
         };
         check_offer(offer, room)?;
+        endpoint.ours.qp_num = offer.qp_num;
         self.advance(id, state, Kind::REPLY, offer, fabric)
     }
 

@@ -17,9 +17,10 @@ use crate::wire::Key;
 pub struct DataPath(Arc<Shared>);
 
 impl Device {
-    /// It takes the handles of any of this device's contexts.
-    pub fn data_path(&self) -> DataPath {
-        DataPath(self.0.shared.clone())
+    /// It takes the handles of any of this device's contexts. Under a card model there is none.
+    pub fn data_path(&self) -> Option<DataPath> {
+        let shared = &self.0.shared;
+        shared.model.is_none().then(|| DataPath(shared.clone()))
     }
 }
 

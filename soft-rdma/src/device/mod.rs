@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use cards::{Card, Model};
 use provider::abi::Access;
 use provider::cm::CmEvent;
 use provider::{Context, Error, Features, MrHandle, PdHandle, QpHandle, Result};
@@ -34,6 +35,8 @@ struct Shared {
     address: Address,
     link: Link,
     features: Features,
+    /// The card that it acts as.
+    model: Option<Arc<Model>>,
     signals: Arc<Signals>,
     stop: AtomicBool,
     contexts_made: AtomicUsize,
@@ -111,8 +114,13 @@ pub struct Device(Arc<Running>);
 impl Device {
     /// Starts an instance. A process may have several, each with its own settings.
     pub fn open(settings: &Settings) -> Result<Self> {
+        let card = settings.card.as_deref().map(Card::load).transpose();
+        let card = card.map_err(|error| Error::invalid(error.to_string()))?;
         let signals = Arc::new(Signals::new()?);
-        let engine = Engine::new(settings, signals.clone())?;
+        let mut engine = Engine::new(settings, signals.clone())?;
+        engine.transport.shared.rules = card.as_ref().map(Into::into).unwrap_or_default();
+        let ip = engine.fabric.station.own.host.ip;
+        let model = card.map(|card| Model::new(card, ip, settings.card_host));
         let mut features = Features::all();
         let shares_memory = matches!(settings.link, Link::Auto | Link::Shm);
         features.set(
@@ -121,6 +129,7 @@ impl Device {
         );
         let shared = Arc::new(Shared {
             features,
+            model: model.transpose()?,
             address: engine.fabric.station.own,
             link: settings.link,
             engine: Lock::new(engine),
@@ -154,12 +163,21 @@ impl Device {
         );
         let async_fd = events.fd();
         shared.lock()?.contexts.insert(index, events);
-        Ok(Box::new(View {
+        let view = Box::new(View {
             shared,
             index,
             async_fd,
             _device: self.clone(),
-        }))
+        });
+        Ok(match &self.0.shared.model {
+            Some(model) => model.wrap(view),
+            None => view,
+        })
+    }
+
+    /// Whether a card model applies.
+    pub fn acts_as_card(&self) -> bool {
+        self.0.shared.model.is_some()
     }
 
     /// Whether the device was opened before a `fork` of which this process is the child. Every
@@ -190,11 +208,12 @@ impl Device {
         let extent = Extent::new(memory, len, iova, access)?;
         // SAFETY: the caller's promises.
         unsafe {
-            self.0.shared.lock()?.reregister(
-                Key((*mr.0).handle),
-                Domain(pd.index() as u32),
-                &extent,
-            )
+            let (key, domain) = (Key((*mr.0).handle), Domain(pd.index() as u32));
+            let change = || self.0.shared.lock()?.reregister(key, domain, &extent);
+            match &self.0.shared.model {
+                Some(model) => model.reregister(mr, (memory, len), access, change),
+                None => change(),
+            }
         }
     }
 

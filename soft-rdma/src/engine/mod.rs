@@ -3,6 +3,7 @@
 //! The program's threads take that step when they poll. When they stop, the program is *away*, and
 //! the background thread in [`service`] takes it for them.
 
+mod card;
 mod objects;
 mod script;
 pub mod service;
@@ -157,6 +158,9 @@ impl Engine {
         }
         gone.into_iter()
             .for_each(|device| self.cm.on_link_down(device));
+        if self.transport.shared.rules.is_iwarp {
+            self.follow_iwarp_connections();
+        }
         self.transport.run(&mut self.fabric);
         self.fabric.send_control(&mut self.transport);
     }
@@ -178,7 +182,11 @@ impl Engine {
                     .contexts
                     .get_mut(&context)
                     .map_or((), |events| events.push(event)),
+                Notice::IwarpFailed => self.fabric.has_errands = true,
             }
+        }
+        if self.transport.shared.rules.is_iwarp && self.fabric.has_errands {
+            self.finish_call();
         }
     }
 

@@ -26,7 +26,7 @@ pub struct Extent {
 
 impl Extent {
     pub fn new(memory: *mut u8, len: usize, iova: u64, access: Access) -> Result<Self> {
-        let access = access - Access::OPTIONAL;
+        let access = access - (Access::OPTIONAL - Access::RELAXED_ORDERING);
         let is_implicit = memory.is_null() && len == usize::MAX;
         let iova = if access.contains(Access::ZERO_BASED) {
             0
@@ -114,6 +114,7 @@ impl Engine {
     fn publish(&mut self, key: Key, domain: Domain, extent: &Extent) {
         if extent.rights.intersects(Access::REMOTE)
             && self.fabric.tap.is_none()
+            && !self.transport.shared.rules.is_card
             && let Some(offset) = self
                 .fabric
                 .station

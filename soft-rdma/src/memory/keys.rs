@@ -222,6 +222,16 @@ impl Keys {
         }
     }
 
+    /// Whether the region behind `key`, which may be a window's, has relaxed ordering.
+    pub fn is_relaxed(&self, key: Key) -> bool {
+        self.entries
+            .get(key.index())
+            .is_some_and(|entry| match entry.kind {
+                Kind::Window { region, .. } => region.is_some_and(|region| self.is_relaxed(region)),
+                _ => entry.rights.contains(Access::RELAXED_ORDERING),
+            })
+    }
+
     /// The memory behind `len` bytes at `address`, if `key` gives `qp` the `rights` to them.
     #[inline]
     pub fn check(

@@ -20,8 +20,16 @@ pub struct Owner {
 /// An event for the program, which the transport leaves for its caller to deliver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notice {
-    Completion { channel: usize, token: u64 },
-    Async { context: usize, event: AsyncEvent },
+    Completion {
+        channel: usize,
+        token: u64,
+    },
+    Async {
+        context: usize,
+        event: AsyncEvent,
+    },
+    /// Under an iWARP model, a queue pair has entered ERR, and its connection must end.
+    IwarpFailed,
 }
 
 impl Notice {

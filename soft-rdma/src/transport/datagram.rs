@@ -118,19 +118,23 @@ impl QueuePair {
         } else if header.len > PORT_MTU {
             return self.drop_message("it is larger than the MTU");
         }
-        let stored = self
-            .take_receive(shared)
-            .and_then(|()| -> Result<(), Rejection> {
-                self.fill_receive(GRH_LEN as u32, payload, shared)?;
-                self.fill_receive(0, Span::from(&route_header(from, to, header)[..]), shared)
-            });
-        let wc = Wc {
+        let mut wc = Wc {
             opcode: WcOpcode::RECV,
             byte_len: GRH_LEN as u32 + header.len,
             src_qp: header.extension.length,
             wc_flags: WcFlags::GRH,
             ..Wc::default()
         };
+        let (from, to) = match shared.rules.has_lids {
+            true => super::card::address_by_lid(&mut wc, from, to),
+            false => (from, to),
+        };
+        let stored = self
+            .take_receive(shared)
+            .and_then(|()| -> Result<(), Rejection> {
+                self.fill_receive(GRH_LEN as u32, payload, shared)?;
+                self.fill_receive(0, Span::from(&route_header(from, to, header)[..]), shared)
+            });
         match stored {
             Ok(()) => self.complete_receive(header, wc, shared),
             Err(rejection) => self.reject(rejection, shared),

@@ -4,6 +4,7 @@
 //! it through a [`Network`]. Events for the program collect as [`Notice`]s.
 
 mod agenda;
+mod card;
 mod completer;
 mod cq;
 mod datagram;
@@ -55,6 +56,8 @@ pub struct Resources {
     address_handles: Slab<AddressHandle>,
     agenda: Agenda,
     landing: Landing,
+    /// What a card model asks; nothing without one.
+    pub rules: cards::TransportRules,
 }
 
 pub struct Transport {
@@ -111,6 +114,7 @@ impl Transport {
                 address_handles: Slab::new(),
                 agenda: Agenda::default(),
                 landing: Landing::default(),
+                rules: Default::default(),
             },
         }
     }

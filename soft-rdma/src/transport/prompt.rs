@@ -40,7 +40,7 @@ impl QueuePair {
             && self.requester.current == self.send_queue.requests.len()
             && first - self.requester.acknowledged < LOSSLESS_WINDOW.into()
             && !wr.send_flags.contains(SendFlags::FENCE);
-        if !is_in_turn || len == 0 || len > 1 << self.mtu_shift {
+        if !is_in_turn || shared.rules.is_iwarp || len == 0 || len > 1 << self.mtu_shift {
             return false;
         }
         let mut extension = Extension::default();

@@ -181,6 +181,9 @@ impl QueuePair {
         self.flush_sends(shared);
         self.flush_receives(shared);
         self.responder.stop();
+        if shared.rules.is_iwarp {
+            shared.cqs.notices.push(Notice::IwarpFailed);
+        }
         if self.srq.is_some() && !was_in_error {
             self.raise(EventType::QP_LAST_WQE_REACHED, shared);
         }

@@ -299,10 +299,10 @@ impl QueuePair {
         if requester.cursor == self.send_queue.requests[requester.current].end {
             requester.current += 1;
         }
-        if self.service == QpType::RC {
+        if self.service == QpType::RC && !self.completes_when_sent(shared) {
             self.schedule(List::Timed, shared);
         } else {
-            requester.acknowledged = requester.cursor;
+            self.requester.acknowledged = self.requester.cursor;
             self.retire(shared);
         }
     }

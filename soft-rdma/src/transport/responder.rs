@@ -99,8 +99,11 @@ impl QueuePair {
         } else if header.psn != responder.expected {
             return self.on_unexpected(header, shared);
         }
-        if !std::mem::replace(&mut responder.has_received, true) && self.state() == QpState::RTR {
-            self.raise(EventType::COMM_EST, shared);
+        if !std::mem::replace(&mut responder.has_received, true) {
+            match self.state() {
+                QpState::RTR => self.raise(EventType::COMM_EST, shared),
+                _ => self.on_first_request(shared),
+            }
         }
         match self.execute(header, traits, payload, shared) {
             Ok(count) => {
@@ -275,6 +278,9 @@ impl QueuePair {
         self.check_order(header, traits).ok()?;
         self.check_mtu(header, traits, header.len).ok()?;
         let (target, offset) = self.check_write(header, traits).ok()?;
+        if shared.reorders(target.key) {
+            return None;
+        }
         let left = target.length - offset;
         let memory = self.target(&target, offset, left, Access::REMOTE_WRITE, "WRITE", shared);
         Some(memory.ok()?.take(header.len as usize))
@@ -305,7 +311,11 @@ impl QueuePair {
                 .target(&target, offset, left, Access::REMOTE_WRITE, "WRITE", shared)
                 .map_err(blame)?;
             let sink = memory.take(header.len as usize).end(payload.len());
-            let place = |stores| sink.place_one(payload, stores);
+            let reorders = shared.reorders(target.key);
+            let place = |stores| match reorders {
+                false => sink.place_one(payload, stores),
+                true => super::card::place_out_of_order(sink, payload),
+            };
             shared
                 .landing
                 .run(payload.len(), target.length, place)
@@ -355,6 +365,12 @@ impl QueuePair {
         )?;
         let original = match header.opcode {
             _ if !word.is_word() => return Err(misaligned()),
+            opcode if shared.rules.splits_atomics => {
+                super::card::split_atomic(word, |old| match opcode {
+                    Opcode::COMPARE_SWAP => (old == compare).then_some(operand),
+                    _ => Some(old.wrapping_add(operand)),
+                })
+            }
             Opcode::COMPARE_SWAP => word.compare_swap(compare, operand),
             _ => word.fetch_add(operand),
         };
@@ -443,6 +459,10 @@ impl QueuePair {
     pub fn reject_at(&mut self, psn: Psn, rejection: Rejection, shared: &mut Resources) {
         let reliable = self.service == QpType::RC;
         let (nak, event, cause) = match rejection {
+            Rejection::NotReady if shared.rules.is_iwarp => {
+                let cause = "no receive is posted, and iWARP does not retry";
+                (Nak::RemoteOperation, None, cause.into())
+            }
             Rejection::NotReady if reliable => {
                 self.responder.debt =
                     Debt::Refusal(Syndrome::NotReady(self.attr.min_rnr_timer), psn);
@@ -474,6 +494,7 @@ impl QueuePair {
             }
         };
         self.explain("refuses a request and moves to ERR", cause);
+        let event = event.or(shared.rules.is_iwarp.then_some(EventType::QP_FATAL));
         event.inspect(|&event| self.raise(event, shared));
         if !reliable {
             return self.enter_error(shared);

@@ -3,6 +3,7 @@
 //! In a case, A is the requester and B the responder. `docs/testing.md` says how to run the cases
 //! on a device of your own.
 
+mod card;
 mod cases {
     mod atomics;
     mod connections;

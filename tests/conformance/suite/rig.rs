@@ -11,6 +11,7 @@ use verbs::{
     Refused, Service, WcStatus,
 };
 
+use crate::card::card;
 use crate::subject::{has, is_variant, open_two, patience};
 
 /// How long a case watches for what must not happen. A slow device passes, and never fails, by it.
@@ -119,6 +120,17 @@ pub fn assert_refused(posted: Result<(), Refused>, kind: ErrorKind) {
     let refused = posted.expect_err("the post was accepted");
     assert_eq!(refused.error.kind(), kind, "{refused}");
     assert!(!matches!(refused.memory, Memory::None), "{refused}");
+}
+
+/// Checks a post to a queue pair in ERR, and says whether the device is one that refuses it.
+#[track_caller]
+pub fn is_refused_in_err(posted: Result<(), Refused>) -> bool {
+    let refuses = card().is_some_and(|card| !card.flushes);
+    match refuses {
+        true => assert_refused(posted, ErrorKind::InvalidInput),
+        false => posted.unwrap(),
+    }
+    refuses
 }
 
 /// Retries `attempt` until it gives a value.

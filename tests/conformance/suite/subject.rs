@@ -7,6 +7,8 @@ use std::{env, process, thread};
 
 use verbs::{Capability, Device, ErrorKind, Settings};
 
+use crate::card::{Fabric, acts_on, card};
+
 /// Chooses a way of using `soft0`: `heap`, `one-device` or `drop-in`.
 pub const VARIANT: &str = "CONFORMANCE_VARIANT";
 
@@ -38,7 +40,7 @@ pub enum Model {
     Strict,
     /// SoftRoCE's.
     Rxe,
-    /// Soft-iWARP's.
+    /// Soft-iWARP's, to which the models of iWARP cards are held too, but for [`siw_fault`].
     Siw,
 }
 
@@ -50,6 +52,7 @@ pub fn model() -> Model {
     match name().get(..3) {
         Some("rxe") => Model::Rxe,
         Some("siw") => Model::Siw,
+        _ if acts_on(Fabric::Iwarp) => Model::Siw,
         _ => Model::Strict,
     }
 }
@@ -61,6 +64,26 @@ pub fn by_model<T>(strict: T, rxe: T, siw: T) -> T {
         Model::Rxe => rxe,
         Model::Siw => siw,
     }
+}
+
+/// Where Soft-iWARP's driver is at fault: what it does, and what is expected of every other device.
+/// `docs/cards.md` lists these.
+pub fn siw_fault<T>(driver: T, others: T) -> T {
+    match name().starts_with("siw") {
+        true => driver,
+        false => others,
+    }
+}
+
+/// Whether it is `soft0` with no card model.
+pub fn is_plain_soft0() -> bool {
+    name() == "soft0" && card().is_none()
+}
+
+/// What a send, receive and shared queue hold when 16 were asked for, and a completion queue for 4.
+pub fn depths() -> [u32; 4] {
+    let exact = [16, 16, 16, 4];
+    card().map_or(by_model(exact, [31, 31, 31, 7], exact), |card| card.depths)
 }
 
 pub fn is_variant(variant: &str) -> bool {
@@ -89,6 +112,9 @@ pub fn open_two() -> [Device; 2] {
 /// Whether the device is expected to have `capability`.
 pub fn has(capability: Capability) -> bool {
     use Capability as C;
+    if let Some(card) = card() {
+        return card.supports(capability);
+    }
     // libibverbs has no way to tell the features that only this has.
     let native = name() == "soft0" && !is_variant("drop-in");
     match capability {

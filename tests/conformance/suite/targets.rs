@@ -56,6 +56,53 @@ fn soft0_over_tcp_without_io_uring() {
     passes_on_soft0(&["FARSIDE_LINK=tcp", "FARSIDE_IO=sockets"]);
 }
 
+/// The two ends of what cards do. The step `cards` runs the others.
+#[test]
+fn soft0_as_connectx6_ib() {
+    passes_on_soft0(&["FARSIDE_CARD=connectx6-ib"]);
+}
+
+#[test]
+fn soft0_as_chelsio_t6() {
+    passes_on_soft0(&["FARSIDE_CARD=chelsio-t6"]);
+}
+
+#[test]
+fn soft0_as_the_guests_siw0() {
+    let file = concat!("FARSIDE_CARD=", env!("CARGO_MANIFEST_DIR"), "/siw0.toml");
+    passes_on_soft0(&[file]);
+}
+
+/// Each card over both links, and through the hardware back end, as a real one would be reached.
+mod every_card {
+    use super::*;
+
+    fn passes_as(card: &str) {
+        let (card, variant) = (format!("FARSIDE_CARD={card}"), format!("{VARIANT}=drop-in"));
+        passes_on_soft0(&[&card]);
+        passes_on_soft0(&[&card, "FARSIDE_LINK=tcp"]);
+        passes_through(farside().args(["run", "--"]), "soft0", &[&card, &variant]);
+    }
+
+    macro_rules! tests {
+        ($($name:ident: $card:literal,)*) => {$(
+            #[test]
+            #[ignore = "is long, and needs `cargo xtask dist`"]
+            fn $name() {
+                passes_as($card);
+            }
+        )*};
+    }
+
+    tests! {
+        connectx6_ib: "connectx6-ib",
+        connectx6_roce: "connectx6-roce",
+        e810_iwarp: "e810-iwarp",
+        chelsio_t6: "chelsio-t6",
+        broadcom_roce: "broadcom-roce",
+    }
+}
+
 #[test]
 #[ignore = "needs `cargo xtask dist`"]
 fn soft0_through_the_drop_in_libibverbs() {

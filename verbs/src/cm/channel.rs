@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use provider::abi::{CmEventType, PortSpace};
-use provider::cm::{CmEvent, CmOption, ConnParam, ConnectionManager, REJECT_NO_LISTENER};
+use provider::cm::{
+    CmEvent, CmOption, ConnParam, ConnectionManager, REJECT_BY_PEER, REJECT_NO_LISTENER,
+};
 use provider::{CmChannelHandle, CmId};
 use rustc_hash::FxHashMap;
 
@@ -301,7 +303,16 @@ impl Channel {
                 }
                 (CmEventType::REJECTED, _) => {
                     state.fail_qp()?;
-                    let by_peer = event.status != REJECT_NO_LISTENER;
+                    // iWARP gives an `errno`: a TCP reset, unless the peer's program has answered.
+                    let by_peer = match (event.status, -event.status) {
+                        (REJECT_BY_PEER, _) | (_, libc::ECONNREFUSED) => true,
+                        (REJECT_NO_LISTENER, _) | (_, libc::ECONNRESET) => false,
+                        (status, _) => {
+                            let reason =
+                                format!("the peer's kernel rejects it with status {status}");
+                            return Err(call.error(ErrorKind::Unreachable, reason));
+                        }
+                    };
                     Event::Rejected {
                         endpoint,
                         private_data: peer.private_data,

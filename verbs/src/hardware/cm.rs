@@ -22,20 +22,23 @@ use provider::{CmChannelHandle, CmId, Error, Result};
 use super::context::as_count;
 use super::fork::Owner;
 use super::library::Rdmacm;
+use super::quirks::Quirks;
 use super::status::{check, made, make_nonblocking, took_event};
 use super::{Listed, device_name};
 
 pub(super) struct Manager {
     rdmacm: &'static Rdmacm,
     device: Listed,
+    quirks: Quirks,
     owner: Owner,
 }
 
 impl Manager {
-    pub fn new(device: Listed, owner: Owner) -> Result<Self> {
+    pub fn new(device: Listed, quirks: Quirks, owner: Owner) -> Result<Self> {
         Ok(Self {
             rdmacm: Rdmacm::get()?,
             device,
+            quirks,
             owner,
         })
     }
@@ -74,9 +77,8 @@ impl Manager {
                     (event.event_type, event.status) = (CmEventType::ADDR_ERROR, -error.errno);
                 }
             }
-            // iWARP gives an `errno`. Some drivers use this one for a rejection too, and only the
-            // peer's data then tells the two apart.
-            CmEventType::REJECTED if iwarp => {
+            // Soft-iWARP uses the two `errno`s the other way round from the cards.
+            CmEventType::REJECTED if self.quirks == Quirks::SoftIwarp => {
                 let refused = event.status == -libc::ECONNREFUSED;
                 event.status = match refused && event.param.private_data.is_empty() {
                     true => REJECT_NO_LISTENER,

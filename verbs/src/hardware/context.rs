@@ -235,7 +235,7 @@ unsafe impl Context for Hardware {
     }
 
     fn connection_manager(&self) -> Result<&dyn ConnectionManager> {
-        let manager = Manager::new(self.listed.clone(), self.owner)?;
+        let manager = Manager::new(self.listed.clone(), self.quirks, self.owner)?;
         Ok(self.manager.get_or_init(|| manager))
     }
 

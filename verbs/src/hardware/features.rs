@@ -1,8 +1,8 @@
 //! Finds out what a device can do beyond its attributes, by trying where libibverbs cannot say.
 
 use provider::abi::{
-    AhAttr, GlobalRoute, LINK_LAYER_ETHERNET, Mtu, QpAttr, QpAttrMask as Mask, QpCap, QpState,
-    QpType, Transport,
+    AhAttr, GlobalRoute, LINK_LAYER_ETHERNET, Mtu, MwType, QpAttr, QpAttrMask as Mask, QpCap,
+    QpState, QpType, Transport,
 };
 use provider::{Context, CqHandle, CqInit, Features, PdHandle, QpHandle, QpInit, Result};
 
@@ -15,19 +15,35 @@ const INFINIBAND: Features = Features::IMMEDIATE
 
 const PORT: u8 = 1;
 
-/// The features that `device` is known to have. iWARP promises none.
+/// The features that `device` is known to have. iWARP promises none but its windows.
 pub(super) fn of(device: &Hardware) -> Features {
+    let mut windows = Features::empty();
+    windows.set(Features::WINDOWS, makes_windows(device) == Ok(true));
     if device.transport() == Transport::IWARP {
-        return Features::empty();
+        return windows;
     }
     let tried = try_queue_pairs(device).unwrap_or_else(|error| {
         log::warn!("{}: cannot tell its features: {error}", device.name());
         Features::empty()
     });
-    let mut features = INFINIBAND | tried;
-    // Under `farside run`, libibverbs lists the software device.
-    features.set(Features::NEEDS_PEER_CPU, device.name() == soft_rdma::NAME);
+    let mut features = INFINIBAND | windows | tried;
+    // Under `farside run`, libibverbs lists the software device, which may be acting as a card.
+    let is_plain = || crate::Settings::from_env().is_ok_and(|settings| settings.card.is_none());
+    let is_served = device.name() == soft_rdma::NAME && is_plain();
+    features.set(Features::NEEDS_PEER_CPU, is_served);
     features
+}
+
+fn makes_windows(device: &Hardware) -> Result<bool> {
+    let pd = device.alloc_pd()?;
+    // SAFETY: each object is made here, and destroyed once, after its last use.
+    unsafe {
+        let made = [MwType::TYPE_1, MwType::TYPE_2].into_iter().any(|mw_type| {
+            let window = device.alloc_mw(pd, mw_type);
+            window.and_then(|window| device.dealloc_mw(window)).is_ok()
+        });
+        device.dealloc_pd(pd).map(|()| made)
+    }
 }
 
 fn try_queue_pairs(device: &Hardware) -> Result<Features> {

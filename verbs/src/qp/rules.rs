@@ -12,6 +12,8 @@ pub(super) struct Rules {
     immediate: bool,
     atomics: bool,
     invalidation: bool,
+    /// The longest list of a READ.
+    read_segments: i32,
     /// A later completion says nothing of a READ on Soft-iWARP.
     pub signal_reads: bool,
     /// Whether the device does any request within the call.
@@ -30,6 +32,11 @@ impl Rules {
             immediate: device.supports(Capability::Immediate),
             atomics: device.supports(Capability::Atomics),
             invalidation: device.supports(Capability::WindowType2),
+            read_segments: match device.attributes().max_sge_rd {
+                // Some drivers leave it out.
+                0 => i32::MAX,
+                most => most,
+            },
             signal_reads: device.transport() == Transport::IWARP,
             may_be_direct: device.path_properties(Locality::SameHost).is_direct,
             mtu,
@@ -53,6 +60,7 @@ impl Rules {
         match wr.opcode {
             WrOpcode::SEND => Ok(WcOpcode::SEND),
             WrOpcode::RDMA_WRITE => Ok(WcOpcode::RDMA_WRITE),
+            WrOpcode::RDMA_READ if wr.num_sge > self.read_segments => Err(Fault::ReadSegments),
             WrOpcode::RDMA_READ => Ok(WcOpcode::RDMA_READ),
             WrOpcode::SEND_WITH_IMM => immediate(WcOpcode::SEND),
             WrOpcode::RDMA_WRITE_WITH_IMM => immediate(WcOpcode::RDMA_WRITE),

@@ -196,7 +196,7 @@ unsafe impl Context for Mock {
     fn features(&self) -> Features {
         match self.transport {
             Transport::IWARP => Features::empty(),
-            _ => Features::UD | Features::IMMEDIATE,
+            _ => Features::UD | Features::IMMEDIATE | Features::WINDOWS,
         }
     }
 

@@ -4,12 +4,12 @@ use std::ffi::c_int;
 use std::net::IpAddr;
 use std::sync::atomic::Ordering;
 
-use provider::abi::{self, AhAttr, GRH_LEN, Gid, GlobalRoute, Wc, WcFlags};
+use provider::abi::{self, AhAttr, GRH_LEN, Gid, GidType, GlobalRoute, Wc, WcFlags};
 use provider::{AhHandle, Error, Result};
 
 use super::pd::Pd;
 use crate::call::{Arg, or_minus_one, or_null};
-use crate::context::ContextArg;
+use crate::context::{Context, ContextArg};
 use crate::object::{Object, kind};
 
 pub struct Ah {
@@ -23,7 +23,10 @@ type Header = [u8; GRH_LEN];
 fn create(pd: &Object<Pd>, attr: &AhAttr) -> Result<*mut abi::Ah> {
     // An address without a GID is tolerated so that InfiniBand programs can send. With nothing to
     // send from, the program is asking what the port takes, and gets a RoCE card's answer.
-    if attr.is_global == 0 && !pd.has_datagram_qp.load(Ordering::Relaxed) {
+    if attr.is_global == 0
+        && !pd.has_datagram_qp.load(Ordering::Relaxed)
+        && pd.device().query_port(super::PORT)?.lid == 0
+    {
         let reason = "is_global is 0, and a RoCE port needs a GID. soft0 does without one only in \
             a protection domain that has a UD queue pair";
         return Err(Error::invalid(reason));
@@ -42,7 +45,7 @@ fn create(pd: &Object<Pd>, attr: &AhAttr) -> Result<*mut abi::Ah> {
     Ok(address.pointer())
 }
 
-/// The route back to a datagram's sender. Every GID in the table is the same, so it starts at index 0.
+/// The route back to a datagram's sender.
 fn reply_route(header: &Header) -> Result<GlobalRoute> {
     fn bytes<const LEN: usize>(header: &Header, start: usize) -> [u8; LEN] {
         std::array::from_fn(|index| header[start + index])
@@ -66,7 +69,7 @@ fn reply_route(header: &Header) -> Result<GlobalRoute> {
     }
 }
 
-fn reply_path(port: u8, wc: &Wc, header: &Arg<Header>) -> Result<AhAttr> {
+fn reply_path(context: &Context, port: u8, wc: &Wc, header: &Arg<Header>) -> Result<AhAttr> {
     let mut attr = AhAttr {
         dlid: wc.slid,
         sl: wc.sl,
@@ -76,6 +79,13 @@ fn reply_path(port: u8, wc: &Wc, header: &Arg<Header>) -> Result<AhAttr> {
     };
     if wc.wc_flags.contains(WcFlags::GRH) {
         (attr.grh, attr.is_global) = (reply_route(header.get("grh")?)?, 1);
+        // It starts at the first GID of the sender's family, and of RoCEv2 if there is one.
+        let mut gids = context.device.query_gids(port)?;
+        gids.retain(|entry| entry.gid.ip().is_ipv4() == attr.grh.dgid.ip().is_ipv4());
+        let own = gids
+            .iter()
+            .min_by_key(|entry| entry.gid_type != GidType::ROCE_V2);
+        attr.grh.sgid_index = own.map_or(0, |entry| entry.gid_index as u8);
     }
     Ok(attr)
 }
@@ -94,8 +104,7 @@ extern "C" fn ibv_init_ah_from_wc(
     attr: Arg<AhAttr>,
 ) -> c_int {
     or_minus_one("ibv_init_ah_from_wc", || {
-        context.get()?;
-        let path = reply_path(port, wc.get("wc")?, &header)?;
+        let path = reply_path(context.get()?, port, wc.get("wc")?, &header)?;
         attr.output("ah_attr").map(|attr| attr.set(path))
     })
 }
@@ -108,7 +117,8 @@ extern "C" fn ibv_create_ah_from_wc(
     port: u8,
 ) -> *mut abi::Ah {
     or_null("ibv_create_ah_from_wc", || {
-        create(pd.get("pd")?, &reply_path(port, wc.get("wc")?, &header)?)
+        let pd = pd.get("pd")?;
+        create(pd, &reply_path(&pd.context, port, wc.get("wc")?, &header)?)
     })
 }
 

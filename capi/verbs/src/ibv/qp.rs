@@ -181,14 +181,18 @@ extern "C" fn ibv_query_qp(
     })
 }
 
-/// The device does not promise that every byte of a message lands after the one before it.
+/// The device does not promise that every byte of a message lands after the one before it: only a
+/// WRITE's last word lands last. It gives the answer of a card that it acts as.
 #[unsafe(no_mangle)]
-extern "C" fn ibv_query_qp_data_in_order(
-    _qp: Arg<Object<Qp>>,
-    _op: WrOpcode,
-    _flags: u32,
-) -> c_int {
-    0
+extern "C" fn ibv_query_qp_data_in_order(qp: Arg<Object<Qp>>, op: WrOpcode, _flags: u32) -> c_int {
+    let is_in_order = |qp: &Object<Qp>| {
+        qp.context.instance.acts_as_card()
+            && qp
+                .device()
+                .features()
+                .contains(provider::Features::WRITE_IN_ORDER)
+    };
+    (op == WrOpcode::RDMA_WRITE && qp.optional().is_some_and(is_in_order)).into()
 }
 
 #[unsafe(no_mangle)]

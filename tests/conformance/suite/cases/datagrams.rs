@@ -7,6 +7,7 @@ use verbs::{
     WcOpcode,
 };
 
+use crate::card::{Fabric, acts_on};
 use crate::outcome::assert_outcome;
 use crate::rig::*;
 use crate::subject::{Model, lacks, model, open};
@@ -53,14 +54,20 @@ fn a_datagram_of_up_to_the_mtu_arrives_behind_its_header() {
         assert_eq!(a.succeeds(2).opcode(), WcOpcode::SEND);
         let received = b.succeeds(1);
         assert_eq!((received.len(), received.source_qp()), (len, a.qp.number()));
-        assert_eq!((received.is_routed(), received.immediate()), (true, None));
+        // Within an InfiniBand subnet it has none, and a LID names its sender.
+        let is_routed = !acts_on(Fabric::InfiniBand);
+        assert_eq!(
+            (received.is_routed(), received.immediate()),
+            (is_routed, None)
+        );
+        assert_eq!(received.source_lid(), a.qp.address().unwrap().lid);
         assert_bytes(&received.into_buffer().unwrap(), &pattern(1, len));
     }
 }
 
 #[test]
 fn an_ipv4_header_fills_the_end_of_the_header_area() {
-    if lacks(Capability::Ud) {
+    if lacks(Capability::Ud) || acts_on(Fabric::InfiniBand) {
         return;
     }
     let (a, mut b, to_b) = ud_pair();
@@ -161,7 +168,7 @@ fn a_datagram_too_long_for_its_receive_is_dropped_and_the_receive_is_kept() {
 
 #[test]
 fn an_address_handle_marks_the_ip_header() {
-    if lacks(Capability::Ud) {
+    if lacks(Capability::Ud) || acts_on(Fabric::InfiniBand) {
         return;
     }
     let (a, mut b, _) = ud_pair();

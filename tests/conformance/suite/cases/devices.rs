@@ -1,10 +1,12 @@
 //! What a device says of itself, and that it keeps to that.
 
 use verbs::{
-    Access, Capability, ErrorKind, GidType, LINK_LAYER_ETHERNET, Mtu, PathOptions, PortState,
-    QpAddress, QpOptions, Rc, RemoteKey, Request, Transport, Uc, Ud, WindowType,
+    Access, Capability, ErrorKind, GidType, LINK_LAYER_ETHERNET, LINK_LAYER_INFINIBAND, Mtu,
+    PathOptions, PortState, QpAddress, QpOptions, Rc, RemoteKey, Request, Transport, Uc, Ud,
+    WindowType,
 };
 
+use crate::card::{Fabric, acts_on, card};
 use crate::rig::*;
 use crate::subject::{by_model, has, lacks, name, open};
 
@@ -43,7 +45,7 @@ fn using_what_it_lacks_is_a_typed_error() {
     let (word, options) = (b.exposed(8, all_rights()), QpOptions::new(&a.cq));
     b.post_receives([1], 8);
     let post = |request| a.qp.post(request).map_err(|refused| refused.error);
-    let srq = a.pd.create_srq(4, 1).unwrap();
+    let srq = a.pd.create_srq(4, 1);
     let attempts = [
         (C::Uc, a.pd.create_qp::<Uc>(&options).map(drop)),
         (C::Ud, a.pd.create_qp::<Ud>(&options).map(drop)),
@@ -61,10 +63,13 @@ fn using_what_it_lacks_is_a_typed_error() {
             C::WindowType2,
             a.pd.create_window(WindowType::Type2).map(drop),
         ),
-        (C::SrqResize, srq.resize(8)),
         (C::CqResize, b.cq.resize(2000)),
     ];
-    for (capability, outcome) in attempts {
+    let shared = match srq {
+        Ok(srq) => (C::SrqResize, srq.resize(8)),
+        Err(error) => (C::Srq, Err(error)),
+    };
+    for (capability, outcome) in attempts.into_iter().chain([shared]) {
         let expected = (!has(capability)).then_some(ErrorKind::Unsupported(capability));
         assert_eq!(
             outcome.err().map(|error| error.kind()),
@@ -80,14 +85,21 @@ fn using_what_it_lacks_is_a_typed_error() {
 }
 
 #[test]
-fn its_port_is_an_active_ethernet_one() {
+fn its_port_is_active_and_has_a_lid_only_on_infiniband() {
     let device = open();
     let port = device.port(device.default_port()).unwrap();
+    let link = match acts_on(Fabric::InfiniBand) {
+        true => (LINK_LAYER_INFINIBAND, 1),
+        false => (LINK_LAYER_ETHERNET, 0),
+    };
     assert_eq!(
-        (port.state, port.link_layer),
-        (PortState::ACTIVE, LINK_LAYER_ETHERNET)
+        (port.state, (port.link_layer, port.lid)),
+        (PortState::ACTIVE, link)
     );
-    assert_eq!(port.active_mtu, Mtu::MTU_4096);
+    assert_eq!(
+        port.active_mtu,
+        card().map_or(Mtu::MTU_4096, |card| card.mtu)
+    );
     for absent in [0, device.attributes().phys_port_cnt + 1] {
         assert_eq!(
             device.port(absent).unwrap_err().kind(),
@@ -99,23 +111,30 @@ fn its_port_is_an_active_ethernet_one() {
 #[test]
 fn its_address_is_its_interfaces() {
     let loopback = std::net::Ipv4Addr::LOCALHOST;
-    let expected = by_model(loopback, testkit::RXE_ADDRESS, testkit::SIW_ADDRESS);
+    let expected = match card() {
+        Some(_) => loopback,
+        None => by_model(loopback, testkit::RXE_ADDRESS, testkit::SIW_ADDRESS),
+    };
     assert_eq!(open().ip_address().unwrap(), expected);
 }
 
 #[test]
-fn the_default_gid_is_roce_v2_over_ipv4_and_every_gid_works() {
+fn the_default_gid_on_ethernet_is_roce_v2_over_ipv4_and_every_gid_works() {
     if lacks(Capability::ManualConnect) {
         return;
     }
     let device = open();
     let chosen = device.default_gid(1).unwrap();
-    assert_eq!(
-        (chosen.gid_type, chosen.gid.ip().is_ipv4()),
-        (GidType::ROCE_V2, true)
-    );
     let gids = device.gids(1).unwrap();
-    assert_eq!(gids.len(), 2);
+    let expected = match card().map(|card| card.fabric) {
+        Some(Fabric::InfiniBand) => (GidType::IB, false, 1),
+        Some(_) => (GidType::ROCE_V2, true, 4),
+        None => (GidType::ROCE_V2, true, 2),
+    };
+    assert_eq!(
+        (chosen.gid_type, chosen.gid.ip().is_ipv4(), gids.len()),
+        expected
+    );
     for entry in gids {
         let options = |options: QpOptions| options.gid_index(entry.gid_index as u8);
         let (mut a, mut b) = pair_with(options, &PathOptions::new());
@@ -137,9 +156,9 @@ fn sizes_beyond_its_limits_are_refused() {
         qp(options().send_depth(over(limits.max_qp_wr))),
         qp(options().recv_segments(over(limits.max_sge))),
         qp(options().max_inline(1 << 20)),
-        pd.create_srq(over(limits.max_srq_wr), 1).map(drop),
     ];
-    for (at, outcome) in attempts.into_iter().enumerate() {
+    let shared = has(Capability::Srq).then(|| pd.create_srq(over(limits.max_srq_wr), 1).map(drop));
+    for (at, outcome) in attempts.into_iter().chain(shared).enumerate() {
         assert_eq!(
             outcome.map_err(|error| error.kind()),
             Err(ErrorKind::InvalidInput),

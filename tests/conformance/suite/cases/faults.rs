@@ -6,25 +6,37 @@ use verbs::{
 
 use crate::outcome::assert_outcome;
 use crate::rig::*;
-use crate::subject::{by_model, has, lacks};
+use crate::subject::{by_model, has, lacks, siw_fault};
 
 const STRICT_ACCESS: &str = "REM_ACCESS_ERR in ERR / nothing in ERR with QP_ACCESS_ERR";
 const RXE_ACCESS: &str = "REM_ACCESS_ERR in ERR / nothing in ERR";
 const UNREACHED: &str = "no case gets this far on siw";
 
-/// A WRITE whose key is not B's. Soft-iWARP's succeeds as soon as it has left.
-const UNKNOWN_WRITE: [&str; 3] = [STRICT_ACCESS, RXE_ACCESS, "SUCCESS in ERR / nothing in ERR"];
-/// A WRITE whose key does not allow it.
+/// A WRITE whose key does not allow it. On iWARP it succeeds as soon as it has left.
 const DENIED_WRITE: [&str; 3] = [
     STRICT_ACCESS,
     RXE_ACCESS,
     "SUCCESS in ERR / nothing in ERR with QP_ACCESS_ERR",
 ];
-const DENIED_READ: [&str; 3] = [
-    STRICT_ACCESS,
-    RXE_ACCESS,
-    "WR_FLUSH_ERR in ERR / nothing in RTS with QP_REQ_ERR",
-];
+const UNREPORTED: &str = "SUCCESS in ERR / nothing in ERR";
+
+/// A WRITE whose key is not B's.
+fn unknown_write() -> [&'static str; 3] {
+    [
+        STRICT_ACCESS,
+        RXE_ACCESS,
+        siw_fault(UNREPORTED, DENIED_WRITE[2]),
+    ]
+}
+
+fn denied_read() -> [&'static str; 3] {
+    let half_closed = "WR_FLUSH_ERR in ERR / nothing in RTS with QP_REQ_ERR";
+    [
+        STRICT_ACCESS,
+        RXE_ACCESS,
+        siw_fault(half_closed, STRICT_ACCESS),
+    ]
+}
 
 /// Gives up on a silent peer within a tenth of a second.
 fn impatient() -> PathOptions {
@@ -62,13 +74,13 @@ fn assert_read_fails(access: Access, aim: fn(RemoteBuffer) -> RemoteBuffer) {
     let (source, sink) = (b.exposed(4096, access), a.sink(4096));
     source.write_at(0, &pattern(2, 4096));
     a.qp.read(1, sink.clone(), aim(source.remote())).unwrap();
-    assert_outcome(&mut a, &mut b, DENIED_READ);
+    assert_outcome(&mut a, &mut b, denied_read());
     assert_bytes(&sink.to_vec(), &[0; 4096]);
 }
 
 #[test]
 fn a_write_with_a_wrong_key_fails() {
-    assert_write_fails(all_rights(), with_wrong_key, UNKNOWN_WRITE);
+    assert_write_fails(all_rights(), with_wrong_key, unknown_write());
 }
 
 #[test]
@@ -163,7 +175,7 @@ fn a_key_that_has_worked_is_denied_once_its_region_is_local() {
     assert_works(&mut a, &mut b);
     let local = target.into_local().unwrap();
     a.qp.write(2, a.holding(b"too late"), remote).unwrap();
-    assert_outcome(&mut a, &mut b, UNKNOWN_WRITE);
+    assert_outcome(&mut a, &mut b, unknown_write());
     assert_bytes(&local, b"in time.");
 }
 
@@ -220,7 +232,10 @@ fn a_fault_flushes_the_responders_receives() {
     let outcome = [
         "REM_ACCESS_ERR in ERR / WR_FLUSH_ERR WR_FLUSH_ERR in ERR with QP_ACCESS_ERR",
         "REM_ACCESS_ERR in ERR / WR_FLUSH_ERR WR_FLUSH_ERR in ERR",
-        "SUCCESS in ERR / WR_FLUSH_ERR WR_FLUSH_ERR in ERR",
+        siw_fault(
+            "SUCCESS in ERR / WR_FLUSH_ERR WR_FLUSH_ERR in ERR",
+            "SUCCESS in ERR / WR_FLUSH_ERR WR_FLUSH_ERR in ERR with QP_ACCESS_ERR",
+        ),
     ];
     assert_outcome(&mut a, &mut b, outcome);
 }
@@ -276,11 +291,8 @@ fn a_send_with_no_receive_and_no_retries_fails() {
     let (mut a, mut b) = pair_with(|options| options, &PathOptions::new().rnr_retry(0));
     a.qp.send(1, a.buffer(64)).unwrap();
     let gives_up = "RNR_RETRY_EXC_ERR in ERR / nothing in RTS";
-    assert_outcome(
-        &mut a,
-        &mut b,
-        [gives_up, gives_up, "SUCCESS in ERR / nothing in ERR"],
-    );
+    let breaks = siw_fault(UNREPORTED, "SUCCESS in ERR / nothing in ERR with QP_FATAL");
+    assert_outcome(&mut a, &mut b, [gives_up, gives_up, breaks]);
 }
 
 #[test]
@@ -399,8 +411,10 @@ fn a_write_to_a_destroyed_queue_pair_fails() {
             (a.state() == verbs::QpState::ERR).then_some(())
         });
     }
-    a.qp.write(1, a.holding(b"too late"), target.remote())
-        .unwrap();
+    let posted = a.qp.write(1, a.holding(b"too late"), target.remote());
+    if is_refused_in_err(posted) {
+        return;
+    }
     let gives_up = WcStatus::RETRY_EXC_ERR;
     let completion = a.ends(1, by_model(gives_up, gives_up, WcStatus::WR_FLUSH_ERR));
     assert_bytes(&completion.into_buffer().unwrap(), b"too late");

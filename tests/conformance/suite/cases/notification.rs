@@ -7,7 +7,7 @@ use std::time::Duration;
 use verbs::{PathOptions, Request, WcStatus};
 
 use crate::rig::*;
-use crate::subject::{Model, model, open_two, patience};
+use crate::subject::{Model, model, open_two, patience, siw_fault};
 
 /// Sleeps in `poll(2)`, and so makes no call on the device.
 fn is_readable_within(source: &impl AsFd, timeout: Duration) -> bool {
@@ -87,7 +87,7 @@ fn a_queue_armed_for_solicited_completions_sleeps_through_others() {
     a.qp.send(0, b"plain").unwrap();
     assert_eq!(polled(&mut b).id(), 1);
     // Soft-iWARP cannot tell the two apart, so there every completion counts.
-    if model() == Model::Siw {
+    if siw_fault(true, false) {
         assert_wakes_once(&b);
         b.cq.arm_solicited().unwrap();
     }

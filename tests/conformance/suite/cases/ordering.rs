@@ -5,7 +5,7 @@ use std::thread;
 use verbs::{Access, Capability, PathOptions, QpOptions, Rc, Request};
 
 use crate::rig::*;
-use crate::subject::{Model, has, lacks, model, open_two, patience};
+use crate::subject::{has, lacks, open_two, patience, siw_fault};
 
 #[test]
 fn a_send_arrives_after_the_writes_before_it() {
@@ -171,7 +171,7 @@ fn assert_mix_matches_a_model(seed: u64) {
         }
         let mut completions = Vec::from_iter((0..BURST).map(|_| a.next()));
         // Soft-iWARP completes a SEND before a READ that was posted earlier.
-        if model() == Model::Siw {
+        if siw_fault(true, false) {
             completions.sort_by_key(|completion| completion.id());
         }
         for ((id, completion), result) in (0..).zip(completions).zip(results) {

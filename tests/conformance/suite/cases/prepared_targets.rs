@@ -11,7 +11,7 @@ use verbs::{
 };
 
 use crate::rig::*;
-use crate::subject::{by_model, is_variant, lacks, name, patience};
+use crate::subject::{by_model, is_plain_soft0, is_variant, lacks, patience};
 
 const SIGNALLED: PostOptions = PostOptions::new(1);
 
@@ -20,7 +20,7 @@ fn has_direct_path() -> bool {
     let shares_memory = env::var("FARSIDE_LINK")
         .ok()
         .is_none_or(|link| link == "shm" || link == "auto");
-    name() == "soft0" && !is_variant("drop-in") && shares_memory
+    is_plain_soft0() && !is_variant("drop-in") && shares_memory
 }
 
 fn is_direct() -> bool {
@@ -63,7 +63,7 @@ fn the_path_says_whose_processor_works() {
     let path = a.qp.path_properties().unwrap();
     assert_eq!(
         (path.is_direct, path.needs_peer_cpu),
-        (has_direct_path(), name() == "soft0")
+        (has_direct_path(), is_plain_soft0())
     );
     assert_eq!(a.device().path_properties(Locality::SameHost), path);
     assert!(!a.device().path_properties(Locality::OtherHost).is_direct);

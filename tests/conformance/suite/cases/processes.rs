@@ -89,7 +89,10 @@ fn a_read_from_a_peer_that_was_killed_fails() {
     drop(sleeper);
     // A device takes a moment to learn of the death.
     let status = eventually("a READ to fail", || {
-        side.qp.read(2, sink.clone(), remote).unwrap();
+        if let refused @ Err(_) = side.qp.read(2, sink.clone(), remote) {
+            assert!(is_refused_in_err(refused));
+            return Some(WcStatus::WR_FLUSH_ERR);
+        }
         Some(side.next().status()).filter(|&status| status != WcStatus::SUCCESS)
     });
     let expected = [WcStatus::RETRY_EXC_ERR, WcStatus::WR_FLUSH_ERR];

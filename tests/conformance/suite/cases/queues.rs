@@ -5,7 +5,7 @@ use verbs::{
 };
 
 use crate::rig::*;
-use crate::subject::{by_model, lacks, open_two, patience};
+use crate::subject::{depths, lacks, open_two, patience};
 
 fn shallow_pair() -> (Side, Side) {
     pair_with(
@@ -14,16 +14,16 @@ fn shallow_pair() -> (Side, Side) {
     )
 }
 
-/// What a queue holds when 16 were asked for.
+/// What a send queue holds when 16 were asked for.
 fn depth() -> u64 {
-    by_model(16, 31, 16)
+    depths()[0].into()
 }
 
 /// A connected pair whose A has a completion queue for 4.
 fn pair_with_a_small_cq() -> (Side, Side) {
     let [a_pd, b_pd] = open_two().map(|device| device.create_pd().unwrap());
     let cq = a_pd.device().create_cq(4).unwrap();
-    assert_eq!(cq.capacity(), by_model(4, 7, 4));
+    assert_eq!(cq.capacity(), depths()[3]);
     let mut a = Side::with_cq(&a_pd, cq, |options| options);
     let mut b = Side::new(&b_pd, |options| options);
     connect(&mut a, &mut b, &PathOptions::new());
@@ -67,8 +67,8 @@ fn a_send_queue_fills_behind_a_stalled_send() {
 #[test]
 fn a_full_receive_queue_refuses_until_a_completion_is_polled() {
     let (a, mut b) = shallow_pair();
-    assert_eq!(u64::from(b.qp.capacity().max_recv_wr), depth());
-    b.post_receives(0..depth(), 8);
+    assert_eq!(b.qp.capacity().max_recv_wr, depths()[1]);
+    b.post_receives(0..depths()[1].into(), 8);
     assert_refused(b.qp.recv(99, b.buffer(8)), ErrorKind::QueueFull);
     a.qp.send(1, b"room").unwrap();
     b.succeeds(0);
@@ -200,7 +200,9 @@ fn an_overflowing_completion_queue_raises_an_event_and_loses_no_memory() {
     let (a, b) = pair_with_a_small_cq();
     let target = b.exposed(8, Access::REMOTE_WRITE);
     let write = |id| Request::write(a.buffer(8), target.remote()).id(id);
-    a.qp.post_batch(&mut (0..12).map(write).collect()).unwrap();
+    let count = u64::from(depths()[3]) + 8;
+    a.qp.post_batch(&mut (0..count).map(write).collect())
+        .unwrap();
     let event = a.next_event();
     assert_eq!(
         (event.kind, event.source),
@@ -211,7 +213,7 @@ fn an_overflowing_completion_queue_raises_an_event_and_loses_no_memory() {
         returned
             .flat_map(|completion| completion.into_buffer())
             .count(),
-        12
+        count as usize
     );
 }
 

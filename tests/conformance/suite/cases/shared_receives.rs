@@ -6,7 +6,7 @@ use verbs::{
 };
 
 use crate::rig::*;
-use crate::subject::{by_model, lacks, open_two};
+use crate::subject::{by_model, depths, lacks, open_two, siw_fault};
 
 /// A shared queue for 16, and `N` pairs whose B takes its receives from it.
 fn sharing<const N: usize>() -> (SharedReceiveQueue, [(Side, Side); N]) {
@@ -31,6 +31,9 @@ fn deliver((a, b): &mut (Side, Side), id: u64, len: usize) {
 
 #[test]
 fn each_message_takes_the_oldest_receive_and_completes_at_its_queue_pair() {
+    if lacks(Capability::Srq) {
+        return;
+    }
     let (srq, mut pairs) = sharing::<3>();
     (0..6).for_each(|id| srq.recv(id, pairs[0].1.buffer(70_000)).unwrap());
     for (id, (at, len)) in (0..).zip([(2, 8), (0, 70_000), (0, 0), (1, 4097), (2, 1), (1, 64)]) {
@@ -40,6 +43,9 @@ fn each_message_takes_the_oldest_receive_and_completes_at_its_queue_pair() {
 
 #[test]
 fn long_messages_that_arrive_together_keep_to_their_own_receives() {
+    if lacks(Capability::Srq) {
+        return;
+    }
     const LEN: usize = 300_000;
     let (srq, mut pairs) = sharing::<3>();
     (0..3).for_each(|id| srq.recv(id, pairs[0].1.buffer(LEN)).unwrap());
@@ -67,19 +73,25 @@ fn a_send_waits_for_an_empty_shared_queue() {
 
 #[test]
 fn a_full_shared_queue_refuses_and_its_queue_pairs_take_no_receives() {
+    if lacks(Capability::Srq) {
+        return;
+    }
     let (srq, [(_a, b)]) = sharing();
     let depth = srq.query().unwrap().max_wr;
-    assert_eq!(depth, by_model(16, 31, 16));
+    assert_eq!(depth, depths()[2]);
     assert_refused(b.qp.recv(1, b.buffer(8)), ErrorKind::InvalidInput);
     let inboxes = b.buffer(64).into_chunks(1);
     let posted = inboxes.map(|inbox| srq.recv(2, inbox));
     let (accepted, mut refused): (Vec<_>, Vec<_>) = posted.partition(Result::is_ok);
-    assert_eq!(accepted.len(), by_model(16, 31, 16));
+    assert_eq!(accepted.len(), depth as usize);
     assert_refused(refused.remove(0), ErrorKind::QueueFull);
 }
 
 #[test]
 fn the_limit_raises_one_event_when_fewer_receives_are_left() {
+    if lacks(Capability::Srq) {
+        return;
+    }
     let (srq, [mut pair]) = sharing();
     (0..8).for_each(|id| srq.recv(id, pair.1.buffer(8)).unwrap());
     srq.arm_limit(5).unwrap();
@@ -95,12 +107,15 @@ fn the_limit_raises_one_event_when_fewer_receives_are_left() {
 
 #[test]
 fn a_failed_queue_pair_leaves_the_shared_receives_to_the_others() {
+    if lacks(Capability::Srq) {
+        return;
+    }
     let (srq, [(_a, mut b), mut other]) = sharing();
     (0..2).for_each(|id| srq.recv(id, b.buffer(8)).unwrap());
     b.qp.set_error().unwrap();
     // Neither driver says when a queue pair has taken its last shared receive.
     let last = (EventType::QP_LAST_WQE_REACHED, EventSource::Qp(b.qp.id()));
-    if by_model(true, false, false) {
+    if by_model(true, false, siw_fault(false, true)) {
         let event = b.next_event();
         assert_eq!((event.kind, event.source), last);
     }

@@ -224,7 +224,9 @@ fn a_move_to_err_flushes_each_queue_in_order_signalled_or_not() {
 fn a_request_that_is_posted_in_err_is_flushed() {
     let (mut a, _b) = pair();
     a.qp.set_error().unwrap();
-    a.qp.send(1, a.holding(b"unsent")).unwrap();
+    if is_refused_in_err(a.qp.send(1, a.holding(b"unsent"))) {
+        return;
+    }
     let flushed = a.ends(1, WcStatus::WR_FLUSH_ERR);
     assert_bytes(&flushed.into_buffer().unwrap(), b"unsent");
 }
@@ -233,7 +235,9 @@ fn a_request_that_is_posted_in_err_is_flushed() {
 fn a_receive_that_is_posted_in_err_is_flushed() {
     let (mut a, _b) = pair();
     a.qp.set_error().unwrap();
-    a.post_receives([1], 8);
+    if is_refused_in_err(a.qp.recv(1, a.buffer(8))) {
+        return;
+    }
     assert_eq!(
         a.ends(1, WcStatus::WR_FLUSH_ERR)
             .into_buffer()

@@ -240,8 +240,8 @@ fn lists_gather_and_scatter_at_any_boundary() {
         a.succeeds(2);
         a.succeeds(3);
 
-        // iWARP reads into one buffer only.
-        let lengths = crate::subject::by_model(&gather[..], &gather, &gather[..1]);
+        let most = a.device().attributes().max_sge_rd as usize;
+        let lengths = &gather[..most.min(gather.len())];
         let sinks: Vec<Buffer<Exposed>> = lengths.iter().map(|&len| a.sink(len)).collect();
         a.qp.read(4, sinks.clone(), target.remote()).unwrap();
         a.succeeds(4);
@@ -252,11 +252,25 @@ fn lists_gather_and_scatter_at_any_boundary() {
 }
 
 #[test]
+fn a_read_into_more_buffers_than_max_sge_rd_is_refused() {
+    let limits = *open().attributes();
+    let wide = |options: verbs::QpOptions| options.send_segments(limits.max_sge as u32);
+    let (mut a, mut b) = pair_with(wide, &PathOptions::new());
+    let count = limits.max_sge_rd as usize + 1;
+    let (source, sinks) = (b.exposed(count, all_rights()), a.sink(count).into_chunks(1));
+    let posted = a.qp.read(1, Vec::from_iter(sinks), source.remote());
+    assert_refused(posted, ErrorKind::InvalidInput);
+    assert_works(&mut a, &mut b);
+}
+
+#[test]
 fn every_path_mtu_carries_long_messages() {
     if lacks(Capability::ManualConnect) {
         return;
     }
-    for mtu in [Mtu::MTU_256, Mtu::MTU_512, Mtu::MTU_1024, Mtu::MTU_2048] {
+    let most = open().port(1).unwrap().active_mtu;
+    let mtus = [Mtu::MTU_256, Mtu::MTU_512, Mtu::MTU_1024, Mtu::MTU_2048];
+    for mtu in mtus.into_iter().filter(|&mtu| mtu <= most) {
         let (mut a, mut b) = pair_with(|options| options, &PathOptions::new().mtu(mtu));
         let bytes = mtu.bytes().unwrap() as usize;
         for len in [bytes, bytes + 1, 3 * bytes, 40_001] {
