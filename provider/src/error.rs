@@ -39,14 +39,18 @@ impl Error {
     #[cold]
     pub fn os(what: impl fmt::Display, cause: io::Error) -> Self {
         let errno = cause.raw_os_error().unwrap_or(libc::EIO);
-        Self::new(errno, format!("{what}: {cause}"))
+        Self::new(
+            errno,
+            format!("{what}: {cause}{}", runtime::limit_advice(errno)),
+        )
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.reason.is_empty() {
-            io::Error::from_raw_os_error(self.errno).fmt(f)
+            let cause = io::Error::from_raw_os_error(self.errno);
+            write!(f, "{cause}{}", runtime::limit_advice(self.errno))
         } else {
             f.write_str(&self.reason)
         }

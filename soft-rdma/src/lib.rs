@@ -19,6 +19,7 @@ mod transport;
 mod wire;
 
 pub use device::{DataPath, Device};
+pub use os::placement::GuardedAllocator;
 pub use transport::DirectTarget;
 
 /// The device's name.

@@ -193,7 +193,10 @@ impl Call {
     #[cold]
     pub fn os(self, error: io::Error) -> Error {
         let errno = error.raw_os_error().unwrap_or(libc::EIO);
-        self.failed(provider::Error::new(errno, error.to_string()))
+        self.failed(provider::Error::new(
+            errno,
+            format!("{error}{}", runtime::limit_advice(errno)),
+        ))
     }
 
     /// Fails if `asked` is over one of the device's limits.

@@ -39,7 +39,7 @@ const LONG_STEPS: &[Step] = &[
 ];
 
 /// The crates that other projects can depend on.
-const LIBRARIES: &str = "--package farside-provider --package farside-settings \
+const LIBRARIES: &str = "--package farside-provider --package farside-runtime --package farside-settings \
     --package farside-cards --package farside-soft-rdma --package farside-verbs --package mpi-shim";
 
 /// The names that [`run`] takes.

@@ -2,6 +2,8 @@
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::prelude::*;
 
@@ -71,9 +73,15 @@ macro_rules! export {
     )*};
 }
 
+/// ThreadSanitizer watches, and threads may call at once, which it cannot see the library put in order.
+pub static IS_HIDDEN_FROM_SANITIZER: AtomicBool = AtomicBool::new(false);
+
 /// Runs the body of a call, and turns a panic into an error.
 #[inline(always)]
 pub fn guard(body: impl FnOnce() -> Result<()>) -> Result<()> {
+    let _ignored = IS_HIDDEN_FROM_SANITIZER
+        .load(Relaxed)
+        .then(runtime::sanitizer::ignore);
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(from_panic(&*panic)))
 }
 

@@ -71,6 +71,7 @@ pub fn complain(message: &str) {
 
 /// Ends the whole job.
 pub fn abort(code: c_int) -> ! {
+    runtime::sanitizer::stop_ignoring();
     match process() {
         Ok(process) => process.abort(code),
         Err(_) => std::process::exit(code),
@@ -95,6 +96,8 @@ fn initialize(thread_level: c_int) -> Result<()> {
     if thread_level != MPI_THREAD_MULTIPLE {
         // SAFETY: below that level the program makes one call at a time, and only calls touch it.
         unsafe { Pending::table().serialize() };
+    } else if runtime::sanitizer::is_present() {
+        crate::entry::IS_HIDDEN_FROM_SANITIZER.store(true, Release);
     }
     datatype::predefine(&starting);
     op::predefine(&starting);

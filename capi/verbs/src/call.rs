@@ -133,6 +133,7 @@ unsafe extern "C" {
 /// the device's lock.
 #[inline]
 pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let _ignored = runtime::sanitizer::ignore();
     let mut state = 0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state);
     let outcome = panic::catch_unwind(AssertUnwindSafe(work));

@@ -67,7 +67,7 @@ pub fn get() -> Result<&'static Device> {
         Settings::from_env()
             .map_err(|error| Error::invalid(error.to_string()))
             .and_then(|settings| Device::open(&settings))
-            .inspect_err(|error| log::error!("cannot open {}: {error}", soft_rdma::NAME))
+            .inspect_err(|error| runtime::error!("cannot open {}: {error}", soft_rdma::NAME))
     })
 }
 

@@ -33,3 +33,6 @@ mod instance;
 mod object;
 mod unsupported;
 mod wait;
+
+#[global_allocator]
+static ALLOCATOR: soft_rdma::GuardedAllocator = soft_rdma::GuardedAllocator;

@@ -37,6 +37,7 @@ impl Background {
         let bell = Arc::new(Bell::new().map_err(cannot)?);
         let (lock, own_bell) = (Arc::clone(lock), Arc::clone(&bell));
         let run = move || {
+            let _ignored = runtime::sanitizer::ignore();
             os::become_helper();
             let serve = if progress == Progress::Thread {
                 serve_events

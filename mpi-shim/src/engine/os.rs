@@ -34,9 +34,15 @@ impl Bell {
     pub fn new() -> io::Result<Self> {
         // SAFETY: the call takes no pointer.
         match unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) } {
-            -1 => Err(io::Error::last_os_error()),
+            -1 => {
+                let cause = io::Error::last_os_error();
+                let advice = cause.raw_os_error().map_or("", runtime::limit_advice);
+                Err(io::Error::other(format!("{cause}{advice}")))
+            }
             // SAFETY: the descriptor is new.
-            fd => Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) })),
+            fd => Ok(Self(runtime::streams::lift(unsafe {
+                OwnedFd::from_raw_fd(fd)
+            }))),
         }
     }
 

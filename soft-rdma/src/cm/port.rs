@@ -123,11 +123,11 @@ impl Binding {
         self.port == destination.port() && self.addresses.iter().any(matches)
     }
 
-    /// Tells those who look for the listener that it is on the device `own`.
-    pub fn answer_lookups(&self, own: Address) -> Result<()> {
-        let hello = Hello::new(own, Verdict::WELCOME);
+    /// Tells those who look for the listener which device it is on.
+    pub fn answer_lookups(&self, station: &Station) -> Result<()> {
+        let hello = Hello::new(station.own, Verdict::WELCOME);
         for listener in &self.listeners {
-            if let Some(caller) = socket::accept(listener)? {
+            if let Some(caller) = station.accept(listener)? {
                 // A caller that has left needs no answer.
                 let _ = net::send(&caller, bytemuck::bytes_of(&hello), SendFlags::NOSIGNAL);
             }
@@ -177,7 +177,7 @@ impl Lookup {
             return Ok(None);
         }
         let hello = Hello::parse(&self.input).map_err(|why| {
-            log::error!("cannot connect to {}: {why}", self.host.ip);
+            runtime::error!("cannot connect to {}: {why}", self.host.ip);
             Errno::PROTO
         })?;
         // A device on this host takes TCP links at its own address, whichever one was asked for.

@@ -220,7 +220,7 @@ impl Manager {
                 }
                 Some(State::RequestSent) => {
                     if let Err(error) = self.find_listener(id, fabric) {
-                        log::error!("{error}");
+                        runtime::error!("{error}");
                         let failure = event(id, CmEventType::UNREACHABLE, -error.errno);
                         self.report(State::Closed, failure);
                     }
@@ -236,7 +236,7 @@ impl Manager {
             return Ok(());
         };
         if let (State::Listening, Some(binding)) = (endpoint.state, &endpoint.binding) {
-            return binding.answer_lookups(fabric.station.own);
+            return binding.answer_lookups(&fabric.station);
         }
         let lookup = endpoint.lookup.as_mut();
         let Some(answer) = lookup.and_then(|lookup| lookup.answer().transpose()) else {

@@ -143,6 +143,7 @@ impl Device {
             std::thread::Builder::new()
                 .name(crate::NAME.into())
                 .spawn(move || {
+                    let _ignored = runtime::sanitizer::ignore();
                     service::prepare_thread();
                     service::run(&served.engine, &served.stop);
                 })

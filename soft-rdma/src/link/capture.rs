@@ -37,18 +37,17 @@ impl Capture {
         let path = folder.join(format!("farside-{}-{}.pcap", std::process::id(), own.slot));
         // It holds payloads and remote keys.
         let created = fs::create_dir_all(folder).and_then(|()| {
-            OpenOptions::new()
-                .write(true)
-                .create_new(true)
-                .mode(0o600)
-                .open(&path)
+            let mut options = OpenOptions::new();
+            runtime::streams::avoiding(|| {
+                options.write(true).create_new(true).mode(0o600).open(&path)
+            })
         });
         let file = created.and_then(|mut file| {
             file.write_all(bytemuck::bytes_of(&FILE_HEADER))
                 .map(|()| file)
         });
         Ok(Self {
-            file: Some(Descriptor::new(
+            file: Some(Descriptor::of(
                 file.doing(&format!("write {} for FARSIDE_PCAP", path.display()))?,
             )),
         })
@@ -103,7 +102,7 @@ impl Capture {
             .as_mut()
             .map(|file| file.get_mut().write_all(&records))
         {
-            log::error!("the capture ends here: {error}");
+            runtime::error!("the capture ends here: {error}");
             self.file = None;
         }
     }

@@ -4,11 +4,12 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use rustix::io::Errno;
 use settings::Link;
 
 use super::{Carrier, Fabric, Failure, Hello, Peer, Station, Step, shm, tcp};
 use crate::address::Address;
-use crate::os::{Descriptor, Listener, Token, socket};
+use crate::os::{Descriptor, Listener, Token};
 use crate::transport::Route;
 
 const RETRY_AFTER: Duration = Duration::from_millis(50);
@@ -187,12 +188,12 @@ impl Fabric {
         let Some(listener) = self.station.listener(kind) else {
             return;
         };
-        let socket = match socket::accept(listener) {
+        let socket = match self.station.accept(listener) {
             Ok(Some(socket)) => socket,
             Ok(None) => return,
             Err(errno) => {
-                if let (Failure::Refused(why), None) = (errno.into(), self.retry_at) {
-                    log::error!("a peer waits to connect: {why}");
+                if let (Errno::NOMEM | Errno::NOBUFS, None) = (errno, self.retry_at) {
+                    runtime::error!("a peer waits to connect: {errno}");
                 }
                 self.station.poller.remove(listener);
                 return self.retry_later();
@@ -241,12 +242,16 @@ impl Fabric {
         let Arrival {
             handshake, origin, ..
         } = self.arrivals.remove(index);
+        let caller = || origin.map_or("this host".into(), |origin| origin.to_string());
         match step {
             Ok(Step::Met(hello)) => self.welcome(handshake, &hello, origin),
-            Err(Failure::Refused(why)) => log::error!(
-                "refused a connection from {}: {why}",
-                origin.map_or("this host".into(), |origin| origin.to_string())
-            ),
+            // A port scan is nothing that the user must mend.
+            Err(Failure::Refused(why)) if why == super::hello::STRANGER => {
+                log::info!("refused a connection from {}: {why}", caller())
+            }
+            Err(Failure::Refused(why)) => {
+                runtime::error!("refused a connection from {}: {why}", caller())
+            }
             _ => {}
         }
     }

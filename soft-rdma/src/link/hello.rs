@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use bytemuck::{Pod, Zeroable};
 use provider::abi::Gid;
 
+use super::shortage::OUT_OF_DESCRIPTORS;
 use crate::address::Address;
 use crate::limits::SLOTS;
 
@@ -12,6 +13,9 @@ const MAGIC: [u8; 8] = *b"farside\n";
 /// Changes whenever a frame, a message or shared memory changes its layout. A peer of the other
 /// byte order reads it as another number.
 const VERSION: u32 = 2;
+
+/// Why a connection is refused that does not start with a hello.
+pub const STRANGER: &str = "it is not a Farside device";
 
 /// Its size and its first two fields are the same in every version.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -35,6 +39,7 @@ impl Verdict {
     /// The two dialled each other at once, and the other connection is the one to keep.
     pub const CROSSED: Self = Self(1);
     pub const WRONG_KEY: Self = Self(2);
+    pub const NO_DESCRIPTORS: Self = Self(3);
 }
 
 impl Hello {
@@ -59,12 +64,17 @@ impl Hello {
             }) if version != VERSION => Err(format!(
                 "it speaks version {version} of the protocol, and this process version {VERSION}"
             )),
+            Ok(Self {
+                magic: MAGIC,
+                verdict: Verdict::NO_DESCRIPTORS,
+                ..
+            }) => Err(format!("its process {OUT_OF_DESCRIPTORS}")),
             Ok(
                 hello @ Self {
                     magic: MAGIC, slot, ..
                 },
             ) if SLOTS.contains(&slot) => Ok(hello),
-            _ => Err("it is not a Farside device".into()),
+            _ => Err(STRANGER.into()),
         }
     }
 

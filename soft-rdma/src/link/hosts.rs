@@ -24,9 +24,11 @@ impl Hosts {
         if self.known.len() == REMEMBERED {
             self.known.clear();
         }
-        let is_local = *self.known.entry(ip).or_insert_with(|| {
-            ip.is_loopback() || (!ip.is_multicast() && UdpSocket::bind((ip, 0)).is_ok())
-        });
+        let is_local = self.known.get(&ip).copied().or_else(|| {
+            let is_local = ip.is_loopback() || (!ip.is_multicast() && can_bind(ip)?);
+            self.known.insert(ip, is_local);
+            Some(is_local)
+        }) == Some(true);
         Host {
             ip,
             is_local: is_local && !self.are_distinct,
@@ -52,6 +54,14 @@ impl Hosts {
         ip.map(|ip| self.identify(ip)).filter(|host| host.is_local && !host.ip.is_unspecified()).ok_or_else(|| {
             Error::new(libc::EADDRNOTAVAIL, format!("FARSIDE_ADDR is {text:?}, which is neither an address of this host nor an interface with one"))
         })
+    }
+}
+
+/// `None` if there is no descriptor to try with.
+fn can_bind(ip: IpAddr) -> Option<bool> {
+    match UdpSocket::bind((ip, 0)).map_err(|error| error.raw_os_error()) {
+        Err(Some(libc::EMFILE | libc::ENFILE)) => None,
+        bound => Some(bound.is_ok()),
     }
 }
 

@@ -11,6 +11,7 @@ mod hosts;
 mod multicast;
 mod roce;
 mod shm;
+mod shortage;
 mod sorter;
 mod station;
 mod streams;
@@ -71,9 +72,7 @@ pub enum Failure {
 impl From<Errno> for Failure {
     fn from(errno: Errno) -> Self {
         match errno {
-            Errno::MFILE => Self::Refused(
-                "this process is out of descriptors; raise the limit with `ulimit -n`".into(),
-            ),
+            Errno::MFILE => Self::Refused(format!("this process {}", shortage::OUT_OF_DESCRIPTORS)),
             Errno::NFILE | Errno::NOMEM | Errno::NOBUFS => Self::Refused(errno.to_string()),
             _ => Self::Absent(errno.to_string()),
         }
@@ -262,7 +261,7 @@ impl Fabric {
         if !self.lost.contains(&route) {
             let address = self.peers[route.0 as usize].address;
             match failure {
-                Failure::Refused(why) => log::error!("no link with {address}: {why}"),
+                Failure::Refused(why) => runtime::error!("no link with {address}: {why}"),
                 Failure::Absent(why) => log::debug!("no link with {address}: {why}"),
                 Failure::TryLater => {
                     log::warn!("no link with {address}: it kept turning the connection away")
@@ -410,7 +409,7 @@ impl Network for Fabric {
         header: &Header,
         payload: &[Span<'_>],
     ) -> std::result::Result<(), Refusal> {
-        multicast::send(self.station.own.host.ip, group, header, payload)
+        multicast::send(&self.station, group, header, payload)
     }
 
     #[inline(always)]

@@ -13,6 +13,7 @@ use rustix::net::{
     SocketAddrUnix, SocketType, sockopt,
 };
 
+use super::Station;
 use crate::limits::{MAX_GROUP_MEMBERS, PORT_MTU};
 use crate::memory::Span;
 use crate::os::{Descriptor, Doing, socket};
@@ -76,22 +77,31 @@ impl Membership {
 
 /// A member whose socket is full misses the datagram.
 pub fn send(
-    from: IpAddr,
+    station: &Station,
     group: IpAddr,
     header: &Header,
     payload: &[Span<'_>],
 ) -> std::result::Result<(), Refusal> {
-    let mut bytes = Gid::from(from).0.to_vec();
+    let mut bytes = Gid::from(station.own.host.ip).0.to_vec();
     header.write_to(&mut bytes);
     payload
         .iter()
         .try_for_each(|piece| piece.append_to(&mut bytes))
         .map_err(|_| Refusal::Fault)?;
-    let socket = socket::open(AddressFamily::UNIX, SocketType::DGRAM).map_err(|_| Refusal::Full)?;
+    let send = || send_to_members(group, &bytes);
+    if let Err(errno) = send().or_else(|_| station.spare.lend(send)) {
+        runtime::error!("a datagram to {group} is lost: {errno}");
+    }
+    Ok(())
+}
+
+/// From a new socket, as what a stopped member leaves unread counts against the sender's.
+fn send_to_members(group: IpAddr, bytes: &[u8]) -> rustix::io::Result<()> {
+    let socket = socket::open(AddressFamily::UNIX, SocketType::DGRAM)?;
     for member in 0..MAX_GROUP_MEMBERS {
         let address = SocketAddrUnix::new_abstract_name(name(group, member).as_bytes());
         let _ =
-            address.and_then(|address| net::sendto(&socket, &bytes, SendFlags::empty(), &address));
+            address.and_then(|address| net::sendto(&socket, bytes, SendFlags::empty(), &address));
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ use settings::{Link, Settings};
 
 use super::hosts::Hosts;
 use super::shm::handshake::slot_name;
+use super::shortage::Spare;
 use super::tcp::{self, FIRST_PORT};
 use crate::address::Address;
 use crate::limits::SLOTS;
@@ -22,6 +23,7 @@ pub struct Station {
     /// What the background thread sleeps on.
     pub poller: Poller,
     pub link: Link,
+    pub spare: Spare,
     /// Holds the slot, and takes `shm` links if they are allowed.
     unix: Descriptor,
     tcp: Option<Descriptor>,
@@ -32,7 +34,15 @@ impl Station {
     pub fn open(settings: &Settings) -> Result<Self> {
         let mut hosts = Hosts::default();
         let mut host = hosts.own(settings.addr.as_deref())?;
-        let link = settings.link;
+        let heap = Heap::new()?;
+        let link = match settings.link {
+            Link::Auto if !heap.is_shared() => Link::Tcp,
+            Link::Shm if !heap.is_shared() => {
+                let reason = "the shm link needs files of 16 MiB; raise the limit with `ulimit -f`";
+                return Err(Error::new(libc::EFBIG, reason));
+            }
+            link => link,
+        };
         hosts.are_distinct = link == Link::Roce;
         host.is_local = !hosts.are_distinct;
         let claim = |slot| -> rustix::io::Result<_> {
@@ -80,7 +90,8 @@ impl Station {
         let mut station = Self {
             own: Address { host, slot },
             hosts,
-            heap: Heap::new()?,
+            heap,
+            spare: Spare::new()?,
             poller: Poller::new()?,
             link,
             unix,
@@ -99,6 +110,11 @@ impl Station {
             Listener::Unix => matches!(self.link, Link::Auto | Link::Shm).then_some(&self.unix),
             Listener::Tcp => self.tcp.as_ref(),
         }
+    }
+
+    /// The next connection at one of this device's listeners, if one waits.
+    pub fn accept(&self, listener: &Descriptor) -> rustix::io::Result<Option<Descriptor>> {
+        self.spare.accept(listener, self.own)
     }
 
     pub fn watch_listeners(&self) -> Result<()> {

@@ -79,7 +79,11 @@ pub struct Directory(Mapping);
 impl Directory {
     pub const LEN: usize = size_of::<Layout>();
 
+    /// An empty file is that of a device that has no same-host peers.
     pub fn map(heap_file: impl AsFd) -> Result<Self> {
+        if rustix::fs::fstat(&heap_file).is_ok_and(|status| status.st_size == 0) {
+            return Mapping::private(Self::LEN).map(Self);
+        }
         Mapping::new(heap_file, 0, Self::LEN).map(Self)
     }
 

@@ -1,17 +1,23 @@
 //! The memory that the device hands out, which same-host peers can map.
 //!
 //! It is one sparse file, passed to each peer once. Arena `n` is the bytes from `2^n` to `2^(n+1)`,
-//! mapped on first use, so an offset alone says which mapping it lies in.
+//! mapped on first use, so an offset alone says which mapping it lies in. The process's limits
+//! may leave the file fewer arenas. What does not fit is then private memory, which packets reach.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 
 use provider::{Error, Result};
+use runtime::fork::{self, Memory};
 use rustix::fs::{FallocateFlags, fallocate};
+use rustix::mm::{Advice, madvise};
+use rustix::process::Resource;
 
 use super::Directory;
-use crate::os::{Descriptor, Mapping, sealed_memfd};
+use super::free_list::FreeList;
+use crate::os::{Descriptor, Mapping, limit, sealed_memfd};
 
 /// The first arena, of 16 MiB; the directory lies before it.
 const FIRST: u32 = 24;
@@ -56,22 +62,43 @@ impl Arenas {
     }
 }
 
+/// A core dump gives memory to every page that it covers, so free ranges from this size are left
+/// out. Leaving out each small one would use up the process's mappings.
+const WORTH_OMITTING: u64 = 16 << 20;
+
 pub struct Heap {
     arenas: Arenas,
-    /// The lengths of the free ranges by their offsets. None crosses from one arena to the next.
-    free: BTreeMap<u64, u64>,
+    /// The file's length: a power of two, or zero if even the directory does not fit.
+    len: u64,
+    free: FreeList,
+    /// Each arena's address, and how much of its front has ever been handed out.
+    used: [Option<(NonNull<u8>, usize)>; COUNT],
+    /// What the file had no room for, by address.
+    private: BTreeMap<NonNull<u8>, Mapping>,
 }
+
+// SAFETY: the pointers are to its own mappings, which any thread may use.
+unsafe impl Send for Heap {}
 
 impl Heap {
     pub fn new() -> Result<Self> {
-        let file = sealed_memfd("farside-heap", 1 << (FIRST + COUNT as u32))?;
-        let free = (FIRST..)
-            .take(COUNT)
-            .map(|order| (1 << order, 1 << order))
-            .collect();
+        // Arenas take up to twice the addresses that are asked for, in every peer too.
+        let addresses = (limit(Resource::As) / 16).max(2 << FIRST);
+        Self::within(addresses.min(limit(Resource::Fsize)))
+    }
+
+    /// A heap whose file has at most `most` bytes.
+    fn within(most: u64) -> Result<Self> {
+        let order = (most | 1).ilog2().min(FIRST + COUNT as u32);
+        let len = if order < FIRST { 0 } else { 1 << order };
+        let mut free = FreeList::default();
+        (FIRST..order).for_each(|arena| _ = free.give(1 << arena..2 << arena));
         Ok(Self {
-            arenas: Arenas::new(file),
+            arenas: Arenas::new(sealed_memfd("farside-heap", len)?),
+            len,
             free,
+            used: [None; COUNT],
+            private: BTreeMap::new(),
         })
     }
 
@@ -79,43 +106,77 @@ impl Heap {
         &self.arenas.file
     }
 
+    /// Whether the file can serve `shm` links.
+    pub fn is_shared(&self) -> bool {
+        self.len > 0
+    }
+
     /// Zeroed pages, which take no memory until they are touched.
     pub fn allocate(&mut self, len: usize) -> Result<NonNull<u8>> {
+        const LARGEST: u64 = 1 << (FIRST + COUNT as u32 - 1);
         let needed = whole_pages(len);
-        let Some((&offset, &size)) = self.free.iter().find(|&(_, &size)| size >= needed) else {
+        if let Some(offset) = self.free.take(needed) {
+            match self.arenas.map(offset, needed) {
+                Ok(address) => {
+                    self.note_use(address, offset..offset + needed);
+                    return Ok(address);
+                }
+                Err(_) => _ = self.free.give(offset..offset + needed),
+            }
+        } else if needed > LARGEST || self.len > LARGEST {
             let reason = format!(
                 "cannot allocate {len} bytes: soft0 holds 1 TiB, at most 512 GiB in one piece"
             );
             return Err(Error::new(libc::ENOMEM, reason));
-        };
-        let address = self.arenas.map(offset, needed)?;
-        self.free.remove(&offset);
-        if size > needed {
-            self.free.insert(offset + needed, size - needed);
         }
-        Ok(address)
+        let mapping = Mapping::private(needed as usize)?;
+        Ok(self
+            .private
+            .entry(mapping.start())
+            .or_insert(mapping)
+            .start())
+    }
+
+    /// Puts a part of the file, which is mapped at `address`, in core dumps and forked children.
+    fn note_use(&mut self, address: NonNull<u8>, part: Range<u64>) {
+        let (order, len) = (part.start.ilog2(), (part.end - part.start) as usize);
+        // A larger one is mostly holes, and dumping it would use up the machine's memory.
+        if len as u64 <= WORTH_OMITTING || len <= fork::physical_memory() {
+            advise(address.as_ptr(), len, Advice::LinuxDoDump);
+        }
+        let (offset, within) = (1 << order, (part.start - (1 << order)) as usize);
+        // SAFETY: the address is that far into its arena.
+        let (start, used) = (unsafe { address.sub(within) }, within + len);
+        let known = &mut self.used[(order - FIRST) as usize];
+        if known.is_none_or(|(_, earlier)| earlier < used) {
+            *known = Some((start, used));
+            let file = self.file().raw();
+            // SAFETY: the arena and the file last until the heap's `drop` says otherwise.
+            unsafe {
+                fork::track(
+                    start,
+                    offset as usize,
+                    Memory::SharedFile { file, offset, used },
+                )
+            };
+        }
     }
 
     pub fn free(&mut self, address: NonNull<u8>, len: usize) {
-        let Some(mut offset) = self.offset_of(address.as_ptr(), len) else {
-            return;
+        let Some(offset) = self.offset_of(address.as_ptr(), len) else {
+            return drop(self.private.remove(&address));
         };
-        let mut size = whole_pages(len);
+        let size = whole_pages(len);
         let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         if fallocate(self.file(), punch, offset, size).is_err() {
             // The pages are not zero, so they cannot be handed out again.
             return;
         }
-        if !(offset + size).is_power_of_two() {
-            size += self.free.remove(&(offset + size)).unwrap_or(0);
+        let Range { start, end } = self.free.give(offset..offset + size);
+        if end - start >= WORTH_OMITTING {
+            let first = address.as_ptr().wrapping_sub((offset - start) as usize);
+            advise(first, (end - start) as usize, Advice::LinuxDontDump);
         }
-        if let Some((&before, &length)) = self.free.range(..offset).next_back()
-            && before + length == offset
-            && !offset.is_power_of_two()
-        {
-            (offset, size) = (before, size + length);
-        }
-        self.free.insert(offset, size);
     }
 
     /// Where a range lies in the file, if it lies in the heap.
@@ -128,6 +189,21 @@ impl Heap {
                 Some((1 << order) + arena.get()?.offset_of(address, len)? as u64)
             })
     }
+}
+
+impl Drop for Heap {
+    fn drop(&mut self) {
+        for (used, order) in self.used.into_iter().zip(FIRST..) {
+            // SAFETY: the arena is still mapped, and its mapping's `drop` ends the tracking.
+            used.inspect(|&(start, _)| unsafe { fork::track(start, 1 << order, Memory::Shared) });
+        }
+    }
+}
+
+/// Gives advice about core dumps, whose failure changes only them.
+fn advise(start: *mut u8, len: usize, advice: Advice) {
+    // SAFETY: such advice changes no contents.
+    let _ = unsafe { madvise(start.cast(), len, advice) };
 }
 
 fn whole_pages(len: usize) -> u64 {
@@ -155,6 +231,22 @@ mod tests {
         assert_eq!(heap.free, fresh);
         // SAFETY: the piece is allocated.
         assert_eq!(unsafe { heap.allocate(1).unwrap().read() }, 0);
+    }
+
+    #[test]
+    fn what_a_short_file_has_no_room_for_is_private() {
+        for (most, shared) in [(0, 0), (20 << 20, 0), (100 << 20, 3)] {
+            let mut heap = Heap::within(most).unwrap();
+            let pieces = [(); 5].map(|()| heap.allocate(16 << 20).unwrap());
+            assert_eq!(
+                (heap.is_shared(), heap.private.len()),
+                (most > 0, 5 - shared)
+            );
+            pieces
+                .into_iter()
+                .for_each(|piece| heap.free(piece, 16 << 20));
+            assert!(heap.private.is_empty());
+        }
     }
 
     #[test]

@@ -6,8 +6,9 @@ use std::fmt;
 use provider::abi::{Access, MwType, Sge};
 use provider::{Error, Result};
 
-use super::{Span, Spans};
+use super::{Span, Spans, guard};
 use crate::limits::MAX_KEYS;
+use crate::os::placement;
 use crate::wire::{Key, Qpn};
 
 /// The right to use a key as a local one. Regions have it and windows do not.
@@ -182,6 +183,9 @@ impl Keys {
         iova: u64,
         rights: Access,
     ) {
+        if guard::is_installed() && len > 0 && !rights.contains(Access::ON_DEMAND) {
+            placement::add_region(memory.addr(), key.0, len as usize);
+        }
         let (kind, rights) = (Kind::Region { windows: 0 }, rights | LOCAL);
         self.entries[key.index()] = Entry {
             key,
@@ -209,6 +213,7 @@ impl Keys {
                 },
             ) => {
                 entry.rights = Access::empty();
+                placement::remove_region(entry.memory.addr(), key.0);
                 Ok(entry.domain)
             }
             Some(Entry {

@@ -3,6 +3,7 @@
 
 mod directory;
 mod doorbell;
+mod free_list;
 mod gate;
 pub mod guard;
 mod heap;

@@ -19,6 +19,7 @@ pub fn generation() -> u32 {
 
 extern "C" fn in_child() {
     GENERATION.fetch_add(1, Relaxed);
+    super::placement::forget_regions();
     for (index, word) in OURS[..WORDS_IN_USE.load(Relaxed)].iter().enumerate() {
         let bits = word.swap(0, Relaxed);
         for bit in (0..64).filter(|bit| bits >> bit & 1 == 1) {
@@ -33,8 +34,16 @@ extern "C" fn in_child() {
 #[derive(Debug)]
 pub struct Descriptor<T: AsRawFd = OwnedFd>(T);
 
+impl Descriptor {
+    /// Takes a new descriptor, and moves it off the standard streams' numbers.
+    pub fn new(descriptor: OwnedFd) -> Self {
+        Self::of(runtime::streams::lift(descriptor))
+    }
+}
+
 impl<T: AsRawFd> Descriptor<T> {
-    pub fn new(owner: T) -> Self {
+    /// Takes something that was opened within [`runtime::streams::avoiding`].
+    pub fn of(owner: T) -> Self {
         static REGISTER: Once = Once::new();
         // SAFETY: the handler uses only atomics and `close`, which are safe after a fork.
         REGISTER.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });

@@ -1,25 +1,36 @@
 //! Shared memory that has no name, takes no `/dev/shm` space and vanishes with its last user.
 
 use std::os::fd::AsFd;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
 use provider::{Error, Result};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::process::Resource;
 
-use super::{Descriptor, Doing};
+use super::{Descriptor, Doing, limit, placement};
+
+/// Fails where making a file that long would have the kernel kill the process.
+pub fn check_file_size(len: u64) -> rustix::io::Result<()> {
+    match len <= limit(Resource::Fsize) {
+        true => Ok(()),
+        false => Err(rustix::io::Errno::FBIG),
+    }
+}
 
 /// A sparse file in memory whose size nobody can change, so that no mapping of it can fault.
 pub fn sealed_memfd(name: &str, len: u64) -> Result<Descriptor> {
     let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
     let file = Descriptor::new(fs::memfd_create(name, flags).doing("make shared memory")?);
-    fs::ftruncate(&file, len).doing("size shared memory")?;
+    check_file_size(len)
+        .and_then(|()| fs::ftruncate(&file, len))
+        .doing("size shared memory")?;
     let seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
     fs::fcntl_add_seals(&file, seals).doing("seal shared memory")?;
     Ok(file)
 }
 
-/// Part of a sealed file, mapped for reading and writing and absent from forked children.
+/// Part of a sealed file, mapped for reading and writing. It is left out of core dumps, and faults in forked children.
 pub struct Mapping {
     start: NonNull<u8>,
     len: usize,
@@ -36,28 +47,28 @@ impl Mapping {
         if size < offset + len as u64 {
             return Err(Error::invalid("shared memory is smaller than its layout"));
         }
-        let protection = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel picks the address, so nothing is replaced.
-        let start = unsafe {
-            mm::mmap(
-                ptr::null_mut(),
-                len,
-                protection,
-                MapFlags::SHARED,
-                file,
-                offset,
-            )
-        }
-        .doing("map shared memory")?;
-        let mapping = Self {
-            start: NonNull::new(start.cast()).expect("mmap gives no null"),
-            len,
-        };
+        let start = placement::reserve(len).doing("map shared memory")?;
+        let (mapping, address) = (Self { start, len }, start.as_ptr().cast());
+        let (protection, flags) = (
+            ProtFlags::READ | ProtFlags::WRITE,
+            MapFlags::SHARED | MapFlags::FIXED,
+        );
+        // SAFETY: it replaces only the addresses that were just reserved.
+        unsafe { mm::mmap(address, len, protection, flags, file, offset) }
+            .doing("map shared memory")?;
         for advice in [Advice::LinuxDontFork, Advice::LinuxDontDump] {
             // SAFETY: the range is this mapping, and neither advice changes its contents.
-            unsafe { mm::madvise(start, len, advice) }.doing("advise on shared memory")?;
+            unsafe { mm::madvise(address, len, advice) }.doing("advise on shared memory")?;
         }
+        // SAFETY: dropping the mapping ends the tracking.
+        unsafe { runtime::fork::track(start, len, runtime::fork::Memory::Shared) };
         Ok(mapping)
+    }
+
+    /// Zeroed memory that is no file's, and is otherwise like any other.
+    pub fn private(len: usize) -> Result<Self> {
+        let start = placement::map_private(len).doing(&format!("map {len} bytes"))?;
+        Ok(Self { start, len })
     }
 
     #[inline]
@@ -74,7 +85,8 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        runtime::fork::untrack(self.start);
         // SAFETY: the range is this mapping, and its owner has ended every use of it.
-        let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.len) };
+        unsafe { placement::unmap(self.start, self.len) };
     }
 }

@@ -5,16 +5,26 @@ mod events;
 pub mod fork;
 mod lock;
 mod mapping;
+pub mod placement;
 mod poller;
 pub mod socket;
 pub mod udp;
+
+use rustix::process::Resource;
 
 pub use alarm::Alarm;
 pub use events::{Bell, EventQueue};
 pub use fork::Descriptor;
 pub use lock::{Guard, Lock};
-pub use mapping::{Mapping, sealed_memfd};
+pub use mapping::{Mapping, check_file_size, sealed_memfd};
 pub use poller::{Listener, Poller, Token};
+
+/// The process's limit, which is `u64::MAX` if it has none.
+pub fn limit(resource: Resource) -> u64 {
+    rustix::process::getrlimit(resource)
+        .current
+        .unwrap_or(u64::MAX)
+}
 
 /// Random bytes from the kernel.
 pub fn random<T: bytemuck::Pod>() -> T {
@@ -30,12 +40,6 @@ pub trait Doing<T> {
 
 impl<T, E: Into<std::io::Error>> Doing<T> for Result<T, E> {
     fn doing(self, what: &str) -> provider::Result<T> {
-        self.map_err(|cause| {
-            let mut error = provider::Error::os(format_args!("cannot {what}"), cause.into());
-            if error.errno == libc::EMFILE {
-                error.reason += "; raise the limit with `ulimit -n`";
-            }
-            error
-        })
+        self.map_err(|cause| provider::Error::os(format_args!("cannot {what}"), cause.into()))
     }
 }

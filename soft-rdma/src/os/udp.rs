@@ -23,6 +23,7 @@ type Kind = (c_int, c_int);
 const CLASS: Kind = (libc::IPPROTO_IP, libc::IP_TOS);
 const TTL: Kind = (libc::IPPROTO_IP, libc::IP_TTL);
 const FLOW_INFO: Kind = (libc::IPPROTO_IPV6, libc::IPV6_FLOWINFO);
+const CLASS_V6: Kind = (libc::IPPROTO_IPV6, libc::IPV6_TCLASS);
 const HOP_LIMIT: Kind = (libc::IPPROTO_IPV6, libc::IPV6_HOPLIMIT);
 
 impl Field {
@@ -57,9 +58,10 @@ pub fn send(socket: &Descriptor, to: SocketAddr, marking: Marking, bytes: &[u8])
     // Linux refuses a time to live of zero, and either value keeps a packet within its subnet.
     let hops = u32::from(marking.hop_limit.max(1)).to_ne_bytes();
     let class = u32::from(marking.traffic_class()).to_ne_bytes();
-    let mut fields = match to {
-        SocketAddr::V4(_) => [Field::new(CLASS, class), Field::new(TTL, hops)],
-        SocketAddr::V6(_) => [
+    let fields: &mut [Field] = match to {
+        SocketAddr::V4(_) => &mut [Field::new(CLASS, class), Field::new(TTL, hops)],
+        SocketAddr::V6(_) => &mut [
+            Field::new(CLASS_V6, class),
             Field::new(FLOW_INFO, marking.flow_info().to_be_bytes()),
             Field::new(HOP_LIMIT, hops),
         ],
@@ -73,7 +75,7 @@ pub fn send(socket: &Descriptor, to: SocketAddr, marking: Marking, bytes: &[u8])
             socket,
             name,
             std::ptr::from_ref(bytes).cast_mut(),
-            &mut fields,
+            fields,
         )
     }
     .map(drop)
@@ -111,7 +113,7 @@ unsafe fn transfer(
     socket: &Descriptor,
     name: (*mut SocketAddrStorage, libc::socklen_t),
     bytes: *mut [u8],
-    fields: &mut [Field; 2],
+    fields: &mut [Field],
 ) -> Result<usize> {
     let mut piece = libc::iovec {
         iov_base: bytes.cast(),

@@ -8,6 +8,7 @@ mod building;
 mod calls;
 mod launchers;
 mod mpi4py;
+mod process_states;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};

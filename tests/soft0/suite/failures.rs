@@ -144,10 +144,45 @@ fn devices_with_different_keys_still_share_memory() {
     exchange(&mut a, &mut b, b"the same user");
 }
 
+fn take_every_descriptor() -> Vec<std::fs::File> {
+    let limit = libc::rlimit {
+        rlim_cur: 200,
+        rlim_max: 200,
+    };
+    // SAFETY: the limit outlives the call.
+    unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) };
+    std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect()
+}
+
 #[test]
-fn running_out_of_descriptors_is_a_clear_error() {
+fn a_peer_with_no_descriptor_for_a_link_says_so_on_both_sides() {
+    match role().as_deref() {
+        Some("writer") => return be_a_writer(),
+        Some(_) => {
+            let own = peer(&Device::open("soft0").unwrap());
+            let _hoard = take_every_descriptor();
+            let target = own.pd.allocate_read_sink(rig::TARGET_LEN).unwrap();
+            rig::introduce(&own, target.remote());
+            return rig::pause();
+        }
+        None => {}
+    }
+    for link in [Link::Shm, Link::Tcp] {
+        let [mut hoarder, mut writer] =
+            ["hoarder", "writer"].map(|role| rig::process(role, link).background());
+        rig::join(&mut hoarder, &mut writer);
+        writer.wait_for_output("write: RETRY_EXC_ERR", SECONDS);
+        for process in [&mut hoarder, &mut writer] {
+            process.wait_for_output("ulimit -n", SECONDS);
+        }
+    }
+}
+
+#[test]
+fn running_out_of_descriptors_is_a_clear_error_even_with_no_logger() {
     if role().is_none() {
         rig::process("hoarder", Link::Shm)
+            .env_remove("FARSIDE_LOG")
             .succeeds_within(SECONDS)
             .says("out of descriptors");
         return;
@@ -155,17 +190,7 @@ fn running_out_of_descriptors_is_a_clear_error() {
     let devices = [(); 2].map(|()| Device::open("soft0").unwrap());
     let (mut a, _b) =
         verbs::pair_between::<verbs::Rc>(&devices[0], &devices[1], QpOptions::new).unwrap();
-    // SAFETY: the limit outlives the call.
-    unsafe {
-        libc::setrlimit(
-            libc::RLIMIT_NOFILE,
-            &libc::rlimit {
-                rlim_cur: 200,
-                rlim_max: 200,
-            },
-        )
-    };
-    let _hoard: Vec<_> = std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect();
+    let _hoard = take_every_descriptor();
     assert!(
         Device::with_settings(&on(Link::Shm))
             .unwrap_err()

@@ -72,20 +72,11 @@ static struct ibv_mr *register_then_lose(struct side *side, enum loss loss)
     return mr;
 }
 
-/* Traffic first, so that the link's own mappings cannot land in a hole that the test makes. */
-static void connect_and_warm_up(struct side *side)
-{
-    connect_to_peer(side);
-    offer(side->mr);
-    OK(transfer(side, IBV_WR_RDMA_READ, PAGE, take_offer()));
-    meet();
-}
-
 static void lend_lost_memory(void)
 {
     struct side side = open_side();
     for (int round = 0; round < 2 * LOSSES; round++) {
-        connect_and_warm_up(&side);
+        connect_to_peer(&side);
         offer(register_then_lose(&side, round / 2));
         meet();
     }
@@ -95,7 +86,7 @@ static void use_lost_memory(void)
 {
     struct side side = open_side();
     for (int round = 0; round < 2 * LOSSES; round++) {
-        connect_and_warm_up(&side);
+        connect_to_peer(&side);
         enum ibv_wr_opcode opcode = round % 2 ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
         enum ibv_wc_status status = transfer(&side, opcode, PAGE, take_offer());
         CHECK(status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_OP_ERR);
@@ -106,6 +97,22 @@ static void use_lost_memory(void)
 SCENARIO(remote_access_to_lost_memory_is_an_error_completion)
 {
     run_pair(lend_lost_memory, use_lost_memory);
+}
+
+/* The hole has room for the link's rings and buffers, and for a large queue, which come after it. */
+SCENARIO(the_device_puts_nothing_of_its_own_where_registered_memory_was)
+{
+    enum { PAGES = 16384 };
+    struct side side = paired_side();
+    char *hole = map_pages(PAGES);
+    struct ibv_mr *lost = MADE(ibv_reg_mr(side.pd, hole, PAGES * PAGE, READ_WRITE));
+    OK(munmap(hole, PAGES * PAGE));
+    CHECK(ibv_create_cq(side.context, 100000, NULL, NULL, 0));
+    OK(transfer(&side, IBV_WR_RDMA_READ, PAGE, remote_of(side.mr)));
+    for (unsigned char resident, *page = (void *)hole; page < (unsigned char *)hole + PAGES * PAGE; page += PAGE)
+        CHECK(mincore(page, PAGE, &resident) == -1 && errno == ENOMEM);
+    struct remote last_page = {(uintptr_t)hole + (PAGES - 1) * PAGE, lost->rkey};
+    CHECK(transfer(&side, IBV_WR_RDMA_WRITE, PAGE, last_page) == IBV_WC_REM_ACCESS_ERR);
 }
 
 SCENARIO(a_long_write_across_a_lost_page_is_an_access_error)

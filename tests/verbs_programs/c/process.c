@@ -58,6 +58,19 @@ SCENARIO(a_receiver_may_exit_at_its_last_completion)
     OK(status_of(child));
 }
 
+SCENARIO(closed_standard_streams_stay_closed)
+{
+    int errors = dup(2), taken = 0;
+    for (int stream = 0; stream < 3; stream++)
+        close(stream);
+    struct side side = looped_side();
+    check_that_it_works(&side);
+    for (int stream = 0; stream < 3; stream++)
+        taken += fcntl(stream, F_GETFD) != -1;
+    dup2(errors, 2);
+    CHECK(taken == 0);
+}
+
 static volatile sig_atomic_t alarms;
 
 static void count_alarm(int signal)

@@ -170,7 +170,8 @@ unsafe impl ConnectionManager for Manager {
     fn create_event_channel(&self) -> Result<(CmChannelHandle, RawFd)> {
         // SAFETY: the call takes nothing, and the channel is used only once it is known to exist.
         unsafe {
-            let channel = made((self.rdmacm()?.rdma_create_event_channel)()).map_err(|error| {
+            let create = self.rdmacm()?.rdma_create_event_channel;
+            let channel = runtime::streams::avoiding(|| made(create())).map_err(|error| {
                 let advice = "connecting needs /dev/infiniband/rdma_cm (`modprobe rdma_ucm`)";
                 Error::new(error.errno, format!("{error}; {advice}"))
             })?;

@@ -24,7 +24,7 @@ use provider::{
 };
 
 use super::cm::Manager;
-use super::fork::Owner;
+use super::fork::{self, Owner};
 use super::library::Verbs;
 use super::quirks::Quirks;
 use super::status::{self, blame_memlock, check, made, make_nonblocking, took_event};
@@ -258,22 +258,11 @@ unsafe impl Context for Hardware {
     }
 
     fn allocate(&self, len: usize) -> Result<NonNull<u8>> {
-        let protection = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        // SAFETY: a new anonymous mapping overlaps nothing.
-        let memory = unsafe { libc::mmap(ptr::null_mut(), len, protection, flags, -1, 0) };
-        let mapped = NonNull::new(memory.cast()).filter(|_| memory != libc::MAP_FAILED);
-        mapped.ok_or_else(|| {
-            let cause = std::io::Error::last_os_error();
-            Error::os(format_args!("cannot map {len} bytes"), cause)
-        })
+        fork::allocate(len)
     }
 
     unsafe fn free(&self, memory: NonNull<u8>, len: usize) {
-        // A child may lack the pages, and may have mapped something else in their place.
-        let _ = self
-            .owner
-            .destroy(|| libc::munmap(memory.as_ptr().cast(), len));
+        fork::free(memory, len);
     }
 
     fn alloc_pd(&self) -> Result<PdHandle> {
@@ -343,7 +332,8 @@ unsafe impl Context for Hardware {
     fn create_channel(&self) -> Result<(ChannelHandle, RawFd)> {
         // SAFETY: the context is open, and the channel is used only once it is known to exist.
         unsafe {
-            let channel = made((self.verbs()?.ibv_create_comp_channel)(self.raw))?;
+            let create = self.verbs()?.ibv_create_comp_channel;
+            let channel = runtime::streams::avoiding(|| made(create(self.raw)))?;
             let (handle, fd) = (ChannelHandle(channel.cast()), (*channel).fd);
             make_nonblocking(fd).inspect_err(|_| drop(self.destroy_channel(handle)))?;
             Ok((handle, fd))

@@ -1,9 +1,12 @@
-//! Keeps a forked child from harming its parent, whose queues and descriptors it shares.
+//! Keeps a forked child from harming its parent, whose queues and descriptors it shares, and
+//! gives it the memory that the library has allocated.
 
+use std::ptr::{self, NonNull};
 use std::sync::Once;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use provider::{Error, Result};
+use runtime::fork::{Memory, track, untrack};
 
 use super::library::Verbs;
 use super::status::check;
@@ -12,9 +15,13 @@ use super::status::check;
 /// only while a new child has a single thread, so no ordering is needed.
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 
+/// Whether libibverbs keeps registered pages from children.
+static WITHHOLDS_PAGES: AtomicBool = AtomicBool::new(false);
+
 /// Prepares for `fork`; called before any memory is registered.
 pub(super) fn protect(verbs: &Verbs) {
     const IBV_FORK_DISABLED: i32 = 0;
+    const IBV_FORK_UNNEEDED: i32 = 2;
     extern "C" fn in_child() {
         FORKS.fetch_add(1, Relaxed);
     }
@@ -31,7 +38,38 @@ pub(super) fn protect(verbs: &Verbs) {
         {
             log::warn!("fork may corrupt registered memory: ibv_fork_init: {error}");
         }
+        // These make libibverbs withhold them on any kernel.
+        let is_forced = ["RDMAV_FORK_SAFE", "IBV_FORK_SAFE"]
+            .iter()
+            .any(|name| std::env::var_os(name).is_some());
+        let is_needed = status.is_none_or(|status| status() != IBV_FORK_UNNEEDED);
+        WITHHOLDS_PAGES.store(is_forced || is_needed, Relaxed);
     });
+}
+
+/// Zeroed pages, of which a child has a copy even while they are registered.
+pub(super) fn allocate(len: usize) -> Result<NonNull<u8>> {
+    let protection = libc::PROT_READ | libc::PROT_WRITE;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: a new anonymous mapping overlaps nothing.
+    let memory = unsafe { libc::mmap(ptr::null_mut(), len, protection, flags, -1, 0) };
+    let Some(memory) = NonNull::new(memory.cast()).filter(|_| memory != libc::MAP_FAILED) else {
+        let cause = std::io::Error::last_os_error();
+        return Err(Error::os(format_args!("cannot map {len} bytes"), cause));
+    };
+    if WITHHOLDS_PAGES.load(Relaxed) {
+        // SAFETY: it stays mapped until `free`.
+        unsafe { track(memory, len, Memory::Pinned) };
+    }
+    Ok(memory)
+}
+
+/// # Safety
+/// The memory must be one whole result of [`allocate`], and is not used again.
+pub(super) unsafe fn free(memory: NonNull<u8>, len: usize) {
+    untrack(memory);
+    // SAFETY: the caller's promise.
+    unsafe { libc::munmap(memory.as_ptr().cast(), len) };
 }
 
 /// The process that opened a device.

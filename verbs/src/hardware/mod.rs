@@ -41,6 +41,10 @@ pub(crate) fn list() -> Vec<Listed> {
 
 /// Opens the device that [`list`] calls `name`.
 pub(crate) fn open(name: &str) -> Result<Box<dyn Context>> {
+    runtime::streams::avoiding(|| open_listed(name))
+}
+
+fn open_listed(name: &str) -> Result<Box<dyn Context>> {
     let list = DeviceList::get()?;
     let (device, listed) = list
         .devices()

@@ -107,6 +107,9 @@ impl Handshake {
     pub fn finish(self, own: Address, heap: &Descriptor) -> Result<ShmLink, Failure> {
         let (Some(rings), Some(peer_heap)) = (self.rings, self.peer_heap) else {
             // The kernel drops the descriptors that a full table has no room for.
+            if !self.dialled {
+                let _ = send(&self.socket, &Hello::new(own, Verdict::NO_DESCRIPTORS), &[]);
+            }
             return Err(Errno::MFILE.into());
         };
         let link = ShmLink::new(self.socket, &rings, peer_heap, self.dialled)?;

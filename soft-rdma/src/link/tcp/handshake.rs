@@ -143,7 +143,10 @@ impl Handshake {
                     Verdict::WRONG_KEY
                 },
             );
-            self.send(&[bytes_of(&self.own), bytes_of(&proof)].concat())?;
+            let sent = self.send(&[bytes_of(&self.own), bytes_of(&proof)].concat());
+            if hello.is_ok() {
+                sent?;
+            }
         }
         let hello = hello.map_err(Failure::Refused)?;
         if self.received < self.input.len() {

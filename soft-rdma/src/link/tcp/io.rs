@@ -57,12 +57,13 @@ pub struct Batcher {
 impl Batcher {
     pub fn new(choice: Io) -> Result<Self> {
         let ring = || {
-            let ring: IoUring = IoUring::builder().dontfork().build(BATCH as u32)?;
+            let ring: IoUring =
+                runtime::streams::avoiding(|| IoUring::builder().dontfork().build(BATCH as u32))?;
             // A sandbox may allow a ring to be made, and deny its use.
             ring.submit()?;
             // The first kernels with io_uring fail every send and receive with `EINVAL`.
             match ring.params().is_feature_fast_poll() {
-                true => Ok(Descriptor::new(ring)),
+                true => Ok(Descriptor::of(ring)),
                 false => Err(std::io::Error::other("it needs Linux 5.7 or later")),
             }
         };
@@ -137,8 +138,12 @@ unsafe fn run_together(ring: &mut IoUring, direction: Direction, transfers: &mut
         let _ = ring.submit_and_wait(left);
         for completion in ring.completion() {
             let result = completion.result();
-            transfers[completion.user_data() as usize].outcome =
+            let transfer = &mut transfers[completion.user_data() as usize];
+            transfer.outcome =
                 usize::try_from(result).map_err(|_| Errno::from_raw_os_error(-result));
+            if let (Direction::Receive, Ok(len)) = (direction, transfer.outcome) {
+                runtime::valgrind::mark_defined(transfer.bytes, len);
+            }
             left -= 1;
         }
     }

@@ -7,7 +7,9 @@ use std::path::Path;
 
 use provider::Result;
 
-use crate::os::{Doing, random};
+use crate::os::{Doing, check_file_size, random};
+
+const KEY_LEN: u64 = 64;
 
 /// The user's key, which is made on first use. Hosts that share a home folder share it.
 pub fn of_user() -> Result<Vec<u8>> {
@@ -22,6 +24,7 @@ pub fn of_user() -> Result<Vec<u8>> {
 
 fn read_or_create(path: &Path) -> io::Result<Vec<u8>> {
     if !path.try_exists()? {
+        check_file_size(KEY_LEN)?;
         let folder = path.parent().ok_or(ErrorKind::NotFound)?;
         DirBuilder::new()
             .recursive(true)
