@@ -8,7 +8,6 @@ mod mapping;
 pub mod placement;
 mod poller;
 pub mod socket;
-pub mod udp;
 
 use rustix::process::Resource;
 

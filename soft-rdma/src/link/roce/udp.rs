@@ -7,7 +7,7 @@ use rustix::io::{Errno, Result};
 use rustix::net::SocketAddrAny;
 use rustix::net::addr::SocketAddrStorage;
 
-use super::Descriptor;
+use crate::os::Descriptor;
 use crate::wire::Marking;
 
 /// A control message of at most four bytes. Its padding is that of `CMSG_SPACE`.

@@ -1,5 +1,7 @@
 //! The `roce` link: RoCEv2 on an unprivileged UDP socket. It has no connections and checks no key.
 
+mod udp;
+
 use std::net::{IpAddr, SocketAddr};
 
 use provider::abi::Mtu;
@@ -10,7 +12,7 @@ use rustix::net::{self, SocketType};
 
 use crate::limits::PORT_MTU;
 use crate::memory::Span;
-use crate::os::{Descriptor, Doing, socket, udp};
+use crate::os::{Descriptor, Doing, socket};
 use crate::transport::Refusal;
 use crate::wire::{Flow, Header, ROCE_OVERHEAD, ROCE_PORT};
 
