@@ -90,9 +90,8 @@ static void disconnect_second(void)
     struct rdma_cm_id *id = accept_request();
     meet();
     expect(id, RDMA_CM_EVENT_DISCONNECTED);
-    meet();
-    /* The peer's time-wait is over, and this side's has not begun. */
-    CHECK(!readable_within(id->channel->fd, 0));
+    /* Time-wait takes a second, and begins only with this side's own call. */
+    CHECK(!readable_within(id->channel->fd, 1200));
     OK(rdma_disconnect(id));
     expect(id, RDMA_CM_EVENT_TIMEWAIT_EXIT);
     OK(rdma_disconnect(id));
@@ -106,7 +105,6 @@ static void disconnect_first(void)
     OK(rdma_disconnect(id));
     expect(id, RDMA_CM_EVENT_DISCONNECTED);
     expect(id, RDMA_CM_EVENT_TIMEWAIT_EXIT);
-    meet();
 }
 
 SCENARIO(timewait_exit_follows_each_sides_disconnect)
