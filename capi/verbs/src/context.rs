@@ -122,7 +122,7 @@ impl Context {
 
 const CONTEXT_OFFSET: usize = offset_of!(VerbsContext, context);
 
-/// A `struct ibv_context *` from the program, under the contract of [`Arg`].
+/// A `struct ibv_context *` from the program, under the contract of [`crate::call::Arg`].
 #[repr(transparent)]
 pub struct ContextArg(*mut objects::Context);
 

@@ -42,6 +42,18 @@ pub fn resolve_route(id: &Id, timeout_ms: u32) -> Result<()> {
     })
 }
 
+fn listen(id: &Id, backlog: u32) -> Result<()> {
+    if id.address(End::Local).is_none() {
+        id.bind((Ipv4Addr::UNSPECIFIED, 0).into())?;
+    }
+    // SAFETY: the id is live.
+    id.call(|cm, id| unsafe { cm.listen(id, backlog) })?;
+    if let Some(address) = id.address(End::Local) {
+        log::info!("rdma_listen: listening at {address}");
+    }
+    Ok(())
+}
+
 /// The offer that `given` stands for. Where it leaves a depth open, that is at most `open`.
 fn offer(id: &Id, given: &Arg<rdmacm::ConnParam>, open: [u8; 2]) -> Result<ConnParam> {
     let given = given.optional().copied().unwrap_or(rdmacm::ConnParam {
@@ -100,6 +112,18 @@ fn accept(id: &Id, given: &Arg<rdmacm::ConnParam>) -> Result<()> {
     accepted.or_else(|error| queues::move_qp_to_error(id).and(Err(error)))
 }
 
+fn disconnect(id: &Id) -> Result<()> {
+    let disconnect = || {
+        queues::move_qp_to_error(id)?;
+        // SAFETY: the id is live.
+        id.call(|cm, id| unsafe { cm.disconnect(id) })
+    };
+    if id.state().has_ended {
+        return guarded(disconnect);
+    }
+    call_and_wait(id, disconnect)
+}
+
 fn private_data(data: &Arg<u8>, len: u8) -> Result<&[u8]> {
     let len = if data.raw().is_null() { 0 } else { len };
     // SAFETY: this is at most the length that the program gave.
@@ -131,17 +155,7 @@ extern "C-unwind" fn rdma_resolve_route(id: Arg<Id>, timeout_ms: u32) -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn rdma_listen(id: Arg<Id>, backlog: c_int) -> c_int {
     or_minus_one("rdma_listen", || {
-        let id = id.get("id")?;
-        if id.address(End::Local).is_none() {
-            id.bind((Ipv4Addr::UNSPECIFIED, 0).into())?;
-        }
-        let backlog = backlog.try_into().unwrap_or(0);
-        // SAFETY: the id is live.
-        id.call(|cm, id| unsafe { cm.listen(id, backlog) })?;
-        if let Some(address) = id.address(End::Local) {
-            log::info!("rdma_listen: listening at {address}");
-        }
-        Ok(())
+        listen(id.get("id")?, backlog.try_into().unwrap_or(0))
     })
 }
 
@@ -202,16 +216,5 @@ extern "C" fn rdma_notify(id: Arg<Id>, event: EventType) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn rdma_disconnect(id: Arg<Id>) -> c_int {
-    blocking("rdma_disconnect", || {
-        let id = id.get("id")?;
-        let disconnect = || {
-            queues::move_qp_to_error(id)?;
-            // SAFETY: the id is live.
-            id.call(|cm, id| unsafe { cm.disconnect(id) })
-        };
-        if id.state().has_ended {
-            return guarded(disconnect);
-        }
-        call_and_wait(id, disconnect)
-    })
+    blocking("rdma_disconnect", || disconnect(id.get("id")?))
 }

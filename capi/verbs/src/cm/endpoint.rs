@@ -52,6 +52,32 @@ fn destroy(id: &Id) -> Result<()> {
     destroy_id(id).map(drop)
 }
 
+/// Waits for a synchronous listener's next request, and gives it the listener's kind of queue pair.
+fn get_request(listener: &Id) -> Result<*mut rdmacm::CmId> {
+    let (channel, template) = match &*listener.state() {
+        state if state.is_synchronous => (state.channel.clone(), state.template),
+        _ => return Err(Error::invalid("the listener has an event channel")),
+    };
+    let mut event = next_event(&channel)?;
+    guarded(|| {
+        if event.public.listen_id.is_null() {
+            let reason = format!("the next event is {}", event.public.event);
+            return Err(Error::invalid(reason));
+        }
+        event.release_id();
+        let pd = field!(listener, pd).get();
+        // SAFETY: the request's id is live, and so is the listener's domain if it has one.
+        let (id, pd) = unsafe { (&*event.public.id.cast::<Id>(), Object::behind(pd)) };
+        field!(id, event).set(event.into_raw());
+        if let Some(Err(error)) =
+            template.map(|mut init| queues::create_qp(id, &pd, &mut init, None))
+        {
+            return destroy(id).and(Err(error));
+        }
+        Ok(id.pointer())
+    })
+}
+
 #[unsafe(no_mangle)]
 extern "C-unwind" fn rdma_create_ep(
     endpoint: Arg<*mut rdmacm::CmId>,
@@ -77,28 +103,6 @@ extern "C" fn rdma_destroy_ep(id: Arg<Id>) {
 extern "C-unwind" fn rdma_get_request(listener: Arg<Id>, id: Arg<*mut rdmacm::CmId>) -> c_int {
     blocking("rdma_get_request", || {
         let (listener, result) = (listener.get("listen")?, id.output("id")?);
-        let (channel, template) = match &*listener.state() {
-            state if state.is_synchronous => (state.channel.clone(), state.template),
-            _ => return Err(Error::invalid("the listener has an event channel")),
-        };
-        let mut event = next_event(&channel)?;
-        guarded(|| {
-            if event.public.listen_id.is_null() {
-                let reason = format!("the next event is {}", event.public.event);
-                return Err(Error::invalid(reason));
-            }
-            event.release_id();
-            let pd = field!(listener, pd).get();
-            // SAFETY: the request's id is live, and so is the listener's domain if it has one.
-            let (id, pd) = unsafe { (&*event.public.id.cast::<Id>(), Object::behind(pd)) };
-            field!(id, event).set(event.into_raw());
-            if let Some(Err(error)) =
-                template.map(|mut init| queues::create_qp(id, &pd, &mut init, None))
-            {
-                return destroy(id).and(Err(error));
-            }
-            result.set(id.pointer());
-            Ok(())
-        })
+        get_request(listener).map(|id| result.set(id))
     })
 }

@@ -1,6 +1,7 @@
 //! Joining and leaving multicast groups. As on RoCEv2, a group's GID is its IP address.
 
 use std::ffi::{c_int, c_void};
+use std::net::IpAddr;
 
 use libc::sockaddr;
 use provider::abi::{AhAttr, CmEventType, Gid, GlobalRoute, MULTICAST_QPN};
@@ -65,6 +66,18 @@ fn join(id: &Id, address: &Arg<sockaddr>, receives: bool, context: *mut c_void) 
     unsafe { id.context().instance.post_cm_event(event) }
 }
 
+fn leave(id: &Id, ip: IpAddr) -> Result<()> {
+    let (group, mut state) = (Gid::from(ip), id.state());
+    let index = state.groups.iter().position(|joined| joined.0 == group);
+    let stranger = || Error::new(libc::EADDRNOTAVAIL, format!("the id has not joined {ip}"));
+    let (_, receives) = state.groups.swap_remove(index.ok_or_else(stranger)?);
+    if let Some(qp) = queues::qp_of(id).optional().filter(|_| receives) {
+        // It is not attached if the program has not taken the join's event yet.
+        let _ = qp.detach(&group, 0);
+    }
+    Ok(())
+}
+
 #[unsafe(no_mangle)]
 extern "C-unwind" fn rdma_join_multicast(
     id: Arg<Id>,
@@ -97,15 +110,6 @@ extern "C-unwind" fn rdma_join_multicast_ex(
 #[unsafe(no_mangle)]
 extern "C" fn rdma_leave_multicast(id: Arg<Id>, address: Arg<sockaddr>) -> c_int {
     or_minus_one("rdma_leave_multicast", || {
-        let (id, ip) = (id.get("id")?, ip_address(&address, "addr")?.ip());
-        let (group, mut state) = (Gid::from(ip), id.state());
-        let index = state.groups.iter().position(|joined| joined.0 == group);
-        let stranger = || Error::new(libc::EADDRNOTAVAIL, format!("the id has not joined {ip}"));
-        let (_, receives) = state.groups.swap_remove(index.ok_or_else(stranger)?);
-        if let Some(qp) = queues::qp_of(id).optional().filter(|_| receives) {
-            // It is not attached if the program has not taken the join's event yet.
-            let _ = qp.detach(&group, 0);
-        }
-        Ok(())
+        leave(id.get("id")?, ip_address(&address, "addr")?.ip())
     })
 }

@@ -24,6 +24,40 @@ struct Registration {
     access: Access,
 }
 
+/// # Safety
+///
+/// As for [`provider::Context::reg_mr`].
+unsafe fn register(
+    pd: &Object<Pd>,
+    memory: *mut u8,
+    len: usize,
+    iova: u64,
+    access: Access,
+) -> Result<*mut abi::Mr> {
+    let region = Object::create(&pd.context, |_| {
+        // SAFETY: the domain is live, and the caller answers for the memory.
+        let handle = unsafe { pd.device().reg_mr(pd.handle, memory, len, iova, access)? };
+        let public = abi::Mr {
+            context: pd.context.public().cast(),
+            pd: pd.pointer(),
+            addr: memory.cast(),
+            length: len,
+            // SAFETY: a live region can be read through its handle.
+            ..unsafe { *handle.0 }
+        };
+        let pd = pd.handle;
+        let registration = Mutex::new(Registration { pd, iova, access });
+        Ok((
+            public,
+            Mr {
+                handle,
+                registration,
+            },
+        ))
+    })?;
+    Ok(region.pointer())
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_reg_mr(
     pd: Arg<Object<Pd>>,
@@ -56,29 +90,8 @@ unsafe extern "C" fn ibv_reg_mr_iova2(
     access: Access,
 ) -> *mut abi::Mr {
     or_null("ibv_reg_mr", || {
-        let pd = pd.get("pd")?;
-        let region = Object::create(&pd.context, |_| {
-            // SAFETY: the domain is live, and the program answers for its memory.
-            let handle = unsafe { pd.device().reg_mr(pd.handle, memory, len, iova, access)? };
-            let public = abi::Mr {
-                context: pd.context.public().cast(),
-                pd: pd.pointer(),
-                addr: memory.cast(),
-                length: len,
-                // SAFETY: a live region can be read through its handle.
-                ..unsafe { *handle.0 }
-            };
-            let pd = pd.handle;
-            let registration = Mutex::new(Registration { pd, iova, access });
-            Ok((
-                public,
-                Mr {
-                    handle,
-                    registration,
-                },
-            ))
-        })?;
-        Ok(region.pointer())
+        // SAFETY: the program answers for its memory.
+        unsafe { register(pd.get("pd")?, memory, len, iova, access) }
     })
 }
 

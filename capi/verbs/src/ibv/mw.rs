@@ -2,9 +2,9 @@
 
 use std::ffi::c_int;
 
-use provider::MwHandle;
 use provider::abi::objects::MwBind;
 use provider::abi::{self, MwType};
+use provider::{MwHandle, Result};
 
 use super::pd::Pd;
 use super::qp::Qp;
@@ -16,22 +16,23 @@ pub struct Mw {
 }
 kind!(Mw, "memory window", abi::Mw, dealloc_mw);
 
+fn create(pd: &Object<Pd>, mw_type: MwType) -> Result<*mut abi::Mw> {
+    let window = Object::create(&pd.context, |_| {
+        // SAFETY: the domain is live.
+        let handle = unsafe { pd.device().alloc_mw(pd.handle, mw_type)? };
+        let public = abi::Mw {
+            context: pd.context.public().cast(),
+            pd: pd.pointer(),
+            // SAFETY: a live window can be read through its handle.
+            ..unsafe { *handle.0 }
+        };
+        Ok((public, Mw { handle }))
+    })?;
+    Ok(window.pointer())
+}
+
 pub extern "C" fn alloc_mw(pd: Arg<Object<Pd>>, mw_type: MwType) -> *mut abi::Mw {
-    or_null("ibv_alloc_mw", || {
-        let pd = pd.get("pd")?;
-        let window = Object::create(&pd.context, |_| {
-            // SAFETY: the domain is live.
-            let handle = unsafe { pd.device().alloc_mw(pd.handle, mw_type)? };
-            let public = abi::Mw {
-                context: pd.context.public().cast(),
-                pd: pd.pointer(),
-                // SAFETY: a live window can be read through its handle.
-                ..unsafe { *handle.0 }
-            };
-            Ok((public, Mw { handle }))
-        })?;
-        Ok(window.pointer())
-    })
+    or_null("ibv_alloc_mw", || create(pd.get("pd")?, mw_type))
 }
 
 pub extern "C" fn bind_mw(qp: Arg<Object<Qp>>, mw: Arg<Object<Mw>>, bind: Arg<MwBind>) -> c_int {

@@ -144,23 +144,25 @@ fn end(qp: &Object<Qp>, last: impl FnOnce(&mut Batch) -> Result<()>) -> Result<(
     outcome.ok_or_else(unstarted)?
 }
 
+fn post_batch(qp: &Object<Qp>, batch: &mut Batch) -> Result<()> {
+    let requests = batch.finish()?;
+    // A batch is posted whole or not at all. No other thread may post meanwhile.
+    let (count, device) = (requests.len(), qp.context.instance);
+    if count > 1 && count > device.send_room(qp.handle)? as usize {
+        let reason = format!("the send queue has no room for {count} more requests");
+        return Err(Error::new(libc::ENOMEM, reason));
+    }
+    if requests.is_empty() {
+        return Ok(());
+    }
+    // SAFETY: the queue pair is live, and the program answers for the requests' memory.
+    unsafe { qp.device().post_send(qp.handle, requests.as_ptr()) }.map_err(|cut| cut.error)
+}
+
 extern "C" fn complete(qp: This) -> c_int {
     or_errno("ibv_wr_complete", || {
         let qp = qp.get("qp")?;
-        end(qp, |batch| {
-            let requests = batch.finish()?;
-            // A batch is posted whole or not at all. No other thread may post meanwhile.
-            let (count, device) = (requests.len(), qp.context.instance);
-            if count > 1 && count > device.send_room(qp.handle)? as usize {
-                let reason = format!("the send queue has no room for {count} more requests");
-                return Err(Error::new(libc::ENOMEM, reason));
-            }
-            if requests.is_empty() {
-                return Ok(());
-            }
-            // SAFETY: the queue pair is live, and the program answers for the requests' memory.
-            unsafe { qp.device().post_send(qp.handle, requests.as_ptr()) }.map_err(|cut| cut.error)
-        })
+        end(qp, |batch| post_batch(qp, batch))
     })
 }
 
