@@ -55,7 +55,7 @@ pub fn report_markings(socket: &Descriptor, ip: IpAddr) -> Result<()> {
 }
 
 pub fn send(socket: &Descriptor, to: SocketAddr, marking: Marking, bytes: &[u8]) -> Result<()> {
-    // Linux refuses a time to live of zero, and either value keeps a packet within its subnet.
+    // Linux refuses a time to live of zero.
     let hops = u32::from(marking.hop_limit.max(1)).to_ne_bytes();
     let class = u32::from(marking.traffic_class()).to_ne_bytes();
     let fields: &mut [Field] = match to {
@@ -66,6 +66,9 @@ pub fn send(socket: &Descriptor, to: SocketAddr, marking: Marking, bytes: &[u8])
             Field::new(HOP_LIMIT, hops),
         ],
     };
+    // Programs ask for one hop and still cross routers, as Linux gives RoCE the route's limit.
+    let count = fields.len() - usize::from(!to.ip().is_loopback());
+    let fields = &mut fields[..count];
     let mut to = SocketAddrAny::from(to);
     let name = (to.as_mut_ptr(), to.addr_len());
     // SAFETY: a send only reads the name and the bytes, which are that long.

@@ -179,7 +179,13 @@ fn an_address_handle_marks_the_ip_header() {
     b.post_receives([1], 100);
     a.qp.send_to(2, b"hello", &to_b).unwrap();
     let whole = b.receives(1).selecting(..);
-    assert_eq!((whole[21], whole[28]), (0x68, 9));
+    // For RoCE, Linux puts the route's hop limit in place of the program's.
+    let hop_limit = if crate::subject::name() == "soft0" {
+        9
+    } else {
+        64
+    };
+    assert_eq!((whole[21], whole[28]), (0x68, hop_limit));
 }
 
 #[test]
