@@ -108,8 +108,8 @@ impl Experiment {
                  not: a card moves data without a core, and soft0 needs one."
             }
             Self::OneSided => {
-                "Copies, work requests and registrations carry over. Times do not: on shm, a native \
-                 put or get is one memcpy."
+                "Copies, work requests and registrations carry over. Times do not: on shm, a shared or \
+                 native put or get is one memcpy."
             }
             Self::Algorithms => "Times do not carry over. Waiting for a busy peer does.",
             Self::Memory => {

@@ -80,6 +80,9 @@ counters! {
     buffer_bytes,
     /// Packets that waited for a credit or for room in a queue.
     stalls,
+    /// One-sided MPI operations done by loads and stores, on this rank's own part too. Threads that
+    /// do them at the same moment may be counted as one.
+    rma_shared,
     /// One-sided MPI operations carried by WRITE, READ and atomics.
     rma_native,
     /// One-sided MPI operations carried by active messages to their target.

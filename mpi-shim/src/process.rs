@@ -1,9 +1,10 @@
 //! One rank's share of a job: its engine, and what all its communicators have in common.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use settings::Settings;
 
+pub(crate) use crate::base::locked;
 use crate::collective::watch_for_mismatches;
 use crate::comm::Contexts;
 use crate::engine::{Engine, WorldRank};
@@ -27,7 +28,7 @@ impl Process {
     /// Joins the launcher's job, or makes a job of one rank if there is no launcher. In a hidden
     /// server it does not return: the process serves until the job ends, and exits.
     pub fn start(settings: &Settings) -> Result<Arc<Self>> {
-        let process = Self::join(Engine::start(settings, pmi::from_env()?)?, settings);
+        let process = Self::join(Engine::start(settings, pmi::from_env()?)?);
         if process.is_server() {
             process.finish()?;
             std::process::exit(0);
@@ -36,7 +37,7 @@ impl Process {
     }
 
     /// The rank that `engine` runs.
-    pub(crate) fn join(engine: Engine, settings: &Settings) -> Arc<Self> {
+    pub(crate) fn join(engine: Engine) -> Arc<Self> {
         let visible = engine.size() - engine.mapping().servers;
         let contexts = Contexts::default();
         watch_for_mismatches(&engine, &contexts);
@@ -45,7 +46,7 @@ impl Process {
             is_crowded: engine.is_crowded(),
             contexts,
             attached: Attached::default(),
-            rma: rma::Service::start(&engine, settings),
+            rma: rma::Service::start(&engine),
             engine,
         })
     }
@@ -101,9 +102,4 @@ impl Process {
     pub fn application(&self) -> Option<u32> {
         self.engine.application()
     }
-}
-
-/// Locks a mutex whose contents no panic leaves half-changed.
-pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -105,6 +105,8 @@ choices! {
     Rma {
         /// The fastest that the device supports.
         Auto = "auto",
+        /// Loads, stores and CPU atomics where the origin has mapped the memory; else as `native`.
+        Shared = "shared",
         /// RDMA WRITE, READ and atomics.
         Native = "native",
         /// Active messages run by the target.

@@ -15,7 +15,7 @@ const AXES: [(&str, &[&str]); 5] = [
     ("--link", &["shm", "tcp"]),
     ("--eager", &["send", "write", "datagram"]),
     ("--rendezvous", &["read", "write", "copy"]),
-    ("--rma", &["native", "message", "server"]),
+    ("--rma", &["shared", "native", "message", "server"]),
     ("--progress", &["hybrid", "poll", "thread"]),
 ];
 

@@ -1,13 +1,13 @@
 //! The collectives that the library runs for itself, on plain values.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 
 use super::label::{Exchange, Label};
 use super::schedule::Schedule;
 use super::span::{Parts, Span};
 use crate::comm::{Channel, Comm};
 use crate::engine::Tag;
-use crate::error::Result;
+use crate::error::{Class, Error, Result};
 use crate::request::Request;
 use crate::types::Rank;
 
@@ -29,7 +29,28 @@ impl Comm {
         self.gather_from_all(Label::of(exchange), None, value)
     }
 
-    /// The same, among a part of a communicator, whose calls only their `tag` tells apart.
+    /// Gives every rank each rank's value; if any rank has an error instead, they all fail.
+    pub(crate) fn agree<T: Pod>(&self, exchange: Exchange, own: Result<T>) -> Result<Vec<T>> {
+        #[derive(Clone, Copy, Pod, Zeroable)]
+        #[repr(C, packed)]
+        struct Entry<T>(u8, T);
+
+        let entry = own
+            .as_ref()
+            .map_or(Entry::zeroed(), |&value| Entry(1, value));
+        let entries = self.all_gather_values(exchange, entry)?;
+        own?;
+        let read = |(rank, Entry(is_ok, value))| match is_ok {
+            0 => Err(Error::new(
+                Class::Other,
+                format!("the call failed on rank {rank}"),
+            )),
+            _ => Ok(value),
+        };
+        entries.into_iter().enumerate().map(read).collect()
+    }
+
+    /// As [`Comm::all_gather_values`], among a part of a communicator, whose calls only their `tag` tells apart.
     pub(crate) fn all_gather_in_subgroup<T: Pod>(&self, tag: Tag, value: T) -> Result<Vec<T>> {
         let label = Label {
             channel: Channel::Subgroup,

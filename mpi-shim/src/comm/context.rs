@@ -12,8 +12,8 @@ use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
 use super::history::{Call, History};
+use crate::base::locked;
 use crate::engine::{self, ContextId, Envelope, WorldRank};
-use crate::process::locked;
 
 /// The kinds of traffic that a communicator keeps apart.
 #[derive(Clone, Copy, PartialEq, Eq)]

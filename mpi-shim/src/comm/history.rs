@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use bytemuck::{Pod, Zeroable, cast};
 use rustc_hash::FxHashMap;
 
-use crate::process::locked;
+use crate::base::locked;
 
 /// One rank's call of a collective.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]

@@ -99,6 +99,20 @@ impl Layout {
         });
     }
 
+    /// A layout whose one item is the bytes `part` of the stream, which must not be empty.
+    pub fn slice(&self, part: Range<usize>) -> Result<Self> {
+        let mut pieces = Vec::new();
+        walk(&self.0, 0, part.start, part.len(), &mut |runs| {
+            pieces.push(Piece {
+                offset: runs.offset,
+                count: runs.count,
+                stride: runs.stride,
+                item: Item::Run(runs.len),
+            });
+        });
+        Ok(Self(Piece::single(0, Item::list(pieces)?)))
+    }
+
     /// Appends it to `out`, in a form that another rank can decode.
     pub fn encode(&self, out: &mut Vec<u8>) {
         encode(&self.0, out);

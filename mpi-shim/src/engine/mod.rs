@@ -30,6 +30,8 @@ mod wait;
 pub(crate) mod wire;
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
@@ -68,6 +70,7 @@ pub struct Engine {
     crowded_here: bool,
     stats: Option<PathBuf>,
     started: Instant,
+    shared_operations: AtomicU64,
 }
 
 /// Work that advances during anyone's progress, such as a collective's schedule.
@@ -142,8 +145,16 @@ impl Engine {
     pub fn counters(&self) -> Counters {
         Counters {
             wall_nanoseconds: self.started.elapsed().as_nanos() as u64,
+            rma_shared: self.shared_operations.load(Relaxed),
             ..self.lock().wire.counters.clone()
         }
+    }
+
+    /// Counts an operation that takes no lock, and so cannot afford an exact count.
+    #[inline(always)]
+    pub fn count_shared(&self) {
+        let count = &self.shared_operations;
+        count.store(count.load(Relaxed).wrapping_add(1), Relaxed);
     }
 
     /// Has waiting threads ask their predicates again, after a change outside the engine.

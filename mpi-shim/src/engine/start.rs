@@ -102,6 +102,7 @@ impl Engine {
                 atomics: plan.atomics,
             },
             shares_memory: plan.direct && settings.faults.is_none() && settings.pcap.is_none(),
+            shared_operations: 0.into(),
             manners,
             rank,
             hosts,

@@ -53,6 +53,7 @@ pub struct Profile {
     first_core: u32,
     cores: u16,
     is_software: u8,
+    /// 2 if nothing has to see its traffic either, as faults and captures do.
     shares_memory: u8,
 }
 
@@ -102,9 +103,9 @@ impl Profile {
             first_core: first_core as u32,
             cores: cores as u16,
             is_software: device.is_software().into(),
-            shares_memory: (device.is_software()
-                && matches!(settings.link, Link::Auto | Link::Shm))
-            .into(),
+            shares_memory: u8::from(
+                device.is_software() && matches!(settings.link, Link::Auto | Link::Shm),
+            ) << u8::from(settings.faults.is_none() && settings.pcap.is_none()),
         })
     }
 
@@ -199,6 +200,9 @@ impl Plan {
         };
         let rma = match settings.rma {
             Rma::Auto if eager == Eager::Datagram => Rma::Message,
+            Rma::Auto if direct && least(|profile| profile.shares_memory.into()) == 2 => {
+                Rma::Shared
+            }
             Rma::Auto => Rma::Native,
             chosen => chosen,
         };

@@ -15,7 +15,7 @@ pub struct Hints {
     pub single_elements: bool,
     /// Whether operations may meet at one place with nothing between them. The standard forbids
     /// that, but a safe program cannot be held to it.
-    pub(super) may_conflict: bool,
+    pub(crate) may_conflict: bool,
 }
 
 impl Default for Hints {

@@ -1,97 +1,49 @@
-//! One-sided communication and active messages. `docs/one-sided.md` describes the protocols.
+//! One-sided communication and active messages. `docs/one-sided.md` describes the schemes.
 //!
-//! A [`Window`] checks each call (`transfer`, `epoch`) and hands it to the target's `route`, which
-//! `create` chose. Routes that send messages speak the `protocol`.
+//! Each file imports only from those in its own row, to its right, and in the rows below.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `create`, `transfer`, `active_target`, `passive_target`, `active` | MPI's calls |
+//! | `publish`, `host_parts`, `window`, `epoch`, `service`, `dispatcher` | The state of a window, and of a process |
+//! | `route` | Picks a scheme for each operation on one target |
+//! | `scheme` | One file for each value of `FARSIDE_RMA` |
+//! | `protocol` | Operations as messages: the origin's side, and the target's |
+//! | `segment`, `attachments`, `lock`, `atomics`, `accumulate` | What is done to window memory |
+//! | `allocator`, `shared_memory`, `span`, `shape`, `hints` | Memory, and descriptions of it |
 
+mod accumulate;
 mod active;
+mod active_target;
+mod allocator;
+mod atomics;
+mod attachments;
 mod create;
+mod dispatcher;
 mod epoch;
 mod hints;
-mod locks;
-mod pool;
+mod host_parts;
+mod lock;
+mod passive_target;
 mod protocol;
+mod publish;
 mod route;
-pub(crate) mod safe;
+mod scheme;
 mod segment;
-mod shared;
+mod service;
+mod shape;
+mod shared_memory;
 mod span;
 #[cfg(test)]
 mod tests;
 mod transfer;
-mod update;
 mod window;
-mod words;
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
-
-use settings::{Link, Settings};
-
-pub use active::{Delivery, Endpoint, Handler};
+pub use active::Endpoint;
+pub use dispatcher::{Delivery, Handler};
 pub use epoch::Assertions;
 pub use hints::Hints;
-pub use locks::Lock;
+pub use lock::Lock;
+pub use service::Service;
 pub use transfer::Target;
 pub use window::{Flavor, Part, Window};
-
-use crate::Result;
-use crate::engine::Engine;
-use crate::process::locked;
-use protocol::{Agent, Answers, Ledger, WindowId, Windows};
-
-/// What all of a process's windows and active messages share.
-pub struct Service {
-    ledger: Arc<Ledger>,
-    windows: Arc<Windows>,
-    endpoints: Arc<active::Endpoints>,
-    workspace: Arc<route::native::Workspace>,
-    pool: pool::Pool,
-    serial: AtomicU32,
-    /// Whether the device is the software one, whose work is some CPU's work.
-    is_software: bool,
-    /// Whether the ranks of one host reach each other through shared memory.
-    shares_memory: bool,
-}
-
-impl Service {
-    /// Starts to serve other ranks' requests.
-    pub(crate) fn start(engine: &Engine, settings: &Settings) -> Self {
-        let is_software = engine.device_name() == "soft0";
-        let service = Self {
-            ledger: Arc::default(),
-            windows: Arc::default(),
-            endpoints: Arc::default(),
-            workspace: Arc::default(),
-            pool: pool::Pool::default(),
-            serial: AtomicU32::new(0),
-            is_software,
-            shares_memory: is_software && matches!(settings.link, Link::Auto | Link::Shm),
-        };
-        let agent = Agent::new(Arc::clone(&service.windows));
-        let answers = Answers(Arc::clone(&service.ledger));
-        let dispatcher = active::Dispatcher::new(Arc::clone(&service.endpoints));
-        let mut core = engine.lock();
-        core.set_handler(protocol::REQUEST, Box::new(agent));
-        core.set_handler(protocol::ANSWER, Box::new(answers));
-        core.set_handler(protocol::APPLICATION, Box::new(dispatcher));
-        service
-    }
-
-    /// `MPI_Alloc_mem`.
-    pub fn allocate(&self, engine: &Engine, len: usize) -> Result<*mut u8> {
-        self.pool.allocate(engine, len)
-    }
-
-    /// `MPI_Free_mem`.
-    pub fn free(&self, start: *mut u8) -> Result<()> {
-        self.pool.free(start)
-    }
-
-    fn new_id(&self, engine: &Engine) -> WindowId {
-        WindowId {
-            owner: engine.rank(),
-            serial: self.serial.fetch_add(1, Relaxed),
-        }
-    }
-}

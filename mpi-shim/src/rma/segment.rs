@@ -1,45 +1,24 @@
 //! One rank's part of a window, as a process that has it mapped sees it.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
-use std::ptr;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::locked;
-use super::locks::{Control, Locks};
-use super::span::Span;
-use super::update::Update;
-use super::words::Words;
-use crate::engine::{Memory, RemoteAddress};
-use crate::{Class, Error, Result};
-
-/// Bytes that peers can reach with WRITE and READ.
-pub(super) struct Exposed {
-    pub start: RemoteAddress,
-    /// Keeps the key valid.
-    pub _memory: Arc<Memory>,
-}
-
-/// Memory attached to a dynamic window.
-struct Attachment {
-    end: usize,
-    exposed: Option<Exposed>,
-}
-
-enum Extent {
-    /// Offsets count from `base`.
-    Fixed { base: usize, len: usize },
-    /// Offsets are addresses. The key is where each attachment starts.
-    Dynamic(Mutex<BTreeMap<usize, Attachment>>),
-}
+use super::attachments::Attachments;
+use super::lock::Control;
+use super::shape::Shape;
+use super::shared_memory::SharedMemory;
+use super::span::SpanMut;
+use crate::base::{LentMut, locked};
+use crate::error::{Class, Error, Result};
 
 pub(super) struct Segment {
-    extent: Extent,
-    /// The address of its [`Control`].
-    control: usize,
+    /// What offsets count from. That of a dynamic window has no bytes, and starts at address 0.
+    memory: LentMut<'static>,
+    control: LentMut<'static>,
     /// Whether its memory may change under any operation, and so takes nothing but racing copies
     /// and atomics.
     pub may_conflict: bool,
+    attachments: Option<Mutex<Attachments>>,
     _owner: Box<dyn Send + Sync>,
 }
 
@@ -47,156 +26,86 @@ impl Segment {
     /// The bytes `memory`; or with `None`, the segment of a dynamic window.
     ///
     /// # Safety
-    /// `memory` is valid while operations reach it. `control` is a zeroed [`Control`] that lives
-    /// as long as `owner`.
+    /// `control` holds a [`Control`] for as long as `owner` lives. `memory`, and all that is
+    /// attached, is valid while operations reach it; and unless they `may_conflict`, none touches
+    /// what an accumulate is changing.
     pub unsafe fn new(
-        memory: Option<Range<usize>>,
-        control: usize,
+        memory: Option<LentMut<'static>>,
+        control: *mut u8,
         may_conflict: bool,
         owner: impl Send + Sync + 'static,
     ) -> Arc<Self> {
-        let extent = match memory {
-            Some(memory) => Extent::Fixed {
-                base: memory.start,
-                len: memory.len(),
-            },
-            None => Extent::Dynamic(Mutex::default()),
-        };
+        // SAFETY: the first has no bytes, and the caller vouches for the second.
+        let [nothing, control] = [(std::ptr::null_mut(), 0), (control, size_of::<Control>())]
+            .map(|(start, len)| unsafe { LentMut::new(start, len) });
         Arc::new(Self {
-            extent,
+            memory: memory.unwrap_or(nothing),
             control,
             may_conflict,
+            attachments: memory.is_none().then(Mutex::default),
             _owner: Box::new(owner),
         })
     }
 
-    /// The address that offsets count from.
-    #[inline]
-    pub fn base(&self) -> usize {
-        match self.extent {
-            Extent::Fixed { base, .. } => base,
-            Extent::Dynamic(_) => 0,
+    /// The bytes `data` of `memory`, which begins with a [`Control`] for each of its segments.
+    pub fn in_shared_memory(
+        memory: &Arc<SharedMemory>,
+        index: usize,
+        data: Range<usize>,
+        may_conflict: bool,
+    ) -> Arc<Self> {
+        let (all, control) = (memory.bytes(), index * size_of::<Control>());
+        assert!(control + size_of::<Control>() <= data.start && data.start <= all.len());
+        let (control, data) = (all.skip(control), all.first(data.end).skip(data.start));
+        // SAFETY: both lie in `memory`, which was made zeroed and which the segment keeps. Only C
+        // and Fortran programs turn `may_conflict` off, and the standard binds them.
+        unsafe {
+            Self::new(
+                Some(data.extend()),
+                control.as_ptr(),
+                may_conflict,
+                Arc::clone(memory),
+            )
         }
     }
 
-    pub fn control(&self) -> &Control {
-        // SAFETY: `_owner` keeps it alive, and it is all atomics.
-        unsafe { &*ptr::with_exposed_provenance(self.control) }
+    /// All its bytes, unless the window is dynamic.
+    #[inline(always)]
+    pub fn memory(&self) -> LentMut<'_> {
+        self.memory
     }
 
-    /// Its locks, for use while the segment lives.
-    pub fn locks(&self) -> Locks {
-        // SAFETY: `_owner` keeps the control words alive.
-        unsafe { Locks::new(Words::Mapped(self.control)) }
+    /// The bytes of its [`Control`].
+    pub fn control_memory(&self) -> LentMut<'_> {
+        self.control
+    }
+
+    #[inline(always)]
+    pub fn control(&self) -> &Control {
+        // SAFETY: `_owner` keeps it alive, and it is all atomics.
+        unsafe { &*self.control.as_ptr().cast() }
     }
 
     /// The memory that `target` names, if the segment has all of it.
-    #[inline]
-    pub fn resolve<'a>(&self, target: Span<'a>) -> Result<Span<'a>> {
-        match &self.extent {
-            Extent::Fixed { len, .. } => check_range(target, *len)?,
-            Extent::Dynamic(attached) => check_attached(target, &locked(attached))?,
+    #[inline(always)]
+    pub fn resolve<'l>(&self, target: Shape<'l>) -> Result<SpanMut<'_, 'l>> {
+        if let Err(outside) = target.check_within(self.memory.len()) {
+            self.check_attached(target, outside)?;
         }
-        Ok(target.rebased(self.base()))
+        let start = target
+            .start
+            .wrapping_add(self.memory.as_ptr().expose_provenance());
+        // SAFETY: the bytes are the segment's own, or are attached to it.
+        Ok(unsafe { SpanMut::new(Shape { start, ..target }) })
     }
 
-    /// Runs `update` on `target`, which [`Segment::resolve`] gave.
-    ///
-    /// # Safety
-    /// As for [`Update::apply`].
-    #[inline]
-    pub unsafe fn apply(&self, update: &Update, target: Span) {
-        // SAFETY: the contract is the same.
-        unsafe {
-            match self.may_conflict {
-                true => update.apply_to_copy(target),
-                false => update.apply(target),
-            }
-        }
-    }
-
-    /// How peers reach the run `target` of a dynamic window, if they can.
-    pub fn locate(&self, target: Span) -> Option<RemoteAddress> {
-        let attached = locked(self.attachments().ok()?);
-        let (start, attachment) = covering(&attached, target.bounds()?)?;
-        let offset = (target.start - start) as u64;
-        Some(attachment.exposed.as_ref()?.start.offset(offset))
-    }
-
-    pub fn attach(&self, memory: Range<usize>, exposed: Option<Exposed>) -> Result<()> {
-        let mut attached = locked(self.attachments()?);
-        let last = attached
-            .range(..memory.end.max(memory.start + 1))
-            .next_back();
-        if let Some((start, other)) = last.filter(|(_, other)| other.end > memory.start) {
-            let message = format!("the memory overlaps {start:#x}..{:#x}", other.end);
-            return Err(Error::new(
-                Class::RmaAttach,
-                message + ", which is attached",
-            ));
-        }
-        let end = memory.end;
-        attached.insert(memory.start, Attachment { end, exposed });
-        Ok(())
-    }
-
-    pub fn detach(&self, start: usize) -> Result<()> {
-        let found = locked(self.attachments()?).remove(&start);
-        let missing = || Error::new(Class::Base, format!("nothing is attached at {start:#x}"));
-        found.map(drop).ok_or_else(missing)
-    }
-
-    fn attachments(&self) -> Result<&Mutex<BTreeMap<usize, Attachment>>> {
-        match &self.extent {
-            Extent::Dynamic(attached) => Ok(attached),
-            Extent::Fixed { .. } => Err(Error::new(Class::RmaFlavor, "the window is not dynamic")),
-        }
-    }
-}
-
-/// Checks that `target` lies in a window of `len` bytes.
-#[inline]
-pub(super) fn check_range(target: Span, len: usize) -> Result<()> {
     #[cold]
-    fn outside(bounds: Option<Range<usize>>, len: usize) -> Error {
-        let bytes = bounds.map_or("bytes".into(), |bounds| format!("bytes {bounds:?}"));
-        let message = format!("the operation names {bytes} outside the target's {len} bytes");
-        Error::new(Class::RmaRange, message)
+    fn check_attached(&self, target: Shape, outside: Error) -> Result<()> {
+        locked(self.attachments.as_ref().ok_or(outside)?).check(target)
     }
-    match target.bounds() {
-        Some(bounds) if bounds.end <= len => Ok(()),
-        bounds => Err(outside(bounds, len)),
-    }
-}
 
-/// Checks that every block of `target` is attached; the gaps between them need not be.
-fn check_attached(target: Span, attached: &BTreeMap<usize, Attachment>) -> Result<()> {
-    let is_attached = |bytes: Range<usize>| {
-        let mut next = bytes.start;
-        while let Some((_, attachment)) = covering(attached, next..next.saturating_add(1)) {
-            next = attachment.end;
-            if next >= bytes.end {
-                return bytes.start <= bytes.end;
-            }
-        }
-        false
-    };
-    if target.bounds().is_some_and(is_attached) {
-        return Ok(());
+    pub fn attachments(&self) -> Result<MutexGuard<'_, Attachments>> {
+        let fixed = || Error::new(Class::RmaFlavor, "the window is not dynamic");
+        self.attachments.as_ref().map(locked).ok_or_else(fixed)
     }
-    match target.blocks().find(|block| !is_attached(block.clone())) {
-        Some(Range { start, end }) => {
-            let message = format!("the target has not attached all of {start:#x}..{end:#x}");
-            Err(Error::new(Class::RmaRange, message))
-        }
-        None => Ok(()),
-    }
-}
-
-fn covering(
-    attached: &BTreeMap<usize, Attachment>,
-    bytes: Range<usize>,
-) -> Option<(usize, &Attachment)> {
-    let (start, attachment) = attached.range(..=bytes.start).next_back()?;
-    (bytes.start < attachment.end && bytes.end <= attachment.end).then_some((*start, attachment))
 }

@@ -1,229 +1,281 @@
-//! The bytes that one side of an operation names, in this process or in a window.
+//! Lent memory that may have gaps: to a derived datatype what [`Lent`] is to a run of bytes.
 //!
-//! Others may be writing a window, so a run is copied only by `copy_racing`.
+//! `'m` is the loan of the memory, and `'l` that of the datatype's layout.
 
+use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::ptr;
+use std::ptr::with_exposed_provenance_mut;
 
-use verbs::raw::copy_racing;
+use super::shape::{Pattern, Shape, split};
+use crate::base::{Lent, LentMut};
+use crate::datatype::Layout;
+use crate::error::Result;
 
-use crate::raw::{Buffer, Layout};
-
-/// Data that is scattered on both sides passes through a buffer of this size on the stack.
-pub(super) const STAGE_BYTES: usize = 8192;
-
-/// Where the items of a derived datatype lie, from the start of a [`Span`].
+/// Memory that may be read.
 #[derive(Clone, Copy)]
-pub(super) struct Pattern<'a> {
-    pub layout: &'a Layout,
-    pub count: usize,
-}
+pub(super) struct Span<'m, 'l>(Shape<'l>, PhantomData<Lent<'m>>);
 
-/// A stream of `len` bytes: one run from `start`, or the beginning of a pattern placed there.
+/// Memory that may be written too.
 #[derive(Clone, Copy)]
-pub(super) struct Span<'a> {
-    /// An address in this process, or an offset in a window.
-    pub start: usize,
-    pub len: usize,
-    pub pattern: Option<Pattern<'a>>,
-}
+pub(super) struct SpanMut<'m, 'l>(Span<'m, 'l>);
 
-impl<'a> From<Buffer<'a>> for Span<'a> {
-    #[inline]
-    fn from(buffer: Buffer<'a>) -> Self {
-        match buffer.contiguous() {
-            Some(start) => Self::run(start, buffer.bytes()),
-            None => Self {
-                pattern: Some(Pattern {
-                    layout: buffer.datatype.layout(),
-                    count: buffer.count,
-                }),
-                ..Self::run(buffer.address, buffer.bytes())
-            },
-        }
-    }
-}
-
-impl<'a> Span<'a> {
-    #[inline]
-    pub fn run(start: *const u8, len: usize) -> Self {
-        Self::run_at(start.expose_provenance(), len)
+impl<'m, 'l> Span<'m, 'l> {
+    /// # Safety
+    /// As for [`Lent::new`], for each byte of `shape`.
+    #[inline(always)]
+    pub unsafe fn new(shape: Shape<'l>) -> Self {
+        Self(shape, PhantomData)
     }
 
-    #[inline]
-    pub fn run_at(start: usize, len: usize) -> Self {
-        let pattern = None;
-        Self {
+    #[inline(always)]
+    pub fn shape(self) -> Shape<'l> {
+        self.0
+    }
+
+    /// Some bytes of the span's, by their addresses.
+    #[inline(always)]
+    fn lend(self, bytes: Range<usize>) -> LentMut<'m> {
+        let len = bytes.end.wrapping_sub(bytes.start);
+        // SAFETY: they are lent, and only a `SpanMut` lets them be written.
+        unsafe { LentMut::new(with_exposed_provenance_mut(bytes.start), len) }
+    }
+
+    #[inline(always)]
+    fn whole(self) -> Option<LentMut<'m>> {
+        let Shape {
             start,
             len,
             pattern,
-        }
+        } = self.0;
+        pattern
+            .is_none()
+            .then(|| self.lend(start..start.wrapping_add(len)))
     }
 
-    pub fn of(bytes: &[u8]) -> Self {
-        Self::run(bytes.as_ptr(), bytes.len())
+    /// Its bytes, if they are one run.
+    #[inline(always)]
+    pub fn as_run(self) -> Option<Lent<'m>> {
+        self.whole().map(Lent::from)
     }
 
-    #[inline]
-    pub fn pointer(self) -> *mut u8 {
-        ptr::with_exposed_provenance_mut(self.start)
+    /// As [`Shape::try_for_common_runs`].
+    #[inline(always)]
+    pub fn try_for_common_runs(
+        self,
+        other: Shape,
+        mut visit: impl FnMut(Lent<'m>, usize) -> Result<()>,
+    ) -> Result<()> {
+        let visit = |run, there| visit(self.lend(run).into(), there);
+        self.0.try_for_common_runs(other, visit)
     }
 
-    /// The same bytes, in a window that starts at `base`.
-    #[inline]
-    pub fn rebased(self, base: usize) -> Self {
-        let start = self.start.wrapping_add(base);
-        Self { start, ..self }
-    }
-
-    /// Its first `len` bytes, which it must have.
-    #[inline]
-    pub fn prefix(self, len: usize) -> Self {
-        Self { len, ..self }
-    }
-
-    /// From the lowest byte that it names to past the highest, unless that overflows.
-    #[inline]
-    pub fn bounds(self) -> Option<Range<usize>> {
-        let Some(Pattern { layout, count }) = self.pattern else {
-            return Some(self.start..self.start.checked_add(self.len)?);
+    /// Copies as much of the stream, from `skip` on, as fits in `out`.
+    #[inline(always)]
+    pub fn gather(self, skip: usize, out: LentMut) {
+        let Shape {
+            start,
+            len,
+            pattern,
+        } = self.0;
+        let Some(Pattern { layout, .. }) = pattern else {
+            out.store(self.lend(start..start.wrapping_add(len)).skip(skip));
+            return;
         };
-        let span = layout.span(count);
-        Some(self.start.checked_add_signed(span.start)?..self.start.checked_add_signed(span.end)?)
+        let (base, len) = (with_exposed_provenance_mut(start), len.saturating_sub(skip));
+        // SAFETY: both sides are lent, and have that many bytes.
+        unsafe { layout.pack(base, skip, out.as_ptr(), len.min(out.len())) }
     }
 
-    /// Its runs of neighbouring bytes, in order.
-    pub fn blocks(self) -> impl Iterator<Item = Range<usize>> + 'a {
-        let mut pattern = self.pattern.map(|it| it.layout.blocks(it.count));
-        let mut left = self.len;
-        std::iter::from_fn(move || {
-            let (offset, len) = match &mut pattern {
-                _ if left == 0 => return None,
-                Some(blocks) => blocks.next()?,
-                None => (0, left),
-            };
-            let (start, len) = (self.start.wrapping_add_signed(offset), len.min(left));
-            left -= len;
-            Some(start..start.wrapping_add(len))
-        })
-    }
-
-    /// Whether it is one block, or its blocks have at least `bytes` on average.
-    pub fn is_coarse(self, bytes: usize) -> bool {
-        self.blocks().nth((self.len / bytes).max(1)).is_none()
-    }
-
-    /// Copies `len` bytes of the stream, from `skip` on, to `out`.
-    ///
-    /// # Safety
-    /// The span is readable memory that has those bytes, and `out` has room for them.
-    #[inline]
-    pub unsafe fn gather(self, skip: usize, out: *mut u8, len: usize) {
-        // SAFETY: the caller vouches for both sides.
-        unsafe {
-            match self.pattern {
-                Some(pattern) => pattern.layout.pack(self.pointer(), skip, out, len),
-                None => copy_racing(self.pointer().add(skip), out, len),
-            }
-        }
-    }
-
-    /// Overwrites `len` bytes of the stream, from `skip` on, with those at `input`.
-    ///
-    /// # Safety
-    /// The span is writable memory that has those bytes, and `input` has as many.
-    #[inline]
-    pub unsafe fn scatter(self, skip: usize, input: *const u8, len: usize) {
-        // SAFETY: the caller vouches for both sides.
-        unsafe {
-            match self.pattern {
-                Some(pattern) => pattern.layout.unpack(self.pointer(), skip, input, len),
-                None => copy_racing(input, self.pointer().add(skip), len),
-            }
-        }
-    }
-
-    /// Adds the stream to the end of `out`.
-    ///
-    /// # Safety
-    /// The span is readable memory.
-    pub unsafe fn append_to(self, out: &mut Vec<u8>) {
+    /// Appends the bytes `part` of the stream to `out`.
+    pub fn append_to(self, part: Range<usize>, out: &mut Vec<u8>) {
         let end = out.len();
-        out.resize(end + self.len, 0);
-        // SAFETY: `out` has just been given the room.
-        unsafe { self.gather(0, out.as_mut_ptr().add(end), self.len) }
+        out.resize(end + part.len(), 0);
+        self.gather(part.start, (&mut out[end..]).into());
     }
 
-    /// Shows `visit` the bytes `part` of the stream, packed, as (position, pointer, length).
-    /// Each piece is a whole number of `unit`s.
-    ///
-    /// # Safety
-    /// The span is readable memory that has those bytes.
-    #[inline]
-    pub unsafe fn read_packed(
+    /// Shows `visit` the bytes `part` of the stream, packed, each piece after its place in the
+    /// stream. A piece is a whole number of `unit`s.
+    #[inline(always)]
+    pub fn read_packed(self, part: Range<usize>, unit: usize, mut visit: impl FnMut(usize, Lent)) {
+        let len = part.end.wrapping_sub(part.start);
+        match self.as_run() {
+            Some(run) => visit(part.start, run.skip(part.start).first(len)),
+            None => self.read_staged(part, unit, |at, copy| visit(at, copy.into())),
+        }
+    }
+
+    /// The same, where each piece is a copy that `visit` may change.
+    #[inline(never)]
+    pub fn read_staged(
         self,
         part: Range<usize>,
         unit: usize,
-        mut visit: impl FnMut(usize, *const u8, usize),
+        mut visit: impl FnMut(usize, LentMut),
     ) {
-        if self.pattern.is_none() {
-            let start = self.pointer().wrapping_add(part.start);
-            return visit(part.start, start, part.len());
-        }
+        const STAGE_BYTES: usize = 8192;
         let mut stage = MaybeUninit::<[u8; STAGE_BYTES]>::uninit();
-        for piece in split(part, STAGE_BYTES / unit * unit) {
-            // SAFETY: a piece fits the stage, and the caller vouches for the span.
-            unsafe { self.gather(piece.start, stage.as_mut_ptr().cast(), piece.len()) };
-            visit(piece.start, stage.as_ptr().cast(), piece.len());
+        for piece in split(
+            part.start..part.end.min(self.0.len),
+            STAGE_BYTES / unit * unit,
+        ) {
+            // SAFETY: the piece fits the stage, and is written before it is read.
+            let copy = unsafe { LentMut::new(stage.as_mut_ptr().cast(), piece.len()) };
+            self.gather(piece.start, copy);
+            visit(piece.start, copy);
         }
     }
+}
 
-    /// Copies the stream to another of the same length.
-    ///
+impl<'m, 'l> SpanMut<'m, 'l> {
     /// # Safety
-    /// This span is readable memory, and `to` is writable memory.
-    #[inline]
-    pub unsafe fn copy_to(self, to: Span<'_>) {
-        // SAFETY: the caller vouches for both sides.
-        unsafe {
-            match to.pattern {
-                None => self.gather(0, to.pointer(), self.len),
-                Some(_) => self.read_packed(0..self.len, 1, |skip, packed, len| {
-                    to.scatter(skip, packed, len);
-                }),
-            }
+    /// As for [`LentMut::new`], for each byte of `shape`.
+    #[inline(always)]
+    pub unsafe fn new(shape: Shape<'l>) -> Self {
+        Self(Span(shape, PhantomData))
+    }
+
+    #[inline(always)]
+    pub fn read_only(self) -> Span<'m, 'l> {
+        self.0
+    }
+
+    #[inline(always)]
+    pub fn shape(self) -> Shape<'l> {
+        self.0.shape()
+    }
+
+    /// Its bytes, if they are one run.
+    #[inline(always)]
+    pub fn as_run(self) -> Option<LentMut<'m>> {
+        self.0.whole()
+    }
+
+    /// Its runs, in order.
+    pub fn runs(self) -> impl Iterator<Item = LentMut<'m>> {
+        self.shape().blocks().map(move |block| self.0.lend(block))
+    }
+
+    /// As [`Shape::try_for_common_runs`].
+    #[inline(always)]
+    pub fn try_for_common_runs(
+        self,
+        other: Shape,
+        mut visit: impl FnMut(LentMut<'m>, usize) -> Result<()>,
+    ) -> Result<()> {
+        let visit = |run, there| visit(self.0.lend(run), there);
+        self.shape().try_for_common_runs(other, visit)
+    }
+
+    /// Overwrites the stream, from `skip` on, with as much of `input` as fits.
+    #[inline(always)]
+    pub fn scatter(self, skip: usize, input: Lent) {
+        let Shape {
+            start,
+            len,
+            pattern,
+        } = self.shape();
+        let Some(Pattern { layout, .. }) = pattern else {
+            self.0
+                .lend(start..start.wrapping_add(len))
+                .skip(skip)
+                .store(input);
+            return;
+        };
+        let (base, len) = (with_exposed_provenance_mut(start), len.saturating_sub(skip));
+        // SAFETY: both sides are lent, and have that many bytes.
+        unsafe { layout.unpack(base, skip, input.as_ptr(), len.min(input.len())) }
+    }
+
+    /// Overwrites the stream with as much of `source` as fits.
+    #[inline(always)]
+    pub fn store(self, source: Span) {
+        match self.as_run() {
+            Some(run) => source.gather(0, run),
+            None => source.read_packed(0..source.0.len, 1, |at, piece| self.scatter(at, piece)),
         }
     }
 }
 
-/// `whole` in pieces of at most `limit`.
-pub(super) fn split(whole: Range<usize>, limit: usize) -> impl Iterator<Item = Range<usize>> {
-    let end = whole.end;
-    whole
-        .step_by(limit)
-        .map(move |start| start..end.min(start + limit))
+impl<'m> From<Lent<'m>> for Span<'m, '_> {
+    #[inline(always)]
+    fn from(run: Lent<'m>) -> Self {
+        Self(
+            Shape::run(run.as_ptr().expose_provenance(), run.len()),
+            PhantomData,
+        )
+    }
 }
 
-/// Hands out a span's blocks in pieces of the sizes asked for.
-pub(super) struct Cursor<I> {
-    blocks: I,
-    /// What is left of the current block.
-    rest: Range<usize>,
+impl<'m> From<LentMut<'m>> for SpanMut<'m, '_> {
+    #[inline(always)]
+    fn from(run: LentMut<'m>) -> Self {
+        Self(Lent::from(run).into())
+    }
 }
 
-impl<I: Iterator<Item = Range<usize>>> Cursor<I> {
-    pub fn new(blocks: I) -> Self {
-        Self { blocks, rest: 0..0 }
+/// A part of a [`SpanMut`] that waits for a result, after the call that named it has returned.
+pub(super) struct ResultBuffer {
+    start: usize,
+    pattern: Option<(Layout, usize)>,
+    part: Range<usize>,
+}
+
+impl ResultBuffer {
+    pub fn new(span: SpanMut<'static, '_>, part: Range<usize>) -> Self {
+        let Shape {
+            start,
+            len,
+            pattern,
+        } = span.shape();
+        Self {
+            start,
+            pattern: pattern.map(|it| (it.layout.clone(), it.count)),
+            part: part.start..part.end.min(len),
+        }
     }
 
-    /// The next run of at most `limit` bytes.
-    pub fn take(&mut self, limit: usize) -> Option<Range<usize>> {
-        while self.rest.is_empty() {
-            self.rest = self.blocks.next()?;
+    pub fn len(&self) -> usize {
+        self.part.len()
+    }
+
+    fn span(&self) -> SpanMut<'static, '_> {
+        let pattern = self.pattern.as_ref();
+        let pattern = pattern.map(|&(ref layout, count)| Pattern { layout, count });
+        let (start, len) = (self.start, self.part.end);
+        SpanMut(Span(
+            Shape {
+                start,
+                len,
+                pattern,
+            },
+            PhantomData,
+        ))
+    }
+
+    /// Its bytes, if they are one run.
+    pub fn as_run(&self) -> Option<LentMut<'static>> {
+        Some(self.span().as_run()?.skip(self.part.start))
+    }
+
+    pub fn store(&self, result: &[u8]) {
+        self.span().scatter(self.part.start, result.into());
+    }
+}
+
+/// A put or a get, with the origin's side of it.
+#[derive(Clone, Copy)]
+pub(super) enum Transfer<'l> {
+    Put(Span<'static, 'l>),
+    Get(SpanMut<'static, 'l>),
+}
+
+impl<'l> Transfer<'l> {
+    #[inline(always)]
+    pub fn origin(self) -> Shape<'l> {
+        match self {
+            Self::Put(origin) => origin.shape(),
+            Self::Get(origin) => origin.shape(),
         }
-        let start = self.rest.start;
-        self.rest.start += limit.min(self.rest.len());
-        Some(start..self.rest.start)
     }
 }

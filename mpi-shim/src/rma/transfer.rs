@@ -1,16 +1,22 @@
 //! Put, get and the accumulate family: checks their arguments, and starts them on a route.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::route::native::are_runs;
-use super::route::remote::Verb;
-use super::route::{Completion, Mark, Route};
-use super::segment::check_range;
-use super::span::Span;
-use super::update::{Change, Update};
-use super::window::{Flavor, Peer, Window};
-use crate::raw::{Basic, Buffer, Builtin, Datatype, Operation, Request};
-use crate::{Class, Error, Rank, Result, Status};
+use super::accumulate::{Accumulate, ElementOp};
+use super::epoch::{Access, sync_error};
+use super::protocol::origin::Completion;
+use super::route::Flush;
+use super::shape::Shape;
+use super::span::{Span, SpanMut, Transfer};
+use super::window::{Peer, Window};
+use crate::base::{Lent, LentMut};
+use crate::datatype::{Basic, Buffer, Datatype};
+use crate::engine::Core;
+use crate::error::{Class, Error, Result};
+use crate::op::Builtin;
+use crate::request::{Operation, Request};
+use crate::types::{Rank, Status};
 
 /// The place in a window that an operation names.
 #[derive(Clone, Copy)]
@@ -49,71 +55,45 @@ impl<'a> Target<'a> {
 ///
 /// # Safety
 /// The buffers are valid memory, and are left alone, until the operation is locally complete: by
-/// a flush, the end of its epoch, [`Window::settle`] or a request from [`Window::request`].
+/// a flush, the end of its epoch, or a request from [`Window::request`].
 #[allow(clippy::missing_safety_doc, reason = "the block states it once")]
 impl Window {
     /// `MPI_Put`.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn put(&self, origin: Buffer, target: Target) -> Result<()> {
-        let origin = Span::from(origin);
-        match self.aim(target, origin.len)? {
-            // SAFETY: the contract is the same.
-            Some((peer, target)) => unsafe { self.transfer(peer, Verb::Write, origin, target) },
-            None => Ok(()),
-        }
+        let Some((peer, target)) = self.aim(target, origin.bytes())? else {
+            return Ok(());
+        };
+        // SAFETY: the contract is the same.
+        let origin = unsafe { Span::new(origin.into()) };
+        peer.route
+            .transfer(self.engine(), Transfer::Put(origin), target)
     }
 
     /// `MPI_Get`.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn get(&self, origin: Buffer, target: Target) -> Result<()> {
         let Some((peer, target)) = self.aim(target, target.shape.bytes())? else {
             return Ok(());
         };
         // SAFETY: the contract is the same.
-        unsafe { self.transfer(peer, Verb::Read, receiving(origin, target.len)?, target) }
-    }
-
-    /// Copies this rank's own bytes, from `displacement` on, to `origin`, in or out of any epoch.
-    pub(super) unsafe fn load(&self, displacement: usize, origin: Buffer) -> Result<()> {
-        let (origin, own) = (Span::from(origin), self.own());
-        let target = Span::run_at(displacement.saturating_mul(own.part.unit), origin.len);
-        // SAFETY: the contract is the same, and this route checks the range and finishes at once.
-        unsafe { own.route.get(self.engine(), origin, target) }
-    }
-
-    /// The reverse of [`Window::load`].
-    pub(super) unsafe fn store(&self, displacement: usize, origin: Buffer) -> Result<()> {
-        let (origin, own) = (Span::from(origin), self.own());
-        let target = Span::run_at(displacement.saturating_mul(own.part.unit), origin.len);
-        // SAFETY: the contract is the same, and this route checks the range and finishes at once.
-        unsafe { own.route.put(self.engine(), origin, target) }
-    }
-
-    #[inline(always)]
-    unsafe fn transfer(&self, peer: &Peer, verb: Verb, origin: Span, target: Span) -> Result<()> {
-        let engine = self.engine();
-        // SAFETY: the contract is the same.
-        unsafe {
-            match (peer.exposed, verb) {
-                (Some(remote), _) if are_runs(origin, target) => {
-                    remote.start(engine, verb, origin, target.start)
-                }
-                (_, Verb::Write) => peer.route.put(engine, origin, target),
-                (_, Verb::Read) => peer.route.get(engine, origin, target),
-            }
-        }
+        let origin = unsafe { SpanMut::new(receiving(origin, target.len)?) };
+        peer.route
+            .transfer(self.engine(), Transfer::Get(origin), target)
     }
 
     /// `MPI_Accumulate`.
+    #[inline(always)]
     pub unsafe fn accumulate(&self, origin: Buffer, target: Target, op: Builtin) -> Result<()> {
         if op == Builtin::NoOp {
             return Err(Error::new(Class::Op, "MPI_NO_OP needs a call that fetches"));
         }
         // SAFETY: the contract is the same.
-        unsafe { self.update(Some(origin), None, target, op, None) }
+        unsafe { self.start_accumulate(Some(origin), None, target, op, None) }
     }
 
     /// `MPI_Get_accumulate` and `MPI_Fetch_and_op`. There is an origin unless `op` is `NoOp`.
+    #[inline(always)]
     pub unsafe fn get_accumulate(
         &self,
         origin: Option<Buffer>,
@@ -124,14 +104,14 @@ impl Window {
         let origin = origin.filter(|_| op != Builtin::NoOp);
         let (given, needed) = (origin.map_or(0, |it| it.bytes()), target.shape.bytes());
         if op != Builtin::NoOp && given != needed && target.rank != Rank::NULL {
-            let message = format!("the origin has {given} bytes, and the target {needed}");
-            return Err(Error::new(Class::Type, message));
+            return Err(unequal(given, needed));
         }
         // SAFETY: the contract is the same.
-        unsafe { self.update(origin, Some(result), target, op, None) }
+        unsafe { self.start_accumulate(origin, Some(result), target, op, None) }
     }
 
     /// `MPI_Compare_and_swap`. Each buffer is one element, of the target's type.
+    #[inline(always)]
     pub unsafe fn compare_and_swap(
         &self,
         origin: Buffer,
@@ -157,10 +137,10 @@ impl Window {
             let message = "a compare-and-swap takes one predefined integer, logical or byte";
             return Err(Error::new(Class::Type, message));
         }
-        // SAFETY: the element fits `expected`, and the caller vouches for the buffers.
+        // SAFETY: the contract is the same.
         unsafe {
-            Span::from(compare).gather(0, expected.as_mut_ptr(), len);
-            self.update(
+            Span::new(compare.into()).gather(0, (&mut expected[..]).into());
+            self.start_accumulate(
                 Some(origin),
                 Some(result),
                 target,
@@ -170,7 +150,8 @@ impl Window {
         }
     }
 
-    unsafe fn update(
+    #[inline(always)]
+    unsafe fn start_accumulate(
         &self,
         origin: Option<Buffer>,
         result: Option<Buffer>,
@@ -179,91 +160,137 @@ impl Window {
         expected: Option<[u8; 8]>,
     ) -> Result<()> {
         let len = origin.unwrap_or(target.shape).bytes();
-        let Some((peer, span)) = self.aim(target, len)? else {
+        let Some((peer, shape)) = self.aim(target, len)? else {
             return Ok(());
         };
-        let element = common_element(target.shape, [origin, result])?;
-        let update = Update {
-            change: Change::new(op, element, expected)?,
-            operand: origin.map(Span::from),
-            result: result.map(|result| receiving(result, len)).transpose()?,
-        };
+        let each = ElementOp::new(op, common_element(target.shape, origin, result)?, expected)?;
+        let result = result.map(|result| receiving(result, len)).transpose()?;
         // SAFETY: the contract is the same.
-        unsafe {
-            peer.route
-                .update(self.engine(), &update, span, self.hints())
-        }
+        let accumulate = unsafe {
+            Accumulate {
+                each,
+                operand: origin.map(|origin| Span::new(origin.into())),
+                result: result.map(|result| SpanMut::new(result)),
+            }
+        };
+        peer.route
+            .accumulate(self.engine(), accumulate, shape, || self.hints())
     }
 }
 
 impl Window {
+    /// Copies this rank's own bytes, from `displacement` on, to `out`, in or out of any epoch.
+    pub(crate) fn load(&self, displacement: usize, out: LentMut) -> Result<()> {
+        self.own_bytes(displacement, out.len())?
+            .read_only()
+            .gather(0, out);
+        Ok(())
+    }
+
+    /// The reverse of [`Window::load`].
+    pub(crate) fn store(&self, displacement: usize, input: Lent) -> Result<()> {
+        self.own_bytes(displacement, input.len())?.scatter(0, input);
+        Ok(())
+    }
+
+    fn own_bytes(&self, displacement: usize, len: usize) -> Result<SpanMut<'_, 'static>> {
+        let offset = displacement.saturating_mul(self.own_peer().unit);
+        self.own.segment.resolve(Shape::run(offset, len))
+    }
+
     /// Checks that a passive-target epoch is open to `rank`, as `MPI_Rput` and its kin need.
     pub fn check_locked(&self, rank: Rank) -> Result<()> {
-        self.peer(rank)?.map_or(Ok(()), Peer::check_passive)
+        self.peer(rank)?
+            .map_or(Ok(()), |peer| peer.access.check_passive())
     }
 
     /// A request that completes when the transfers to `rank` so far are locally complete.
     pub fn request(&self, rank: Rank) -> Result<Request> {
-        let Some(Peer { route, .. }) = self.peer(rank)? else {
+        let Some(peer) = self
+            .peer(rank)?
+            .filter(|it| it.route.only_shared().is_none())
+        else {
+            self.complete_locally(rank)?;
             return Ok(Request::complete(Status::EMPTY));
         };
-        Ok(Request::custom(Transfer {
-            mark: route.flush(&mut self.engine().lock(), Completion::Local),
-            route: Arc::clone(route),
+        Ok(Request::custom(LocalFlush {
+            flush: peer
+                .route
+                .flush(&mut self.engine().lock(), Completion::Local),
+            peers: Arc::clone(&self.peers),
+            rank,
             outcome: None,
         }))
     }
 
     /// The peer of `target`, and its first `len` bytes; `None` if there is nothing to do.
     #[inline(always)]
-    fn aim<'a>(&self, target: Target<'a>, len: usize) -> Result<Option<(&Peer, Span<'a>)>> {
+    fn aim<'a>(&self, target: Target<'a>, len: usize) -> Result<Option<(&Peer, Shape<'a>)>> {
         let Some(peer) = self.peer(target.rank)? else {
             return Ok(None);
         };
-        self.enter(peer)?;
+        if !peer.access.is_open() {
+            self.enter_epoch(peer)?;
+        }
         let Ok(displacement) = usize::try_from(target.displacement) else {
             return Err(negative(target.displacement));
         };
         if len == 0 {
             return Ok(None);
         }
-        let mut shape = target.shape;
         // An offset that saturates is outside every window.
         let offset = displacement
-            .saturating_mul(peer.part.unit)
+            .saturating_mul(peer.unit)
             .min(isize::MAX as usize);
-        shape.address = std::ptr::without_provenance_mut(offset);
-        let span = Span::from(shape);
-        if len > span.len {
-            return Err(truncated(len, "target", span.len));
+        let address = std::ptr::without_provenance_mut(offset);
+        match Shape::from(Buffer {
+            address,
+            ..target.shape
+        }) {
+            shape if shape.len < len => Err(truncated(len, "target", shape.len)),
+            shape => Ok(Some((peer, shape.first(len)))),
         }
-        if self.flavor != Flavor::Dynamic {
-            check_range(span, peer.part.len)?;
+    }
+
+    /// Lets an operation go to `peer` in a fence's epoch, or takes its lock if that was put off.
+    #[inline(never)]
+    fn enter_epoch(&self, peer: &Peer) -> Result<()> {
+        match peer.access.get() {
+            Access::Closed if self.fence.is_open.load(Relaxed) => {
+                self.fence.is_used.store(true, Relaxed);
+                Ok(())
+            }
+            Access::Closed => Err(sync_error("no epoch is open to the target")),
+            _ => self.acquire_deferred(peer),
         }
-        Ok(Some((peer, span.prefix(len))))
     }
 }
 
 /// The part of `buffer` that `len` bytes from the target fill.
-#[inline]
-fn receiving(buffer: Buffer<'_>, len: usize) -> Result<Span<'_>> {
-    match Span::from(buffer) {
-        span if span.len < len => Err(truncated(len, "origin's buffer", span.len)),
-        span => Ok(span.prefix(len)),
+#[inline(always)]
+fn receiving(buffer: Buffer<'_>, len: usize) -> Result<Shape<'_>> {
+    match Shape::from(buffer) {
+        shape if shape.len < len => Err(truncated(len, "origin's buffer", shape.len)),
+        shape => Ok(shape.first(len)),
     }
 }
 
 /// The one predefined datatype that all of an accumulate's datatypes are made of.
-fn common_element(target: Buffer, others: [Option<Buffer>; 2]) -> Result<Basic> {
+#[inline(always)]
+fn common_element(target: Buffer, origin: Option<Buffer>, result: Option<Buffer>) -> Result<Basic> {
     let element = target.datatype.basic();
-    let all_agree = others
-        .iter()
-        .flatten()
-        .all(|it| it.datatype.basic() == element);
+    let agrees = |other: Option<Buffer>| other.is_none_or(|it| it.datatype.basic() == element);
+    let all_agree = agrees(origin) && agrees(result);
     element.filter(|_| all_agree).ok_or_else(|| {
         let message = "the datatypes of an accumulate must all be made of one predefined datatype";
         Error::new(Class::Type, message)
     })
+}
+
+#[cold]
+fn unequal(origin: usize, target: usize) -> Error {
+    let message = format!("the origin has {origin} bytes, and the target {target}");
+    Error::new(Class::Type, message)
 }
 
 #[cold]
@@ -281,16 +308,19 @@ fn truncated(len: usize, side: &str, room: usize) -> Error {
 }
 
 /// The request of a transfer.
-struct Transfer {
-    route: Arc<dyn Route>,
-    mark: Mark,
+struct LocalFlush {
+    peers: Arc<[Peer]>,
+    rank: Rank,
+    flush: Flush,
     outcome: Option<Result<()>>,
 }
 
-impl Operation for Transfer {
-    fn is_complete(&mut self, core: &mut crate::engine::Core) -> bool {
+impl Operation for LocalFlush {
+    fn is_complete(&mut self, core: &mut Core) -> bool {
         if self.outcome.is_none() {
-            self.outcome = self.route.outcome(core, self.mark);
+            self.outcome = self.peers[self.rank.index()]
+                .route
+                .outcome(core, self.flush);
         }
         self.outcome.is_some()
     }

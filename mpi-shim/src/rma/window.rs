@@ -5,17 +5,22 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex};
 
-use super::Hints;
-use super::create::expose;
+use settings::Rma;
+
+use super::allocator::Exposed;
 use super::epoch::{AccessCell, Epochs, Fence};
-use super::protocol::{Kind, Line, WindowId};
-use super::route::remote::Remote;
-use super::route::{Completion, Route};
+use super::hints::Hints;
+use super::protocol::header::PartId;
+use super::protocol::origin::{Completion, Session};
+use super::route::Route;
+use super::scheme::server;
 use super::segment::Segment;
+use crate::base::{LentMut, locked};
 use crate::collective::Exchange;
+use crate::comm::Comm;
 use crate::engine::Engine;
-use crate::raw::Comm;
-use crate::{Class, Error, Rank, Result};
+use crate::error::{Class, Error, Result};
+use crate::types::Rank;
 
 /// How a window was made. The numbers are MPICH's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +40,7 @@ pub enum Flavor {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Part {
     /// Its address in this process, if it is mapped here; else 0.
-    pub(super) address: usize,
+    address: usize,
     /// Its length in bytes.
     pub len: usize,
     /// The bytes in a unit of displacement.
@@ -51,27 +56,54 @@ impl Part {
 
 /// A rank of the window, as the target of operations.
 pub(super) struct Peer {
-    pub part: Part,
-    pub route: Arc<dyn Route>,
-    /// Where a contiguous put or get goes as one work request, without asking the route.
-    pub exposed: Option<Remote>,
     pub access: AccessCell,
+    pub unit: usize,
+    pub route: Route,
 }
 
-/// Has this rank's segment served, until it is dropped.
-pub(super) struct Listing {
-    pub comm: Comm,
-    pub id: WindowId,
-    /// The line to the server that has the segment, if one does.
-    pub server: Option<Line>,
+impl Peer {
+    fn part(&self) -> Part {
+        let memory = self.route.shared.as_ref().map(|it| it.0.memory());
+        Part {
+            address: memory.map_or(0, |it| it.as_ptr().expose_provenance()),
+            len: self.route.len.unwrap_or(0),
+            unit: self.unit,
+        }
+    }
 }
 
-impl Drop for Listing {
+/// This rank's part, which the others can reach until this is dropped.
+pub(super) struct OwnPart {
+    /// The keys of its data and of its control words. They go before its memory does.
+    pub keys: [Option<Exposed>; 2],
+    /// The session with the server that has the part, if one does.
+    pub server: Option<Session>,
+    pub segment: Arc<Segment>,
+    id: PartId,
+    /// A communicator of the window's own.
+    comm: Comm,
+}
+
+impl OwnPart {
+    pub fn new(comm: &Comm, id: PartId, segment: Arc<Segment>) -> Self {
+        let (keys, server, comm) = ([None, None], None, comm.clone());
+        Self {
+            keys,
+            server,
+            segment,
+            id,
+            comm,
+        }
+    }
+}
+
+impl Drop for OwnPart {
     fn drop(&mut self) {
-        let process = self.comm.process();
+        self.segment.control().withdraw();
+        let engine = self.comm.engine();
         match &self.server {
-            Some(line) => _ = line.tell(&mut process.engine().lock(), Kind::Release, &[]),
-            None => process.rma().windows.withdraw(self.id),
+            Some(session) => server::free(engine, session),
+            None => self.comm.process().rma().parts.withdraw(engine, self.id),
         }
     }
 }
@@ -79,55 +111,51 @@ impl Drop for Listing {
 /// An MPI window. It is freed by [`Window::free`]; dropping it without that takes this rank's part
 /// away from the others, and their later operations on it fail.
 pub struct Window {
-    /// A communicator of its own.
-    pub(super) comm: Comm,
+    pub(super) own: OwnPart,
+    pub(super) peers: Arc<[Peer]>,
     pub(super) flavor: Flavor,
-    pub(super) peers: Box<[Peer]>,
     pub(super) fence: Fence,
     pub(super) epochs: Mutex<Epochs>,
     /// Counts flushes, roughly: threads may lose each other's counts.
     pub(super) flushes: AtomicU32,
-    hints: HintsCell,
-    segment: Arc<Segment>,
-    _listing: Listing,
+    is_ordered: AtomicBool,
+    has_same_op: AtomicBool,
+    first_hints: Hints,
 }
 
 impl Window {
-    pub(super) fn new(
-        listing: Listing,
-        flavor: Flavor,
-        segment: Arc<Segment>,
-        peers: Box<[Peer]>,
-        hints: Hints,
-    ) -> Self {
+    pub(super) fn new(own: OwnPart, flavor: Flavor, peers: Arc<[Peer]>, hints: Hints) -> Self {
         Self {
-            comm: listing.comm.clone(),
-            flavor,
+            own,
             peers,
+            flavor,
             fence: Fence::default(),
             epochs: Mutex::default(),
             flushes: AtomicU32::new(0),
-            hints: HintsCell {
-                ordered: hints.ordered.into(),
-                same_op: hints.same_op.into(),
-                single_elements: hints.single_elements,
-            },
-            segment,
-            _listing: listing,
+            is_ordered: hints.ordered.into(),
+            has_same_op: hints.same_op.into(),
+            first_hints: hints,
         }
     }
 
     /// `MPI_Win_free`, after which the window is only dropped. Collective.
     pub fn free(&self) -> Result<()> {
         self.check_closed()?;
-        let completed = self.complete_at(&self.peers, Completion::Remote);
-        self.comm.synchronize(Exchange::Free)?;
+        let completed = self.complete_all(Completion::Remote);
+        self.comm().synchronize(Exchange::Free)?;
         completed
     }
 
+    /// Checks that no epoch is open, other than a fence's.
+    pub fn check_closed(&self) -> Result<()> {
+        let epochs = locked(&self.epochs);
+        epochs.check_no_access().and(epochs.check_no_exposure())
+    }
+
     /// A communicator with the window's group.
+    #[inline(always)]
     pub fn comm(&self) -> &Comm {
-        &self.comm
+        &self.own.comm
     }
 
     /// How it was made.
@@ -137,7 +165,7 @@ impl Window {
 
     /// This rank's part.
     pub fn own_part(&self) -> Part {
-        self.own().part
+        self.own_peer().part()
     }
 
     /// `MPI_Win_shared_query`. [`Rank::NULL`] asks for the first part that is not empty.
@@ -145,12 +173,9 @@ impl Window {
         if self.flavor != Flavor::Shared {
             return Err(Error::new(Class::RmaFlavor, "the window is not shared"));
         }
-        let first_with_bytes = || self.peers.iter().find(|peer| peer.part.len > 0);
-        Ok(self
-            .peer(rank)?
-            .or_else(first_with_bytes)
-            .unwrap_or(&self.peers[0])
-            .part)
+        let first_with_bytes = || self.peers.iter().find(|peer| peer.part().len > 0);
+        let peer = self.peer(rank)?.or_else(first_with_bytes);
+        Ok(peer.unwrap_or(&self.peers[0]).part())
     }
 
     /// `MPI_Win_attach`.
@@ -158,60 +183,81 @@ impl Window {
     /// # Safety
     /// Other ranks may read and write the memory until it is detached, or the window is freed.
     pub unsafe fn attach(&self, start: *mut u8, len: usize) -> Result<()> {
-        let memory = super::create::addresses(start, len)?;
+        check_memory(start, len)?;
+        let service = self.comm().process().rma();
         // SAFETY: the contract is the same.
-        let exposed = unsafe { expose(&self.comm, start, len) };
-        self.segment.attach(memory, exposed)
+        let expose = || unsafe { service.expose_attached(self.engine(), LentMut::new(start, len)) };
+        let (exposed, start) = (
+            uses_keys(self.comm()).then(expose),
+            start.expose_provenance(),
+        );
+        self.own
+            .segment
+            .attachments()?
+            .attach(start..start + len, exposed.flatten())
     }
 
     /// `MPI_Win_detach`.
     pub fn detach(&self, start: *const u8) -> Result<()> {
-        self.segment.detach(start.addr())
+        // Its key is revoked once the table is unlocked.
+        let attachment = self.own.segment.attachments()?.detach(start.addr());
+        attachment.map(drop)
     }
 
     /// The hints in use.
     #[inline]
     pub fn hints(&self) -> Hints {
-        Hints {
-            ordered: self.hints.ordered.load(Relaxed),
-            same_op: self.hints.same_op.load(Relaxed),
-            single_elements: self.hints.single_elements,
-            may_conflict: self.segment.may_conflict,
-        }
+        let hints = self.first_hints.with_ordered(self.is_ordered.load(Relaxed));
+        hints.with_same_op(self.has_same_op.load(Relaxed))
     }
 
     /// Changes the hints, apart from [`Hints::single_elements`], which is fixed at creation.
     pub fn set_hints(&self, hints: Hints) {
-        self.hints.ordered.store(hints.ordered, Relaxed);
-        self.hints.same_op.store(hints.same_op, Relaxed);
+        self.is_ordered.store(hints.ordered, Relaxed);
+        self.has_same_op.store(hints.same_op, Relaxed);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn engine(&self) -> &Engine {
-        self.comm.process().engine()
+        self.comm().engine()
     }
 
-    pub(super) fn own(&self) -> &Peer {
-        &self.peers[self.comm.rank().index()]
+    pub(super) fn own_peer(&self) -> &Peer {
+        &self.peers[self.comm().rank().index()]
     }
 
     /// The peer with this rank, or `None` for [`Rank::NULL`].
-    #[inline]
+    #[inline(always)]
     pub(super) fn peer(&self, rank: Rank) -> Result<Option<&Peer>> {
         #[cold]
         fn missing(rank: Rank, size: usize) -> Error {
             let message = format!("there is no rank {} in a window of {size}", rank.0);
             Error::new(Class::Rank, message)
         }
-        match self.peers.get(rank.0 as usize) {
+        match self.peers.get(rank.index()) {
             None if rank != Rank::NULL => Err(missing(rank, self.peers.len())),
             peer => Ok(peer),
         }
     }
+
+    /// Completes the operations to every rank.
+    pub(super) fn complete_all(&self, completion: Completion) -> Result<()> {
+        let routes = self.peers.iter().map(|peer| &peer.route);
+        Route::complete_all(self.engine(), routes, completion)
+    }
 }
 
-struct HintsCell {
-    ordered: AtomicBool,
-    same_op: AtomicBool,
-    single_elements: bool,
+/// Whether other ranks of `comm` would use a key to a part if they had one.
+pub(super) fn uses_keys(comm: &Comm) -> bool {
+    comm.size() > 1 && matches!(comm.engine().mapping().rma, Rma::Native | Rma::Shared)
+}
+
+/// Checks that there can be `len` bytes at `start`.
+pub(super) fn check_memory(start: *mut u8, len: usize) -> Result<()> {
+    let end = start.addr().checked_add(len.max(1));
+    if end.is_some() && (!start.is_null() || len == 0) {
+        return Ok(());
+    }
+    let message = format!("there cannot be {len} bytes at {:#x}", start.addr());
+    Err(Error::new(Class::Base, message))
 }

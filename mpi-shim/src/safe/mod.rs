@@ -1,18 +1,24 @@
 //! The safe, typed API: starting and ending a job.
 
+mod active;
 mod collectives;
 mod communicator;
+mod epoch;
 mod reduction;
 mod scope;
+mod window;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use settings::Settings;
 
+pub use active::ActiveMessages;
 pub use communicator::Communicator;
+pub use epoch::Epoch;
 pub use reduction::{Custom, Element, Op, Reduction};
 pub use scope::{Request, Scope};
+pub use window::Window;
 
 use crate::raw::{Buffer, Comm, Process};
 use crate::{Class, Error, Pod, Result, engine};
@@ -100,7 +106,7 @@ pub fn run_threads<T: Send>(
     };
     let first_error = OnceLock::new();
     let values = engine::run_threads(size + servers, settings, |engine| {
-        let process = Process::join(engine, settings);
+        let process = Process::join(engine);
         let value = (!process.is_server())
             .then(|| rank(&Mpi::of(&process).world))
             .transpose();

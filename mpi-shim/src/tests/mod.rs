@@ -19,7 +19,7 @@ const GAP: u64 = 0x6a70_6a70_6a70_6a70;
 fn job_with(size: usize, is_crowded: bool, rank: impl Fn(&Comm) -> Result<()> + Sync) {
     let settings = Settings::default().with_device("soft0".into());
     engine::run_threads(size, &settings, |engine| {
-        let mut process = Process::join(engine, &settings);
+        let mut process = Process::join(engine);
         Arc::get_mut(&mut process).unwrap().is_crowded = is_crowded;
         rank(&Comm::world(&process)).unwrap();
         process.finish().unwrap();

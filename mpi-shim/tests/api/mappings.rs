@@ -6,7 +6,7 @@ use mpi_shim::settings::TABLE;
 use mpi_shim::{Communicator, Op, Rank, Result, Settings, Tag, run_threads};
 
 const AXES: [&str; 5] = ["eager", "rendezvous", "rma", "progress", "link"];
-const COVERING: [[&str; 5]; 11] = [
+const COVERING: [[&str; 5]; 14] = [
     ["send", "read", "native", "hybrid", "shm"],
     ["send", "write", "message", "poll", "tcp"],
     ["send", "copy", "server", "thread", "tcp"],
@@ -18,6 +18,9 @@ const COVERING: [[&str; 5]; 11] = [
     ["datagram", "copy", "message", "hybrid", "tcp"],
     ["send", "copy", "message", "poll", "shm"],
     ["write", "read", "native", "hybrid", "tcp"],
+    ["send", "write", "shared", "thread", "shm"],
+    ["write", "read", "shared", "hybrid", "tcp"],
+    ["datagram", "copy", "shared", "poll", "shm"],
 ];
 
 fn in_segments() -> Settings {

@@ -89,6 +89,7 @@ static void fences(struct window *w) {
         MPI_Win_fence(MPI_MODE_NOPRECEDE, w->win);
         MPI_Put(out, n, MPI_INT64_T, next, at(w, next, 0), n, MPI_INT64_T, w->win);
         MPI_Put(out, n, MPI_INT64_T, MPI_PROC_NULL, 0, n, MPI_INT64_T, w->win);
+        MPI_Put(NULL, 0, MPI_DATATYPE_NULL, next, 0, 0, MPI_DATATYPE_NULL, w->win);
         MPI_Win_fence(0, w->win);
         for (int i = 0; i < LEN; i++) CHECK(w->own[i] == (i < n ? value(previous, i) : 0));
         MPI_Get(in, n, MPI_INT64_T, next, at(w, next, 0), n, MPI_INT64_T, w->win);
@@ -155,6 +156,33 @@ static void patches(struct window *w) {
         int inside = row >= 0 && row < ROWS && column >= 0 && column < COLUMNS;
         CHECK(w->own[i] == (inside ? value(previous, 2 * (row * COLUMNS + column) + 1) : 0));
     }
+}
+
+/* Data with gaps on both sides, too long for one message, in blocks that no piece ends with. */
+static void long_strides(struct window *w) {
+    enum { BLOCKS = LEN / 4, ITEMS = 3 * BLOCKS };
+    MPI_Datatype there, here;
+    MPI_Type_vector(BLOCKS, 3, 4, MPI_INT64_T, &there);
+    MPI_Type_vector(ITEMS / 5, 5, 6, MPI_INT64_T, &here);
+    MPI_Type_commit(&there);
+    MPI_Type_commit(&here);
+    clear(w);
+    MPI_Win_lock(MPI_LOCK_SHARED, next, 0, w->win);
+    MPI_Put(out, 1, here, next, at(w, next, 0), 1, there, w->win);
+    MPI_Win_flush(next, w->win);
+    MPI_Get_accumulate(out, ITEMS, MPI_INT64_T, in, 1, here, next, at(w, next, 0), 1, there, MPI_SUM, w->win);
+    MPI_Win_flush(next, w->win);
+    for (int i = 0; i < LEN; i++) CHECK(in[i] == (i % 6 < 5 && i < ITEMS / 5 * 6 ? out[i] : 0));
+    MPI_Get(in, ITEMS, MPI_INT64_T, next, at(w, next, 0), 1, there, w->win);
+    MPI_Win_unlock(next, w->win);
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (int i = 0; i < ITEMS; i++) {
+        CHECK(in[i] == out[i + i / 5] + out[i]);
+        CHECK(w->own[i + i / 3] == value(previous, i + i / 5) + value(previous, i));
+    }
+    for (int i = 3; i < LEN; i += 4) CHECK(w->own[i] == 0);
+    MPI_Type_free(&there);
+    MPI_Type_free(&here);
 }
 
 /* Every rank updates the same places of rank 0. */
@@ -248,6 +276,7 @@ int main(void) {
         fences(&w);
         post_and_start(&w);
         patches(&w);
+        long_strides(&w);
         contention(&w);
         mistakes(&w);
         close_window(&w);

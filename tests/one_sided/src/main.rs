@@ -11,13 +11,14 @@ use std::process::Command;
 const SECONDS: u64 = 600;
 
 /// Every value of every mapping axis but the defaults, as flags of `farside mpirun`.
-const MAPPINGS: [&str; 11] = [
+const MAPPINGS: [&str; 12] = [
     "--eager send",
     "--eager write",
     "--eager datagram",
     "--rendezvous read",
     "--rendezvous write",
     "--rendezvous copy",
+    "--rma shared",
     "--rma native",
     "--rma message",
     "--rma server",

@@ -45,6 +45,39 @@ fn c_active_messages_work_under_every_mapping() {
 }
 
 #[test]
+#[ignore = "needs `cargo xtask dist`"]
+fn many_blocks_regions_and_long_accumulates_take_little_memory() {
+    let folder = scratch();
+    passes(farside(), 6, "", &compile("memory.c", folder.path()));
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist` and user namespaces"]
+fn ranks_share_windows_across_user_and_pid_namespaces() {
+    let folder = scratch();
+    let program = compile("windows.c", folder.path());
+    for flags in ["--rma shared", "--rma server"] {
+        let finished = mpirun(farside(), 2, flags)
+            .env("FARSIDE_LOG", "warn")
+            .args([
+                "unshare",
+                "--map-root-user",
+                "--pid",
+                "--fork",
+                "--kill-child",
+            ])
+            .arg(&program)
+            .succeeds_within(SECONDS);
+        finished.says("passed on 2 ranks");
+        // The program makes one window that is too large on purpose.
+        assert!(
+            finished.stderr.matches("a window will be").count() <= 2,
+            "{finished}"
+        );
+    }
+}
+
+#[test]
 #[ignore = "needs `cargo xtask dist`, gfortran and libmpich-dev"]
 fn fortran_sends_active_messages() {
     let folder = scratch();

@@ -1,8 +1,9 @@
 //! Put, get and the accumulate family, with their request forms.
 
 use mpi_shim::rma::Target;
-use raw::{Buffer, Builtin, Datatype};
+use raw::{Buffer, Builtin};
 
+use crate::datatype::TypeHandle;
 use crate::prelude::*;
 
 #[inline(always)]
@@ -10,9 +11,14 @@ fn target(
     rank: Rank,
     displacement: isize,
     count: c_int,
-    datatype: Type,
+    datatype: TypeHandle,
 ) -> Result<Target<'static>> {
-    Ok(Target::new(rank, displacement, count, datatype.object())?)
+    Ok(Target::new(
+        rank,
+        displacement,
+        count,
+        datatype.for_count(count)?.object(),
+    )?)
 }
 
 /// The origin of a call that fetches. Under `MPI_NO_OP` its arguments mean nothing.
@@ -21,10 +27,10 @@ fn operand(
     op: Builtin,
     address: Pointer,
     count: c_int,
-    datatype: Handle<Datatype>,
+    datatype: TypeHandle,
 ) -> Result<Option<Buffer<'static>>> {
     (op != Builtin::NoOp)
-        .then(|| datatype.get()?.buffer(address, count))
+        .then(|| datatype.buffer(address, count))
         .transpose()
 }
 
@@ -48,33 +54,33 @@ macro_rules! operations {
 
 operations! {
     fn MPI_Put, MPI_Rput(
-        origin: Pointer, origin_count: c_int, origin_type: Type,
-        rank: Rank, displacement: isize, count: c_int, datatype: Type, win: Win,
+        origin: Pointer, origin_count: c_int, origin_type: TypeHandle,
+        rank: Rank, displacement: isize, count: c_int, datatype: TypeHandle, win: Win,
     ) on win[rank] {
         let origin = origin_type.buffer(origin, origin_count)?;
         win.put(origin, target(rank, displacement, count, datatype)?)?
     }
 
     fn MPI_Get, MPI_Rget(
-        origin: Pointer, origin_count: c_int, origin_type: Type,
-        rank: Rank, displacement: isize, count: c_int, datatype: Type, win: Win,
+        origin: Pointer, origin_count: c_int, origin_type: TypeHandle,
+        rank: Rank, displacement: isize, count: c_int, datatype: TypeHandle, win: Win,
     ) on win[rank] {
         let origin = origin_type.buffer(origin, origin_count)?;
         win.get(origin, target(rank, displacement, count, datatype)?)?
     }
 
     fn MPI_Accumulate, MPI_Raccumulate(
-        origin: Pointer, origin_count: c_int, origin_type: Type,
-        rank: Rank, displacement: isize, count: c_int, datatype: Type, op: Op, win: Win,
+        origin: Pointer, origin_count: c_int, origin_type: TypeHandle,
+        rank: Rank, displacement: isize, count: c_int, datatype: TypeHandle, op: Op, win: Win,
     ) on win[rank] {
         let origin = origin_type.buffer(origin, origin_count)?;
         win.accumulate(origin, target(rank, displacement, count, datatype)?, op.builtin()?)?
     }
 
     fn MPI_Get_accumulate, MPI_Rget_accumulate(
-        origin: Pointer, origin_count: c_int, origin_type: Handle<Datatype>,
-        result: Pointer, result_count: c_int, result_type: Type,
-        rank: Rank, displacement: isize, count: c_int, datatype: Type, op: Op, win: Win,
+        origin: Pointer, origin_count: c_int, origin_type: TypeHandle,
+        result: Pointer, result_count: c_int, result_type: TypeHandle,
+        rank: Rank, displacement: isize, count: c_int, datatype: TypeHandle, op: Op, win: Win,
     ) on win[rank] {
         let (op, result) = (op.builtin()?, result_type.buffer(result, result_count)?);
         let origin = operand(op, origin, origin_count, origin_type)?;
@@ -94,7 +100,7 @@ entry! {
         win: Win,
     ) {
         let (op, result) = (op.builtin()?, datatype.buffer(result, single(rank))?);
-        let origin = operand(op, origin, single(rank), Handle::new(datatype.handle()))?;
+        let origin = (op != Builtin::NoOp).then(|| datatype.buffer(origin, single(rank))).transpose()?;
         win.get_accumulate(origin, result, Target::like(result, rank, displacement), op)?
     }
 
@@ -104,7 +110,7 @@ entry! {
     ) {
         if rank != Rank::NULL {
             let item = |address| datatype.buffer(address, 1);
-            let target = target(rank, displacement, 1, datatype)?;
+            let target = Target::new(rank, displacement, 1, datatype.object())?;
             win.compare_and_swap(item(origin)?, item(compare)?, item(result)?, target)?
         }
     }

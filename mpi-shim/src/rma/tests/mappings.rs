@@ -86,6 +86,69 @@ fn a_native_put_is_a_write_and_a_get_is_a_read_with_no_copy() {
 }
 
 #[test]
+fn a_shared_operation_asks_nothing_of_the_device() {
+    let [origin, target] = count(&on(Link::Shm, Rma::Shared), Kind::Allocated(100), |epoch| {
+        put_and_get(100)(epoch)?;
+        epoch.update(Rank(1), 0, &[1; 100], Op::Sum)?;
+        epoch.compare_and_swap(Rank(1), 0, 0, 1)?;
+        epoch.fetch_and_op(Rank(1), 0, 1, Op::Sum).map(drop)
+    });
+    assert_eq!((origin.rma_shared, carriers(&origin)), (5, [0; 3]));
+    assert_eq!(
+        (origin.reads, origin.atomics, origin.active_messages),
+        (0, 0, 0)
+    );
+    assert_eq!((origin.payload_bytes, target.active_messages), (0, 0));
+}
+
+#[test]
+fn what_cannot_be_mapped_goes_as_under_native() {
+    for (link, kind) in [
+        (Link::Shm, Kind::Created(8)),
+        (Link::Tcp, Kind::Allocated(8)),
+    ] {
+        let [origin, _] = count(&on(link, Rma::Shared), kind, put_and_get(8));
+        assert_eq!((origin.rma_shared, carriers(&origin)), (0, [2, 0, 0]));
+    }
+}
+
+#[test]
+fn auto_shares_memory_unless_something_has_to_see_the_traffic() {
+    let (auto, folder) = (|link| on(link, Rma::Auto), testkit::scratch());
+    for (settings, expected) in [
+        (auto(Link::Auto), Rma::Shared),
+        (auto(Link::Tcp), Rma::Native),
+        (
+            auto(Link::Auto).with_faults("delay=1us".parse().unwrap()),
+            Rma::Native,
+        ),
+        (
+            auto(Link::Auto).with_pcap(folder.path().join("capture")),
+            Rma::Native,
+        ),
+    ] {
+        assert_eq!(
+            job(2, &settings, |world| Ok(world.mapping().rma)),
+            [expected; 2]
+        );
+        let [origin, _] = count(&settings, Kind::Allocated(8), put_and_get(8));
+        assert_eq!(origin.rma_shared > 0, expected == Rma::Shared);
+    }
+}
+
+#[test]
+fn a_long_accumulate_is_one_operation_in_many_messages() {
+    let add = |epoch: &Epoch<u64>| epoch.update(Rank(1), 0, &vec![1; MEGABYTE], Op::Sum);
+    let [origin, _] = count(&on(Link::Shm, Rma::Message), Kind::Created(MEGABYTE), add);
+    assert_eq!(carriers(&origin), [0, 1, 0]);
+    // Entry 17 counts messages of up to 128 KiB less a byte.
+    assert!(
+        origin.message_sizes[18..].iter().all(|&count| count == 0),
+        "{origin:?}"
+    );
+}
+
+#[test]
 fn a_native_counter_is_one_atomic() {
     for link in [Link::Shm, Link::Tcp] {
         let add = |epoch: &Epoch<u64>| epoch.fetch_and_op(Rank(1), 0, 1, Op::Sum).map(drop);
@@ -168,19 +231,4 @@ fn passive_operations_finish_while_the_target_makes_no_call() {
             window.free()
         });
     }
-}
-
-#[test]
-fn a_freed_buffer_is_used_again_with_no_new_registration() {
-    job(1, &on(Link::Shm, Rma::Native), |world| {
-        let (process, before) = (world.raw().process(), world.counters());
-        for round in 1..20 {
-            let allocate = |len: usize| process.rma().allocate(process.engine(), len + round);
-            for start in [allocate(0)?, allocate(24 << 20)?, allocate(40 << 20)?] {
-                process.rma().free(start)?;
-            }
-        }
-        assert_eq!(world.counters().since(&before).registrations, 3);
-        Ok(())
-    });
 }

@@ -2,6 +2,7 @@
 
 mod active;
 mod mappings;
+mod memory;
 mod windows;
 
 use settings::{Eager, Link, Progress, Rendezvous, Rma, Settings};
@@ -16,8 +17,9 @@ fn on(link: Link, rma: Rma) -> Settings {
 }
 
 /// Each one-sided mapping on each link, among which every value of the other axes occurs.
-fn every_mapping() -> [Settings; 7] {
+fn every_mapping() -> [Settings; 8] {
     [
+        on(Link::Shm, Rma::Shared),
         on(Link::Shm, Rma::Native),
         on(Link::Tcp, Rma::Native).with_eager(Eager::Write),
         on(Link::Tcp, Rma::Native).with_progress(Progress::Poll),

@@ -312,6 +312,44 @@ fn a_part_that_was_dropped_refuses_messages() {
 }
 
 #[test]
+fn a_rank_that_waits_for_the_lock_of_a_part_that_is_dropped_is_refused() {
+    for rma in [Rma::Shared, Rma::Message] {
+        job(2, &on(Link::Shm, rma), |world| {
+            let window = crate::rma::Window::allocate(world.raw(), 8, 1, Hints::default())?;
+            let lock = || window.lock(Lock::Exclusive, Rank(1), Default::default());
+            if world.rank() == Rank(1) {
+                lock()?;
+                world.barrier()?;
+                std::thread::sleep(std::time::Duration::from_millis(50));
+                drop(window);
+            } else {
+                world.barrier()?;
+                let error = lock().unwrap_err();
+                assert!(error.to_string().contains("freed the window"), "{error}");
+            }
+            world.barrier()
+        });
+    }
+}
+
+#[test]
+fn a_mapped_part_that_was_dropped_refuses_operations() {
+    job(2, &on(Link::Shm, Rma::Shared), |world| {
+        let window = Window::<u8>::allocate(world, 1)?;
+        if world.rank() == Rank(1) {
+            world.barrier()?;
+            drop(window);
+            return world.barrier();
+        }
+        window.lock(Lock::Shared, Rank(1), |epoch| {
+            world.barrier().and(world.barrier())?;
+            assert_fails(epoch.write(Rank(1), 0, &[1]), Class::Win);
+            Ok(())
+        })
+    });
+}
+
+#[test]
 fn a_panic_releases_its_lock() {
     job(2, &on(Link::Shm, Rma::Native), |world| {
         let window = Window::<u8>::allocate(world, 1)?;

@@ -3,11 +3,13 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
-use super::{Access, Assertions, Epochs, out_of_turn, refuse};
-use crate::rma::route::Completion;
-use crate::rma::window::Peer;
-use crate::rma::{Flavor, Lock, Window, locked};
-use crate::{Rank, Result};
+use super::epoch::{Access, Assertions, Epochs, sync_error};
+use super::lock::Lock;
+use super::protocol::origin::Completion;
+use super::window::{Flavor, Peer, Window};
+use crate::base::locked;
+use crate::error::Result;
+use crate::types::Rank;
 
 const FLUSHES_PER_PROGRESS: u32 = 32;
 
@@ -18,10 +20,10 @@ impl Window {
             return Ok(());
         };
         let mut epochs = locked(&self.epochs);
-        refuse(epochs.access_to_many())?;
-        self.leave_fence()?;
+        epochs.check_only_locks()?;
+        self.fence.leave()?;
         if !peer.access.change(Access::Closed, Access::Acquiring) {
-            return Err(out_of_turn(format!("rank {} is locked already", rank.0)));
+            return Err(sync_error(format!("rank {} is locked already", rank.0)));
         }
         epochs.locks += 1;
         drop(epochs);
@@ -37,8 +39,8 @@ impl Window {
         let Some(peer) = self.peer(rank)? else {
             return Ok(());
         };
-        refuse(locked(&self.epochs).access_to_many())?;
-        peer.check_passive()?;
+        locked(&self.epochs).check_only_locks()?;
+        peer.access.check_passive()?;
         let completed = self.flush_peer(peer, Completion::Remote);
         // Of two threads that unlock one target, only the first finds it open.
         if self.release(peer) {
@@ -50,8 +52,8 @@ impl Window {
     /// `MPI_Win_lock_all`.
     pub fn lock_all(&self, assertions: Assertions) -> Result<()> {
         let mut epochs = locked(&self.epochs);
-        refuse(epochs.access())?;
-        self.leave_fence()?;
+        epochs.check_no_access()?;
+        self.fence.leave()?;
         epochs.is_all_locked = true;
         drop(epochs);
         let access = match assertions.contains(Assertions::NO_CHECK) {
@@ -61,30 +63,33 @@ impl Window {
         self.peers.iter().for_each(|peer| peer.access.set(access));
         // Loads and stores come with no call, so the parts that they can reach are locked now.
         match self.flavor {
-            Flavor::Shared => self.peers.iter().try_for_each(|peer| self.enter(peer)),
-            _ => self.enter(self.own()),
+            Flavor::Shared => self
+                .peers
+                .iter()
+                .try_for_each(|peer| self.acquire_deferred(peer)),
+            _ => self.acquire_deferred(self.own_peer()),
         }
     }
 
     /// `MPI_Win_unlock_all`.
     pub fn unlock_all(&self) -> Result<()> {
         if !locked(&self.epochs).is_all_locked {
-            return Err(out_of_turn("MPI_Win_lock_all has not been called"));
+            return Err(sync_error("MPI_Win_lock_all has not been called"));
         }
-        let completed = self.complete_at(&self.peers, Completion::Remote);
+        let completed = self.complete_all(Completion::Remote);
         self.peers.iter().for_each(|peer| _ = self.release(peer));
         locked(&self.epochs).is_all_locked = false;
         completed
     }
 
     /// `MPI_Win_flush`.
-    #[inline]
+    #[inline(always)]
     pub fn flush(&self, rank: Rank) -> Result<()> {
         self.flush_rank(rank, Completion::Remote)
     }
 
     /// `MPI_Win_flush_local`.
-    #[inline]
+    #[inline(always)]
     pub fn flush_local(&self, rank: Rank) -> Result<()> {
         self.flush_rank(rank, Completion::Local)
     }
@@ -100,17 +105,32 @@ impl Window {
     }
 
     /// `MPI_Win_sync`. It also makes progress, since programs call it while they poll their part.
+    #[inline(never)]
     pub fn sync(&self) -> Result<()> {
         fence(SeqCst);
         self.engine().poll(|_| None::<()>)?;
         Ok(())
     }
 
+    /// Waits until the operations to `rank` are locally complete, in an epoch of any kind.
+    #[inline(always)]
+    pub(crate) fn complete_locally(&self, rank: Rank) -> Result<()> {
+        let peer = self.peer(rank)?;
+        peer.map_or(Ok(()), |peer| self.flush_peer(peer, Completion::Local))
+    }
+
+    /// As [`Window::complete_locally`], for every rank.
+    pub(crate) fn complete_all_locally(&self) -> Result<()> {
+        self.complete_all(Completion::Local)
+    }
+
+    /// Takes the lock that `lock_all` has put off, or waits for the thread that is taking it.
     #[cold]
     pub(super) fn acquire_deferred(&self, peer: &Peer) -> Result<()> {
         if peer.access.change(Access::Deferred, Access::Acquiring) {
             return self.acquire(peer, Lock::Shared);
         }
+        // watches memory
         let is_acquired = |_: &mut _| (peer.access.get() != Access::Acquiring).then_some(());
         Ok(self.engine().wait_until(is_acquired)?)
     }
@@ -137,17 +157,17 @@ impl Window {
         was_open
     }
 
-    #[inline]
+    #[inline(always)]
     fn flush_rank(&self, rank: Rank, completion: Completion) -> Result<()> {
         let Some(peer) = self.peer(rank)? else {
             return Ok(());
         };
-        peer.check_passive()?;
+        peer.access.check_passive()?;
         self.flush_peer(peer, completion)
     }
 
     /// Completes the operations to `peer`.
-    #[inline]
+    #[inline(always)]
     fn flush_peer(&self, peer: &Peer, completion: Completion) -> Result<()> {
         peer.route.complete(self.engine(), completion)?;
         self.count_flush()
@@ -155,8 +175,8 @@ impl Window {
 
     /// A flush that never has to wait makes no progress. Some must, for a program that loops on a
     /// fetch and a flush while it waits for other ranks' operations.
-    #[inline]
-    pub(super) fn count_flush(&self) -> Result<()> {
+    #[inline(always)]
+    fn count_flush(&self) -> Result<()> {
         let flushes = self.flushes.load(Relaxed).wrapping_add(1);
         self.flushes.store(flushes, Relaxed);
         match flushes % FLUSHES_PER_PROGRESS {
@@ -168,9 +188,9 @@ impl Window {
     fn flush_everyone(&self, completion: Completion) -> Result<()> {
         let is_locked = |epochs: &Epochs| epochs.is_all_locked || epochs.locks > 0;
         if !is_locked(&locked(&self.epochs)) {
-            return Err(out_of_turn("no target is locked"));
+            return Err(sync_error("no target is locked"));
         }
-        self.complete_at(&self.peers, completion)?;
+        self.complete_all(completion)?;
         self.count_flush()
     }
 }

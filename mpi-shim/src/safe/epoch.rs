@@ -1,12 +1,11 @@
 //! The operations of an epoch, and the scope that keeps their buffers borrowed.
 
 use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::slice;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::window::both;
-use super::{sink, source};
 use crate::raw::Buffer;
 use crate::rma::{self, Target};
 use crate::{Class, Element, Error, Op, Rank, Result};
@@ -198,9 +197,10 @@ impl<'env, T: Element> Epoch<'env, T> {
         buffer: Buffer<'static>,
         operation: impl FnOnce(Buffer, Target) -> Result<()>,
     ) -> Result<()> {
-        both(
-            operation(buffer, self.target(rank, at, buffer)?),
-            self.window.settle(rank),
+        let target = self.target(rank, at, buffer)?;
+        ending(
+            || operation(buffer, target),
+            || self.window.complete_locally(rank),
         )
     }
 }
@@ -210,8 +210,8 @@ impl<T> Epoch<'_, T> {
     fn give_back(&mut self) -> Result<()> {
         match self.only {
             _ if !std::mem::take(self.has_borrowed.get_mut()) => Ok(()),
-            Some(rank) => self.window.settle(rank),
-            None => self.window.settle_all(),
+            Some(rank) => self.window.complete_locally(rank),
+            None => self.window.complete_all_locally(),
         }
     }
 }
@@ -220,6 +220,38 @@ impl<T> Drop for Epoch<'_, T> {
     fn drop(&mut self) {
         // There is something to wait for only during a panic, which outranks any error.
         _ = self.give_back();
+    }
+}
+
+/// Runs `work` and then `end`, even after a panic.
+#[inline]
+pub(super) fn ending<R>(
+    work: impl FnOnce() -> Result<R>,
+    end: impl FnOnce() -> Result<()>,
+) -> Result<R> {
+    let (outcome, ended) = (catch_unwind(AssertUnwindSafe(work)), end());
+    both(outcome.unwrap_or_else(|panic| resume_unwind(panic)), ended)
+}
+
+/// The first error of the two, or else the first's value.
+#[inline]
+pub(super) fn both<R>(work: Result<R>, end: Result<()>) -> Result<R> {
+    work.and_then(|value| end.map(|()| value))
+}
+
+fn source<T: Element>(items: &[T]) -> Buffer<'static> {
+    buffer(items.as_ptr().cast_mut(), items.len())
+}
+
+fn sink<T: Element>(items: &mut [T]) -> Buffer<'static> {
+    buffer(items.as_mut_ptr(), items.len())
+}
+
+fn buffer<T: Element>(start: *mut T, count: usize) -> Buffer<'static> {
+    Buffer {
+        address: start.cast(),
+        count,
+        datatype: T::datatype(),
     }
 }
 

@@ -4,14 +4,13 @@
 //! keeps accumulates atomic with each other, and is held for one operation.
 
 use std::mem::offset_of;
-use std::ptr;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use super::words::{Atomic, Words};
-use crate::Result;
+use super::atomics::{Atomic, AtomicMemory};
 use crate::engine::Engine;
+use crate::error::{Class, Error, Result};
 
 /// How a passive-target epoch shares its target with others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,53 +46,70 @@ pub(super) struct Control {
     requested: AtomicU64,
     released: AtomicU64,
     accumulating: AtomicU64,
+    /// Every mapped operation reads the next field, so it is kept out of the locks' cache line.
+    _gap: [AtomicU64; 5],
+    /// Whether the owner has dropped its window.
+    is_withdrawn: AtomicBool,
 }
 
 impl Control {
-    /// Runs `work` under the accumulate lock without calling the engine, as a handler must. Where
-    /// accumulates come as messages, only CPUs that need no progress ever hold that lock.
-    pub fn while_accumulating(&self, work: impl FnOnce()) {
-        let word = &self.accumulating;
-        while word.compare_exchange(0, 1, Acquire, Relaxed).is_err() {
-            std::thread::yield_now();
-        }
-        work();
-        word.store(0, Release);
+    #[inline(always)]
+    pub fn try_lock_accumulates(&self) -> bool {
+        self.accumulating.swap(1, Acquire) == 0
     }
+
+    #[inline(always)]
+    pub fn unlock_accumulates(&self) {
+        self.accumulating.store(0, Release);
+    }
+
+    #[inline(always)]
+    pub fn is_withdrawn(&self) -> bool {
+        self.is_withdrawn.load(Relaxed)
+    }
+
+    pub fn withdraw(&self) {
+        self.is_withdrawn.store(true, Relaxed);
+    }
+}
+
+/// The error of an operation on a part whose owner has dropped its window.
+#[cold]
+pub(super) fn withdrawn() -> Error {
+    Error::new(Class::Win, "the target has freed the window")
 }
 
 /// A [`Control`], wherever it is.
 #[derive(Clone, Copy)]
-pub(super) struct Locks(Words);
+pub(super) struct Locks<'m>(pub AtomicMemory<'m>);
 
-impl Locks {
+impl Locks<'_> {
     const REQUESTED: usize = offset_of!(Control, requested);
     const RELEASED: usize = offset_of!(Control, released);
     const ACCUMULATING: usize = offset_of!(Control, accumulating);
 
-    /// # Safety
-    /// If `words` is mapped, it is a `Control` for as long as the result is used.
-    pub unsafe fn new(words: Words) -> Self {
-        Self(words)
-    }
-
-    pub fn lock(self, engine: &Engine, lock: Lock) -> Result<()> {
-        let mut ticket = 0;
-        let draw = Atomic::Add(lock.weight());
-        // SAFETY: the word is a field of `Control`; the next operation waits for this one too.
-        unsafe { self.0.start(engine, Self::REQUESTED, draw, &raw mut ticket) };
-        let mut released = self.run(engine, Self::RELEASED, Atomic::Add(0))?;
+    /// Waits for the epoch lock, for as long as `check` passes.
+    pub fn lock(self, engine: &Engine, lock: Lock, check: impl Fn() -> Result<()>) -> Result<()> {
+        let draw = (Self::REQUESTED, Atomic::FetchAdd(lock.weight()));
+        let look = (Self::RELEASED, Atomic::FetchAdd(0));
+        let [ticket, mut released] = self.0.run(engine, [draw, look])?;
         let mut backoff = Backoff::default();
         while !lock.is_due(ticket, released) {
+            check()?;
             backoff.pause(engine)?;
-            released = self.run(engine, Self::RELEASED, Atomic::Add(0))?;
+            [released] = self.0.run(engine, [look])?;
         }
         Ok(())
     }
 
     /// Starts to release the epoch lock.
     pub fn unlock(self, engine: &Engine, lock: Lock) {
-        self.start(engine, Self::RELEASED, Atomic::Add(lock.weight()));
+        self.0.start(
+            engine,
+            Self::RELEASED,
+            Atomic::FetchAdd(lock.weight()),
+            None,
+        );
     }
 
     /// Runs `work` under the accumulate lock, and starts to release it. A WRITE that `work` leaves
@@ -105,28 +121,18 @@ impl Locks {
     ) -> Result<()> {
         let swap = |expected, new| Atomic::CompareSwap { expected, new };
         let mut backoff = Backoff::default();
-        while self.run(engine, Self::ACCUMULATING, swap(0, 1))? != 0 {
+        while self.0.run(engine, [(Self::ACCUMULATING, swap(0, 1))])? != [0] {
             backoff.pause(engine)?;
         }
         let outcome = work();
-        self.start(engine, Self::ACCUMULATING, swap(1, 0));
+        self.0.start(engine, Self::ACCUMULATING, swap(1, 0), None);
         outcome
-    }
-
-    fn start(self, engine: &Engine, field: usize, atomic: Atomic) {
-        // SAFETY: the word is a field of `Control`.
-        unsafe { self.0.start(engine, field, atomic, ptr::null_mut()) };
-    }
-
-    fn run(self, engine: &Engine, field: usize, atomic: Atomic) -> Result<u64> {
-        // SAFETY: the word is a field of `Control`.
-        unsafe { self.0.run(engine, field, atomic) }
     }
 }
 
-/// Waits ever more politely for a word that changes with no notice.
+/// Waits ever more politely for a word that changes with no event.
 #[derive(Default)]
-struct Backoff {
+pub(super) struct Backoff {
     tries: u32,
 }
 
@@ -135,7 +141,8 @@ impl Backoff {
     const YIELDS: u32 = 2000;
     const NAP: Duration = Duration::from_micros(50);
 
-    fn pause(&mut self, engine: &Engine) -> Result<()> {
+    #[cold]
+    pub fn pause(&mut self, engine: &Engine) -> Result<()> {
         self.tries = self.tries.saturating_add(1);
         match self.tries {
             tries if tries <= Self::SPINS => std::hint::spin_loop(),

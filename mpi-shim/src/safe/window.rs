@@ -1,9 +1,10 @@
 //! Windows whose memory the library owns, and the scopes of their epochs.
 
 use std::marker::PhantomData;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use super::{Epoch, sink, source};
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::epoch::{Epoch, both, ending};
 use crate::rma::{self, Assertions, Hints, Lock};
 use crate::{Communicator, Element, Rank, Result};
 
@@ -95,14 +96,12 @@ impl<T: Element> Window<T> {
 
     /// Copies this rank's items from `at` on to `items`.
     pub fn read(&self, at: usize, items: &mut [T]) -> Result<()> {
-        // SAFETY: the slice is writable, and any bytes are a `T`.
-        unsafe { self.raw.load(at, sink(items)) }
+        self.raw.load(at, cast_slice_mut::<T, u8>(items).into())
     }
 
     /// Overwrites this rank's items from `at` on.
     pub fn write(&self, at: usize, items: &[T]) -> Result<()> {
-        // SAFETY: the slice is readable.
-        unsafe { self.raw.store(at, source(items)) }
+        self.raw.store(at, cast_slice::<T, u8>(items).into())
     }
 
     /// Makes progress, and orders this rank's reads and writes. Call it in any loop that reads
@@ -174,17 +173,6 @@ fn untrusting(hints: Hints) -> Hints {
         may_conflict: true,
         ..hints
     }
-}
-
-/// Runs `work` and then `end`, even after a panic, since other ranks may be waiting for it.
-fn ending<R>(work: impl FnOnce() -> Result<R>, end: impl FnOnce() -> Result<()>) -> Result<R> {
-    let (outcome, ended) = (catch_unwind(AssertUnwindSafe(work)), end());
-    both(outcome.unwrap_or_else(|panic| resume_unwind(panic)), ended)
-}
-
-/// The first error of the two, or else the first's value.
-pub(super) fn both<R>(work: Result<R>, end: Result<()>) -> Result<R> {
-    work.and_then(|value| end.map(|()| value))
 }
 
 impl<T: Element> std::fmt::Debug for Window<T> {

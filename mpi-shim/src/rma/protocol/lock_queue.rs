@@ -1,8 +1,8 @@
-//! The epoch lock that an agent keeps for a window: first come, first served.
+//! The epoch lock that a target keeps for a part: first come, first served.
 
 use std::collections::VecDeque;
 
-use crate::rma::Lock;
+use crate::rma::lock::Lock;
 
 pub(super) struct LockQueue<W> {
     /// How the lock is held, and by how many.
@@ -26,6 +26,10 @@ impl<W> LockQueue<W> {
         self.held = self
             .held
             .and_then(|(lock, holders)| (holders > 1).then(|| (lock, holders - 1)));
+    }
+
+    pub fn into_waiters(self) -> impl Iterator<Item = W> {
+        self.waiting.into_iter().map(|(_, waiter)| waiter)
     }
 
     /// Gives the lock to the next waiter, if it can have it now.

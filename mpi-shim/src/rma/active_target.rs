@@ -2,12 +2,18 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Access, Assertions, out_of_turn, refuse};
+use super::epoch::{Access, Assertions, sync_error};
+use super::protocol::origin::Completion;
+use super::route::Route;
+use super::window::Window;
+use crate::base::locked;
 use crate::collective::Exchange;
-use crate::raw::{Buffer, Group, Mode, Request};
-use crate::rma::route::Completion;
-use crate::rma::{Window, locked};
-use crate::{Class, Error, Rank, Result, Status, Tag};
+use crate::datatype::Buffer;
+use crate::error::{Class, Error, Result};
+use crate::group::Group;
+use crate::point_to_point::Mode;
+use crate::request::Request;
+use crate::types::{Rank, Status, Tag};
 
 /// From a target that has posted, to each origin.
 const POSTED: Tag = Tag(0);
@@ -19,11 +25,11 @@ impl Window {
     pub fn fence(&self, assertions: Assertions) -> Result<()> {
         self.check_closed()?;
         let completed = match self.fence.is_used.swap(false, Relaxed) {
-            true => self.complete_at(&self.peers, Completion::Remote),
+            true => self.complete_all(Completion::Remote),
             false => Ok(()),
         };
         if !assertions.contains(Assertions::NO_PRECEDE | Assertions::NO_SUCCEED) {
-            self.comm.synchronize(Exchange::Fence)?;
+            self.comm().synchronize(Exchange::Fence)?;
         }
         self.fence
             .is_open
@@ -35,9 +41,9 @@ impl Window {
     pub fn post(&self, origins: &[Rank], assertions: Assertions) -> Result<()> {
         self.check_ranks(origins)?;
         let mut epochs = locked(&self.epochs);
-        refuse(epochs.exposure())?;
+        epochs.check_no_exposure()?;
         // SAFETY: the buffer is empty.
-        let listen = |&origin| unsafe { self.comm.start_receive(nothing(), origin, COMPLETED) };
+        let listen = |&origin| unsafe { self.comm().start_receive(nothing(), origin, COMPLETED) };
         epochs.posted = Some(origins.iter().map(listen).collect::<Result<_>>()?);
         drop(epochs);
         match assertions.contains(Assertions::NO_CHECK) {
@@ -50,15 +56,15 @@ impl Window {
     pub fn start(&self, targets: &[Rank], assertions: Assertions) -> Result<()> {
         self.check_ranks(targets)?;
         let mut epochs = locked(&self.epochs);
-        refuse(epochs.access())?;
-        self.leave_fence()?;
+        epochs.check_no_access()?;
+        self.fence.leave()?;
         epochs.started = Some(targets.into());
         drop(epochs);
         for &target in targets {
             if !assertions.contains(Assertions::NO_CHECK) {
                 // SAFETY: the buffer is empty.
                 unsafe {
-                    self.comm
+                    self.comm()
                         .receive(nothing(), target, POSTED, &mut { Status::EMPTY })
                 }?;
             }
@@ -70,9 +76,10 @@ impl Window {
     /// `MPI_Win_complete`.
     pub fn complete(&self) -> Result<()> {
         let targets = locked(&self.epochs).started.take();
-        let targets = targets.ok_or_else(|| out_of_turn("MPI_Win_start has not been called"))?;
+        let targets = targets.ok_or_else(|| sync_error("MPI_Win_start has not been called"))?;
         let peers = targets.iter().map(|target| &self.peers[target.index()]);
-        let completed = self.complete_at(peers.clone(), Completion::Remote);
+        let routes = peers.clone().map(|peer| &peer.route);
+        let completed = Route::complete_all(self.engine(), routes, Completion::Remote);
         peers.for_each(|peer| peer.access.set(Access::Closed));
         self.signal(&targets, COMPLETED)?;
         completed
@@ -81,7 +88,8 @@ impl Window {
     /// `MPI_Win_wait`.
     pub fn wait(&self) -> Result<()> {
         let receives = locked(&self.epochs).posted.take();
-        let wait = |mut receive: Request| receive.wait(self.comm.process(), &mut { Status::EMPTY });
+        let wait =
+            |mut receive: Request| receive.wait(self.comm().process(), &mut { Status::EMPTY });
         receives
             .ok_or_else(not_posted)?
             .into_iter()
@@ -93,7 +101,7 @@ impl Window {
         let mut epochs = locked(&self.epochs);
         let receives = epochs.posted.as_mut().ok_or_else(not_posted)?;
         while let Some(receive) = receives.last_mut() {
-            match receive.test(self.comm.process(), &mut { Status::EMPTY }) {
+            match receive.test(self.comm().process(), &mut { Status::EMPTY }) {
                 Some(outcome) => outcome?,
                 None => return Ok(false),
             }
@@ -113,7 +121,7 @@ impl Window {
         };
         let translate = |index| {
             group
-                .translate(Rank::from(index), self.comm.group())?
+                .translate(Rank::from(index), self.comm().group())?
                 .ok_or_else(stranger)
         };
         (0..group.size()).map(translate).collect()
@@ -133,13 +141,13 @@ impl Window {
 
     fn signal(&self, ranks: &[Rank], tag: Tag) -> Result<()> {
         // SAFETY: the buffer is empty.
-        let send = |&rank| unsafe { self.comm.send(nothing(), rank, tag, Mode::Standard) };
+        let send = |&rank| unsafe { self.comm().send(nothing(), rank, tag, Mode::Standard) };
         ranks.iter().try_for_each(send)
     }
 }
 
 fn not_posted() -> Error {
-    out_of_turn("MPI_Win_post has not been called")
+    sync_error("MPI_Win_post has not been called")
 }
 
 fn nothing() -> Buffer<'static> {

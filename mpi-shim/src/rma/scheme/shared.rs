@@ -1,0 +1,92 @@
+//! The `shared` scheme: loads, stores and the CPU's atomics, on a part that this process has mapped.
+//! An operation has ended when its call returns. Every rank reaches its own part like this.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, SeqCst};
+use std::sync::atomic::fence;
+
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::rma::accumulate::Accumulate;
+use crate::rma::atomics::AtomicMemory;
+use crate::rma::lock::{Backoff, Lock, Locks, withdrawn};
+use crate::rma::protocol::origin::Completion;
+use crate::rma::segment::Segment;
+use crate::rma::shape::Shape;
+use crate::rma::span::{SpanMut, Transfer};
+
+pub struct Shared(pub Arc<Segment>);
+
+impl Shared {
+    #[inline(always)]
+    fn check_open(&self) -> Result<()> {
+        match self.0.control().is_withdrawn() {
+            true => Err(withdrawn()),
+            false => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    fn resolve<'l>(&self, engine: &Engine, target: Shape<'l>) -> Result<SpanMut<'_, 'l>> {
+        self.check_open()?;
+        engine.count_shared();
+        self.0.resolve(target)
+    }
+
+    #[inline(always)]
+    pub fn transfer(&self, engine: &Engine, transfer: Transfer, target: Shape) -> Result<()> {
+        let target = self.resolve(engine, target)?;
+        match transfer {
+            Transfer::Put(origin) => target.store(origin),
+            Transfer::Get(origin) => origin.store(target.read_only()),
+        }
+        Ok(())
+    }
+
+    /// Runs an accumulate under the part's accumulate lock.
+    #[inline(always)]
+    pub fn accumulate(&self, engine: &Engine, accumulate: Accumulate, target: Shape) -> Result<()> {
+        let (target, control) = (self.resolve(engine, target)?, self.0.control());
+        let mut backoff = Backoff::default();
+        while !control.try_lock_accumulates() {
+            backoff.pause(engine)?;
+        }
+        accumulate.apply(target, self.0.may_conflict);
+        control.unlock_accumulates();
+        Ok(())
+    }
+
+    /// Runs an accumulate as one atomic operation for each element, as other origins' devices do.
+    pub fn accumulate_by_atomics(
+        &self,
+        engine: &Engine,
+        accumulate: Accumulate<'static, '_>,
+        target: Shape,
+    ) -> Result<()> {
+        self.resolve(engine, target)?;
+        AtomicMemory::Mapped(self.0.memory()).accumulate(engine, accumulate, target)
+    }
+
+    pub fn lock(&self, engine: &Engine, lock: Lock) -> Result<()> {
+        self.check_open()?;
+        self.locks().lock(engine, lock, || self.check_open())
+    }
+
+    pub fn unlock(&self, engine: &Engine, lock: Lock) {
+        self.locks().unlock(engine, lock);
+    }
+
+    fn locks(&self) -> Locks<'_> {
+        Locks(AtomicMemory::Mapped(self.0.control_memory()))
+    }
+
+    /// Orders this thread's operations so far before its later ones.
+    #[inline(always)]
+    pub fn complete(completion: Completion) {
+        match completion {
+            Completion::Local => fence(AcqRel),
+            // A flushed store must be visible before any later load is made.
+            Completion::Remote => fence(SeqCst),
+        }
+    }
+}
