@@ -71,13 +71,8 @@ pub struct Arguments {
 
 pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     arguments.flags.settings()?;
-    if let Some(program) = arguments.command.first() {
-        anyhow::ensure!(
-            arguments.launcher.is_some()
-                || mpirun::locate(program).is_some_and(|path| path.is_file()),
-            "cannot find the program {program:?}"
-        );
-        mpirun::check_program(program)?;
+    if !arguments.command.is_empty() {
+        mpirun::check_command(&arguments.command, arguments.launcher.is_none())?;
     }
     let evaluation = farside_eval::evaluate(&farside_eval::Options {
         quick: arguments.quick,
@@ -89,7 +84,9 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
             .timeout
             .map(|seconds| Duration::from_secs(seconds.into())),
         launcher: arguments.launcher,
-        library_path: Libraries::Mpi.search_path().ok(),
+        library_path: Libraries::Mpi
+            .search_path(std::env::var_os("LD_LIBRARY_PATH"))
+            .ok(),
         baseline: arguments.baseline,
         command: arguments.command,
         settings: arguments.flags.chosen(),

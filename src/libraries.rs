@@ -34,13 +34,13 @@ impl Libraries {
         Ok(folder)
     }
 
-    /// A value for `LD_LIBRARY_PATH` that has their folder first, then the present value.
-    pub fn search_path(self) -> anyhow::Result<OsString> {
+    /// A value for `LD_LIBRARY_PATH` that has their folder first, then the `rest`.
+    pub fn search_path(self, rest: Option<OsString>) -> anyhow::Result<OsString> {
         let folder = self.folder()?;
         let mut path = std::env::join_paths([&folder])
             .with_context(|| format!("{} cannot be on a library path", folder.display()))?;
         // An empty entry would mean the working directory.
-        if let Some(rest) = std::env::var_os("LD_LIBRARY_PATH").filter(|rest| !rest.is_empty()) {
+        if let Some(rest) = rest.filter(|rest| !rest.is_empty()) {
             path.push(":");
             path.push(rest);
         }

@@ -13,7 +13,10 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// The status with which clap refuses a command line.
+const USAGE_ERROR: i32 = 2;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -43,7 +46,7 @@ enum Command {
     Devices(devices::Arguments),
     Doctor(doctor::Arguments),
     Run(run::Arguments),
-    Mpirun(mpirun::Arguments),
+    Mpirun(Box<mpirun::Arguments>),
     Eval(eval::Arguments),
     Report(eval::ReportArguments),
     Completions(completions::Arguments),
@@ -54,11 +57,11 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match parse(std::env::args_os().collect()).command {
+    let outcome = match parse(std::env::args_os().collect()) {
         Command::Devices(arguments) => devices::main(arguments),
         Command::Doctor(arguments) => doctor::main(arguments),
         Command::Run(arguments) => run::main(arguments),
-        Command::Mpirun(arguments) => mpirun::main(arguments),
+        Command::Mpirun(arguments) => mpirun::main(&arguments),
         Command::Eval(arguments) => eval::main(arguments),
         Command::Report(arguments) => eval::report(arguments),
         Command::Completions(arguments) => completions::main(arguments),
@@ -75,18 +78,23 @@ fn main() -> ExitCode {
     })
 }
 
-/// Parses the command line, with the two spellings that MPI users expect: the executable may be
-/// called `mpiexec` or `mpirun`, and `-np` means `-n`.
-fn parse(mut words: Vec<OsString>) -> Farside {
+/// Parses the command line. The launcher has a syntax of its own, and may be called `mpiexec` or
+/// `mpirun`.
+fn parse(mut words: Vec<OsString>) -> Command {
     let called = words.first().and_then(|word| Path::new(word).file_name());
     if called.is_some_and(|name| name == "mpiexec" || name == "mpirun") {
         words.insert(1, "mpirun".into());
     }
-    // Our own `-np` never parses, so one in a line that does parse belongs to the user's program.
-    Farside::try_parse_from(&words).unwrap_or_else(|_| {
-        if let Some(word) = words.iter_mut().find(|word| *word == "-np") {
-            *word = "-n".into();
+    let mut parser = Farside::command();
+    parser.build();
+    match parser.find_subcommand("mpirun") {
+        Some(launcher) if words.get(1).is_some_and(|word| word == "mpirun") => {
+            let arguments = mpirun::parse(launcher, &words[2..]).unwrap_or_else(|error| {
+                eprintln!("farside: {error:#}");
+                std::process::exit(USAGE_ERROR)
+            });
+            Command::Mpirun(Box::new(arguments))
         }
-        Farside::parse_from(words)
-    })
+        _ => Farside::parse_from(words).command,
+    }
 }

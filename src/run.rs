@@ -41,7 +41,10 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let error = Command::new(program)
         .args(&arguments.command[1..])
         .envs(arguments.flags.variables())
-        .env("LD_LIBRARY_PATH", Libraries::Verbs.search_path()?)
+        .env(
+            "LD_LIBRARY_PATH",
+            Libraries::Verbs.search_path(std::env::var_os("LD_LIBRARY_PATH"))?,
+        )
         .exec();
     eprintln!("farside: cannot run {}: {error}", program.display());
     Ok(ExitCode::from(match error.kind() {

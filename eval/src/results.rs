@@ -216,13 +216,15 @@ impl Results {
         struct Version {
             format: u64,
         }
+        let (text, _, is_damaged) = encoding_rs::UTF_8.decode(text);
         let Version { format } =
-            serde_json::from_slice(text).context("it is not a results.json from `farside eval`")?;
+            serde_json::from_str(&text).context("it is not a results.json from `farside eval`")?;
         ensure!(
             format == FORMAT,
             "it has format {format}, and this Farside reads format {FORMAT}"
         );
-        let results: Self = serde_json::from_slice(text)?;
+        ensure!(!is_damaged, "it is not UTF-8");
+        let results: Self = serde_json::from_str(&text)?;
         ensure!(
             results.measurements.len() <= MAX_MEASUREMENTS,
             "it has more than {MAX_MEASUREMENTS} measurements"
@@ -340,6 +342,16 @@ mod tests {
             Results::parse(&example().to_json().unwrap()).unwrap(),
             example()
         );
+    }
+
+    #[test]
+    fn json_reads_the_same_as_windows_saves_it() {
+        let clean = String::from_utf8(example().to_json().unwrap()).unwrap();
+        let saved = format!("\u{feff}{}\r\n\r\n", clean.replace('\n', "\r\n"));
+        let wide: Vec<_> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [saved.as_bytes(), &wide] {
+            assert_eq!(Results::parse(bytes).unwrap(), example());
+        }
     }
 
     #[test]

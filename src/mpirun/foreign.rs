@@ -1,38 +1,98 @@
 //! Stops a program from running on another MPI library while its user thinks that it is Farside's.
 
-use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::bail;
 use nix::unistd::Pid;
 
+use super::program::Program;
 use crate::libraries::Libraries;
 
-/// Fails if `program` is linked to an MPI library that would not be Farside's. This catches
-/// libraries that are missing, or that never speak PMI-1.
-pub fn check_program(program: &OsStr) -> anyhow::Result<()> {
+/// Variables that make Open MPI fail in `MPI_Init`. It never speaks to this launcher, so under a
+/// script it would otherwise run each rank as a job of its own.
+pub const STOP_OPEN_MPI: [(&str, &str); 2] = [
+    // It prints this as the name of a component that it lacks.
+    (
+        "OMPI_MCA_pml",
+        "none: the program uses Open MPI which is not Farside's MPI. Rebuild it with Farside's \
+         mpicc or pass --system-mpi",
+    ),
+    // Else that message goes through a daemon, which often loses it.
+    ("OMPI_MCA_ess_singleton_isolated", "1"),
+];
+
+/// Commands that run the first of their arguments that is a program.
+const WRAPPERS: [&str; 18] = [
+    "chrt",
+    "env",
+    "gdb",
+    "heaptrack",
+    "hwloc-bind",
+    "ionice",
+    "ltrace",
+    "nice",
+    "nohup",
+    "numactl",
+    "prlimit",
+    "setarch",
+    "stdbuf",
+    "strace",
+    "taskset",
+    "time",
+    "timeout",
+    "valgrind",
+];
+
+/// Fails if `program`, or the one that it wraps, is linked to an MPI library that would not be
+/// Farside's. This catches libraries that are missing, or that never speak PMI-1.
+pub fn check(program: &Program) -> anyhow::Result<()> {
+    let mut library_path = program
+        .variables
+        .get(OsStr::new("LD_LIBRARY_PATH"))
+        .map(OsString::as_os_str);
+    for (at, word) in program.words.iter().enumerate() {
+        if let Some(path) = word.as_bytes().strip_prefix(b"LD_LIBRARY_PATH=") {
+            library_path = Some(OsStr::from_bytes(path));
+        }
+        match program.locate(word) {
+            Ok(file)
+                if WRAPPERS.iter().any(|wrapper| file.ends_with(wrapper))
+                    && at + 1 < program.words.len() => {}
+            Ok(file) => return check_file(word, &file, library_path, program),
+            Err(_) if at == 0 => break,
+            Err(_) => {}
+        }
+    }
+    Ok(())
+}
+
+fn check_file(
+    name: &OsStr,
+    file: &Path,
+    library_path: Option<&OsStr>,
+    program: &Program,
+) -> anyhow::Result<()> {
     // `eval` starts hundreds of jobs of this very executable, and `ldd` would take much of its time.
-    let Some(path) =
-        locate(program).filter(|path| std::env::current_exe().ok().as_ref() != Some(path))
-    else {
+    if std::env::current_exe().is_ok_and(|own| own == file) {
         return Ok(());
-    };
+    }
     let mut ldd = Command::new("ldd");
-    ldd.envs(
-        Libraries::Mpi
-            .search_path()
-            .map(|path| ("LD_LIBRARY_PATH", path)),
-    );
-    let Ok(listing) = ldd.arg(path).output() else {
+    ldd.env("LD_LIBRARY_PATH", library_path.unwrap_or_default());
+    if let Some(folder) = &program.folder {
+        ldd.current_dir(folder);
+    }
+    let Ok(listing) = ldd.arg(file).output() else {
         return Ok(());
     };
     // Each line is `NAME => PATH (ADDRESS)` or `NAME => not found`.
     for line in String::from_utf8_lossy(&listing.stdout).lines() {
-        if let Some((name, found)) = line.trim().split_once(" => ") {
-            let library = found.rsplit_once(" (").map_or(name, |(path, _)| path);
+        if let Some((needed, found)) = line.trim().split_once(" => ") {
+            let library = found.rsplit_once(" (").map_or(needed, |(path, _)| path);
             if is_foreign(library) {
-                bail!("{program:?} needs {}", explain(library));
+                bail!("{name:?} needs {}", explain(library));
             }
         }
     }
@@ -68,16 +128,6 @@ fn is_foreign(library: &str) -> bool {
     let (folder, file) = library.rsplit_once('/').unwrap_or(("", library));
     let stem = file.split(['.', '-']).next();
     matches!(stem, Some("libmpi" | "libmpich")) && !Path::new(folder).ends_with("farside/mpi")
-}
-
-/// The file that running `program` would execute.
-pub fn locate(program: &OsStr) -> Option<PathBuf> {
-    if program.as_encoded_bytes().contains(&b'/') {
-        return std::path::absolute(program).ok();
-    }
-    let search = std::env::var_os("PATH")?;
-    let mut candidates = std::env::split_paths(&search).map(|folder| folder.join(program));
-    candidates.find(|path| path.is_file())
 }
 
 #[test]

@@ -5,14 +5,14 @@ use std::os::fd::AsFd;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sched::CpuSet;
 use nix::sys::signal::{SigHandler, SigSet, Signal, raise, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
 use super::failure::Failure;
-use super::output::Forwarder;
+use super::output::{Forwarder, timeout};
 use super::pmi::{Action, Server, Stage};
 use super::process::Process;
 use super::{Rank, foreign, input};
@@ -34,12 +34,26 @@ const HANDLED: [Signal; 9] = {
     ]
 };
 
-/// A running job. Dropping it kills whatever is left of it.
-pub struct Job {
+/// The status of a job that ran out of time, which is that of `timeout`.
+const TIMED_OUT: u8 = 124;
+
+/// What a job consists of, and how it is run.
+pub struct Plan {
+    /// For each process, the number of its program, which is its `MPI_APPNUM`.
+    pub programs: Vec<usize>,
     /// How many of the processes are the application's; the rest are servers.
-    ranks: usize,
+    pub ranks: usize,
+    pub allow_foreign: bool,
+    pub label_lines: bool,
+    pub time_limit: Option<Duration>,
+}
+
+/// A running job. Dropping it kills whatever is left of it.
+pub struct Job<'a> {
+    plan: &'a Plan,
     size: usize,
-    allow_foreign: bool,
+    started_at: Instant,
+    has_timed_out: bool,
     processes: Vec<Process>,
     server: Server,
     signals: SignalFd,
@@ -52,19 +66,20 @@ pub struct Job {
     ending_steps: usize,
 }
 
-impl Job {
-    pub fn new(ranks: usize, size: usize, allow_foreign: bool) -> nix::Result<Self> {
+impl<'a> Job<'a> {
+    pub fn new(plan: &'a Plan) -> nix::Result<Self> {
         // SAFETY: this installs no handler. An inherited "ignore" would discard exit statuses.
         unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         let handled = SigSet::from_iter(HANDLED);
         handled.thread_block()?;
         let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
         Ok(Self {
-            ranks,
-            size,
-            allow_foreign,
+            plan,
+            size: plan.programs.len(),
+            started_at: Instant::now(),
+            has_timed_out: false,
             processes: Vec::new(),
-            server: Server::new(size),
+            server: Server::new(plan.programs.clone()),
             signals: SignalFd::with_flags(&handled, flags)?,
             forwarded: SigSet::empty(),
             failures: Vec::new(),
@@ -76,8 +91,9 @@ impl Job {
     /// Starts the next rank.
     pub fn start(&mut self, mut command: Command, core: Option<CpuSet>) -> io::Result<()> {
         let rank = self.processes.len();
-        command.env("PMI_RANK", rank.to_string());
-        command.env("PMI_SIZE", self.size.to_string());
+        // The second of each pair is Hydra's, by which scripts share out a host's devices.
+        command.envs(["PMI_RANK", "MPI_LOCALRANKID"].map(|name| (name, rank.to_string())));
+        command.envs(["PMI_SIZE", "MPI_LOCALNRANKS"].map(|name| (name, self.size.to_string())));
         command.stdin(if rank == 0 {
             input::for_first_rank()?
         } else {
@@ -90,14 +106,20 @@ impl Job {
     /// Runs until every rank has ended and its output is written, and reports any failure.
     pub fn finish(mut self) -> anyhow::Result<ExitCode> {
         let children = self.processes.iter_mut().map(|process| &mut process.child);
-        let output = Forwarder::start(children)?;
+        let output = Forwarder::start(children, self.plan.label_lines)?;
         while self.processes.iter().any(|rank| rank.status.is_none()) {
             self.step()?;
+        }
+        let has_succeeded = self.failed_at.is_none();
+        if has_succeeded {
+            self.processes
+                .iter()
+                .try_for_each(Process::spare_children)?;
         }
         self.processes.clear();
         // From here a signal ends the launcher, which may be stuck writing to a full pipe.
         SigSet::from_iter(HANDLED).thread_unblock()?;
-        let written = output.finish();
+        let written = output.finish(has_succeeded);
         let status = self.report()?;
         written?;
         Ok(status)
@@ -117,6 +139,9 @@ impl Job {
                 }
             }
         }
+        if self.time_left() == Some(Duration::ZERO) {
+            (self.has_timed_out, self.failed_at) = (true, Some(Instant::now()));
+        }
         if let Some((Duration::ZERO, signal)) = self.next_ending_step() {
             self.ending_steps += 1;
             self.signal_all(signal);
@@ -131,10 +156,8 @@ impl Job {
         sources.push(self.signals.as_fd());
         let watch = |source| PollFd::new(source, PollFlags::POLLIN);
         let mut watched: Vec<_> = sources.into_iter().map(watch).collect();
-        let pause = self
-            .next_ending_step()
-            .map(|(pause, _)| pause.as_millis() as u16 + 1);
-        poll(&mut watched, PollTimeout::from(pause))?;
+        let pause = self.next_ending_step().map(|(pause, _)| pause);
+        poll(&mut watched, timeout(pause.or(self.time_left())))?;
         let ready = |(rank, source): (Rank, PollFd)| source.any()?.then_some(rank);
         Ok(ranks.into_iter().zip(watched).filter_map(ready).collect())
     }
@@ -157,7 +180,7 @@ impl Job {
     /// Looks at a rank's libraries when it first speaks.
     fn foreign_library(&self, rank: Rank, sender: Option<Pid>) -> Option<String> {
         let first = self.server.stage(rank) == Stage::Started;
-        foreign::loaded_by(sender.filter(|_| first && !self.allow_foreign)?)
+        foreign::loaded_by(sender.filter(|_| first && !self.plan.allow_foreign)?)
     }
 
     fn on_signal(&mut self, signal: Signal) -> io::Result<()> {
@@ -202,6 +225,16 @@ impl Job {
         }
     }
 
+    /// The time until the job's limit, if it has one and is not ending already.
+    fn time_left(&self) -> Option<Duration> {
+        let is_running = self.processes.iter().any(|rank| rank.status.is_none());
+        let limit = self
+            .plan
+            .time_limit
+            .filter(|_| is_running && self.failed_at.is_none())?;
+        Some(limit.saturating_sub(self.started_at.elapsed()))
+    }
+
     /// The signal that the survivors of a failure get next, and the time until then.
     fn next_ending_step(&self) -> Option<(Duration, Signal)> {
         let (delay, signal) = ENDING.get(self.ending_steps)?;
@@ -218,6 +251,10 @@ impl Job {
 
     /// Names the ranks that failed, and gives the status of the likeliest cause.
     fn report(&mut self) -> nix::Result<ExitCode> {
+        if let Some(limit) = self.plan.time_limit.filter(|_| self.has_timed_out) {
+            eprintln!("farside: the job timed out after {limit:?} (--timeout or MPIEXEC_TIMEOUT)");
+            return Ok(ExitCode::from(TIMED_OUT));
+        }
         // Failures of one kind stay in the order in which they happened.
         self.failures
             .sort_by_key(|(_, failure)| failure.precedence());
@@ -234,7 +271,7 @@ impl Job {
         let shared_by_all = matches!(cause, Failure::ForeignLibrary(_));
         let named = if shared_by_all { 1 } else { MAX_NAMED };
         for (Rank(rank), failure) in self.failures.iter().take(named) {
-            match rank.checked_sub(self.ranks) {
+            match rank.checked_sub(self.plan.ranks) {
                 None => eprintln!("farside: rank {rank} {failure}"),
                 Some(server) => eprintln!("farside: server {server} {failure}"),
             }

@@ -1,23 +1,64 @@
-//! Chooses a core for each rank.
+//! Chooses the processors of each rank.
 //!
 //! Pinning is a plain affinity mask, so a library's background thread can widen its own again.
+
+use std::collections::BTreeMap;
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
+/// What a rank is pinned to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum Binding {
+    #[default]
+    #[value(alias = "hwthread")]
+    Core,
+    #[value(alias = "package")]
+    Socket,
+    Numa,
+    None,
+}
+
+impl Binding {
+    /// Text that is equal for the processors that a rank on `cpu` may use, if there are others.
+    fn domain(self, cpu: usize) -> Option<String> {
+        let folder = format!("/sys/devices/system/cpu/cpu{cpu}");
+        let found = match self {
+            Self::Core | Self::None => return None,
+            Self::Socket => std::fs::read_to_string(folder + "/topology/physical_package_id").ok(),
+            Self::Numa => {
+                let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+                let mut names =
+                    entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
+                names.find(|name| name.starts_with("node"))
+            }
+        };
+        Some(found.unwrap_or_default())
+    }
+}
+
 /// One mask for each of `size` processes, or `None` if they should not be pinned: there is only
 /// one, or there are more than the processors that this process may use.
-pub fn cores_for(size: usize) -> Option<impl Iterator<Item = CpuSet>> {
+pub fn masks(size: usize, binding: Binding) -> Option<impl Iterator<Item = CpuSet>> {
     // This count also heeds a container's CPU quota.
-    if size < 2 || size > std::thread::available_parallelism().ok()?.get() {
+    if binding == Binding::None
+        || size < 2
+        || size > std::thread::available_parallelism().ok()?.get()
+    {
         return None;
     }
     let allowed = sched_getaffinity(Pid::this()).ok()?;
     let processors = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
-    let order = spread(processors.map(|cpu| (cpu, siblings(cpu))).collect());
-    Some(order.into_iter().filter_map(|cpu| {
+    let domains: BTreeMap<_, _> = processors.map(|cpu| (cpu, binding.domain(cpu))).collect();
+    let order = spread(domains.keys().map(|&cpu| (cpu, siblings(cpu))).collect());
+    Some(order.into_iter().filter_map(move |own| {
         let mut mask = CpuSet::new();
-        mask.set(cpu).ok().map(|()| mask)
+        for (&cpu, domain) in &domains {
+            if cpu == own || domain.is_some() && *domain == domains[&own] {
+                mask.set(cpu).ok()?;
+            }
+        }
+        Some(mask)
     }))
 }
 
@@ -29,7 +70,7 @@ fn siblings(cpu: usize) -> String {
 
 /// Orders processors so that every core is used once before any is used twice.
 fn spread(processors: Vec<(usize, String)>) -> Vec<usize> {
-    let mut uses = std::collections::HashMap::new();
+    let mut uses = BTreeMap::new();
     let mut order = Vec::new();
     for (cpu, core) in processors {
         order.push((*uses.entry(core).and_modify(|n| *n += 1).or_insert(0), cpu));

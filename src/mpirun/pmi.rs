@@ -36,12 +36,15 @@ pub enum Stage {
 /// The state that the ranks of one job share.
 pub struct Server {
     store: HashMap<String, String>,
+    /// The number of each rank's program.
+    programs: Vec<usize>,
     stages: Vec<Stage>,
     in_barrier: usize,
 }
 
 impl Server {
-    pub fn new(size: usize) -> Self {
+    pub fn new(programs: Vec<usize>) -> Self {
+        let size = programs.len();
         // One node, numbered 0, holds every rank.
         let mapping = (
             "PMI_process_mapping".into(),
@@ -49,6 +52,7 @@ impl Server {
         );
         Self {
             store: HashMap::from([mapping]),
+            programs,
             stages: vec![Stage::Started; size],
             in_barrier: 0,
         }
@@ -88,7 +92,7 @@ impl Server {
             Some("get_maxes") => {
                 format!("maxes kvsname_max=256 keylen_max={MAX_KEY} vallen_max={MAX_VALUE}")
             }
-            Some("get_appnum") => "appnum appnum=0".into(),
+            Some("get_appnum") => format!("appnum appnum={}", self.programs[rank.0]),
             Some("get_universe_size") => format!("universe_size size={}", self.stages.len()),
             Some("get_my_kvsname") => format!("my_kvsname kvsname=kvs_{}_0", std::process::id()),
             Some("put") => match (field("key"), field("value")) {
@@ -138,7 +142,7 @@ mod tests {
 
     #[test]
     fn one_rank_gets_what_another_put() {
-        let mut server = Server::new(2);
+        let mut server = Server::new(vec![0; 2]);
         reply(&mut server, 0, "cmd=put kvsname=k key=address value=a=b");
         let found = reply(&mut server, 1, "cmd=get kvsname=k key=address");
         assert_eq!(found, "cmd=get_result rc=0 msg=success value=a=b\n");
@@ -147,13 +151,17 @@ mod tests {
 
     #[test]
     fn the_mapping_puts_every_rank_on_one_node() {
-        let found = reply(&mut Server::new(3), 0, "cmd=get key=PMI_process_mapping");
+        let found = reply(
+            &mut Server::new(vec![0; 3]),
+            0,
+            "cmd=get key=PMI_process_mapping",
+        );
         assert!(found.ends_with("value=(vector,(0,1,3))\n"));
     }
 
     #[test]
     fn the_barrier_opens_for_the_last_rank_and_can_be_used_again() {
-        let mut server = Server::new(2);
+        let mut server = Server::new(vec![0; 2]);
         for _ in 0..2 {
             assert_eq!(server.handle(Rank(1), "cmd=barrier_in"), Action::Wait);
             assert_eq!(server.handle(Rank(1), "cmd=barrier_in"), Action::Refuse);
@@ -164,7 +172,7 @@ mod tests {
 
     #[test]
     fn an_oversized_value_is_refused_and_not_stored() {
-        let mut server = Server::new(1);
+        let mut server = Server::new(vec![0; 1]);
         let put = format!("cmd=put key=k value={}", "x".repeat(MAX_VALUE + 1));
         assert!(reply(&mut server, 0, &put).contains("rc=-1"));
         assert!(reply(&mut server, 0, "cmd=get key=k").contains("rc=-1"));
@@ -173,7 +181,10 @@ mod tests {
     #[test]
     fn lines_that_are_not_requests_are_refused() {
         for line in ["", "cmd", "cmd=", "=", "mcmd=spawn", "cmd=dance"] {
-            assert_eq!(Server::new(1).handle(Rank(0), line), Action::Refuse);
+            assert_eq!(
+                Server::new(vec![0; 1]).handle(Rank(0), line),
+                Action::Refuse
+            );
         }
     }
 }

@@ -1,12 +1,13 @@
 //! One rank's process: starting it, talking to it, and making sure that it ends.
 
-use std::io::{self, IoSliceMut, PipeWriter, Write};
+use std::io::{self, IoSliceMut, PipeReader, PipeWriter, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::sys::socket::{
@@ -19,7 +20,7 @@ use super::pmi::MAX_LINE;
 /// `fcntl`'s command to choose the signal that announces I/O, which `libc` lacks.
 const F_SETSIG: libc::c_int = 10;
 
-/// A rank, which leads a process group so that its own children share its fate.
+/// A rank, which leads a process group so that a job that fails takes its children along.
 pub struct Process {
     pub child: Child,
     pub status: Option<ExitStatus>,
@@ -29,6 +30,8 @@ pub struct Process {
     unfinished: Vec<u8>,
     /// When this closes, even because the launcher was killed, the kernel kills the rank's group.
     _lifeline: PipeWriter,
+    /// The rank's end of the lifeline, whose flags the rank and its children share.
+    ranks_lifeline: PipeReader,
 }
 
 impl Process {
@@ -48,6 +51,7 @@ impl Process {
             socket: Some(socket),
             unfinished: Vec::new(),
             _lifeline: lifeline,
+            ranks_lifeline,
         })
     }
 
@@ -88,6 +92,11 @@ impl Process {
     pub fn reply(&mut self, line: &str) {
         self.socket
             .take_if(|socket| socket.write_all(line.as_bytes()).is_err());
+    }
+
+    /// Lets the processes that the rank has left in the background outlive the launcher.
+    pub fn spare_children(&self) -> nix::Result<()> {
+        fcntl(&self.ranks_lifeline, FcntlArg::F_SETFL(OFlag::empty())).map(drop)
     }
 
     /// Signals the rank's group, unless the rank was reaped and its number may be another's.

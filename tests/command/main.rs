@@ -4,6 +4,7 @@ mod basics;
 mod eval;
 mod killed;
 mod mpirun;
+mod mpirun_flags;
 
 use std::process::Command;
 

@@ -82,3 +82,16 @@ fn printed_lines_survive_a_failed_job() {
         assert_eq!(finished.status.code(), Some(137), "{finished}");
     }
 }
+
+#[test]
+#[ignore = "needs `cargo xtask dist`"]
+fn several_programs_make_one_job() {
+    let program = Program::of("parts.c");
+    for rma in ["auto", "server"] {
+        let mut job = mpirun(1, "shm", &program.path);
+        job.args(["0", ":", "-n", "2", "--rma", rma])
+            .arg(&program.path)
+            .arg("1");
+        all_passed(&job.succeeds_within(SECONDS), 3);
+    }
+}
