@@ -1,7 +1,9 @@
 //! A command-line flag for each setting.
 
 use std::ffi::OsStr;
+use std::path::Path;
 
+use cards::Card;
 use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
 use clap::{Arg, ArgMatches, Command};
 use settings::{Entry, Settings, TABLE};
@@ -11,12 +13,13 @@ use settings::{Entry, Settings, TABLE};
 pub struct SettingFlags(Vec<(&'static Entry, String)>);
 
 impl SettingFlags {
-    /// The settings in force: the environment's, overridden by the flags.
-    pub fn settings(&self) -> Result<Settings, settings::Error> {
+    /// The settings in force: the environment's, overridden by the flags. A card must be readable.
+    pub fn settings(&self) -> anyhow::Result<Settings> {
         let mut settings = Settings::from_env()?;
         for (entry, text) in &self.0 {
             settings.set(entry.name, text)?;
         }
+        settings.card.as_deref().map(Card::load).transpose()?;
         Ok(settings)
     }
 
@@ -46,6 +49,15 @@ impl SettingFlags {
 
 fn entries() -> impl Iterator<Item = &'static Entry> {
     TABLE.iter().filter(|entry| entry.has_flag())
+}
+
+/// A card's file by its whole path, so that a program may change its folder.
+fn anchored(card: String) -> String {
+    let is_file = Card::built_in_text(&card).is_none() && Path::new(&card).is_file();
+    let whole = std::path::absolute(&card).ok().filter(|_| is_file);
+    whole
+        .and_then(|path| path.into_os_string().into_string().ok())
+        .unwrap_or(card)
 }
 
 fn flag(entry: &'static Entry) -> Arg {
@@ -93,7 +105,17 @@ impl clap::Args for SettingFlags {
 
 impl clap::FromArgMatches for SettingFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = |entry: &'static Entry| Some((entry, matches.get_one(entry.name).cloned()?));
+        let given = |entry: &'static Entry| {
+            let text = matches.get_one(entry.name).cloned()?;
+            Some((
+                entry,
+                if entry.name == "card" {
+                    anchored(text)
+                } else {
+                    text
+                },
+            ))
+        };
         Ok(Self(entries().filter_map(given).collect()))
     }
 

@@ -88,7 +88,8 @@ impl Card {
             let before = text.as_bytes().iter().take(span.start);
             let index = before.filter(|&&byte| byte == b'\n').count();
             let line = text.lines().nth(index).unwrap_or_default().trim();
-            let (number, line) = (index + 1, String::from_iter(line.chars().take(100)));
+            let shown = line.chars().take_while(|&c| c == '\t' || !c.is_control());
+            let (number, line) = (index + 1, String::from_iter(shown.take(100)));
             Error(format!(
                 "card file {name}, line {number} (`{line}`): {reason}"
             ))

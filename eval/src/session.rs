@@ -89,8 +89,9 @@ impl Session<'_> {
                 self.record(&probe, messages);
             }
         }
-        // The software device has everything, so there a mapping that cannot start has failed.
-        if self.results.device != "soft0" {
+        // The software device has everything unless it acts as a card, so there a mapping that cannot
+        // start has failed.
+        if self.results.device != "soft0" || self.options.setting("card").is_some() {
             for trial in AXES
                 .iter()
                 .flat_map(|axis| probe.across(axis, self.options))

@@ -12,10 +12,13 @@ use crate::Result;
 use crate::shell::root;
 
 /// Each layered crate's folder, and its top-level modules from top to bottom.
-const LAYERS: &[(&str, &str)] = &[(
-    "capi/verbs",
-    "cm device unsupported ibv object context wait instance call",
-)];
+const LAYERS: &[(&str, &str)] = &[
+    (
+        "capi/verbs",
+        "cm device unsupported ibv object context wait instance call",
+    ),
+    ("cards", "model file validate card costs rounding"),
+];
 
 pub fn run() -> Result {
     let mut faults = Vec::new();

@@ -31,7 +31,9 @@ pub struct Quota {
 
 impl Quota {
     pub fn open(card: &Card, host: u64) -> Result<Self> {
+        // The copy's number is above those of the standard streams, which may be closed.
         let file = File::options().write(true).open(PATH);
+        let file = file.and_then(|file| file.try_clone());
         // SAFETY: the call touches no memory.
         let user = unsafe { libc::geteuid() };
         let range = FxBuildHasher.hash_one((card.to_toml(), host, user)) >> 26;

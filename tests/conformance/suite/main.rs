@@ -21,6 +21,7 @@ mod cases {
     mod unreliable_connected;
     mod windows;
 }
+mod models;
 mod outcome;
 #[cfg(feature = "rdma-sys")]
 mod rdma_sys_layouts;

@@ -14,6 +14,7 @@ macro_rules! in_places {
     };
 }
 
+mod cards;
 mod command;
 mod debian;
 mod place;
