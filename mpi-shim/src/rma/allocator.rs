@@ -13,6 +13,8 @@ use crate::base::LentMut;
 use crate::engine::{Engine, Memory, RemoteAddress};
 use crate::error::{Class, Error, Result};
 
+/// A multiple of the size of a page. Only some ARM and POWER kernels have pages this large.
+pub(super) const LARGEST_PAGE: usize = 64 << 10;
 pub(super) const PAGE: usize = 4 << 10;
 /// Blocks below a page are whole cache lines, so that no two share one.
 const LINE: usize = 64;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use settings::Rma;
 
-use super::allocator::PAGE;
+use super::allocator::{LARGEST_PAGE, PAGE};
 use super::hints::Hints;
 use super::host_parts::{MappedPart, PartSize, map_host_parts};
 use super::protocol::header::PartId;
@@ -89,10 +89,9 @@ impl Window {
             let size = PartSize {
                 len,
                 unit,
-                alignment: PAGE,
+                alignment: LARGEST_PAGE,
             };
-            let is_neighbour = |rank| comm.engine().shares_memory_with(rank);
-            match map_host_parts(comm, size, hints.may_conflict, is_neighbour) {
+            match map_host_parts(comm, size, hints.may_conflict, false) {
                 Ok(mapped) => return Self::over(comm, Flavor::Allocate, mapped, hints),
                 Err(error) => log::warn!("a window will be reached as under `native`: {error}"),
             }
@@ -123,7 +122,7 @@ impl Window {
             unit,
             alignment,
         };
-        let mapped = map_host_parts(comm, size, hints.may_conflict, |_| true)?;
+        let mapped = map_host_parts(comm, size, hints.may_conflict, true)?;
         Self::over(comm, Flavor::Shared, mapped, hints)
     }
 

@@ -11,7 +11,6 @@ use super::segment::Segment;
 use super::shared_memory::{Receiver, Recipient, SharedMemory};
 use crate::collective::Exchange;
 use crate::comm::Comm;
-use crate::engine::WorldRank;
 use crate::error::{Class, Error, Result};
 
 /// What a rank wants its part to be.
@@ -31,16 +30,18 @@ struct Member(PartSize, Recipient);
 /// A part that this process has mapped, and its unit of displacement.
 pub(super) type MappedPart = (Arc<Segment>, usize);
 
-/// Each rank's part, if it is this rank or `is_neighbour`. Ranks must agree on who their neighbours
-/// are. If one fails, all do. Collective.
+/// Each rank's part, if it shares memory with this rank. A window that `is_shared` has all its parts
+/// mapped, whatever the settings. If one rank fails, all do. Collective.
 pub(super) fn map_host_parts(
     comm: &Comm,
     own: PartSize,
     may_conflict: bool,
-    is_neighbour: impl Fn(WorldRank) -> bool,
+    is_shared: bool,
 ) -> Result<Vec<Option<MappedPart>>> {
     let (this, ranks) = (comm.rank().index(), comm.group().members());
-    let is_here = |&index: &usize| index == this || is_neighbour(ranks[index]);
+    let is_here = |&index: &usize| {
+        index == this || is_shared || comm.engine().shares_memory_with(ranks[index])
+    };
     let here: Vec<_> = (0..ranks.len()).filter(is_here).collect();
     // The host's first rank makes the memory.
     let receiver = (here[0] != this).then(Receiver::open).transpose();
@@ -75,6 +76,9 @@ pub(super) fn map_host_parts(
         .map_err(unshared)?;
     let (memory, mut parts) = (Arc::new(memory?), vec![None; ranks.len()]);
     for (slot, (&index, data)) in here.iter().zip(placed?).enumerate() {
+        if index == this && !is_shared {
+            memory.copy_on_fork(data.clone());
+        }
         let segment = Segment::in_shared_memory(&memory, slot, data, may_conflict);
         parts[index] = Some((segment, members[index].0.unit));
     }

@@ -6,10 +6,14 @@
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
+use std::ptr::NonNull;
+use std::sync::OnceLock;
 
 use bytemuck::{Pod, Zeroable, bytes_of_mut};
-use memmap2::MmapRaw;
+use memmap2::{Advice, MmapRaw};
+use runtime::fork;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 use rustix::net::{
@@ -23,9 +27,22 @@ use crate::error::{Class, Error, Result};
 
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(1));
 
-pub(super) struct SharedMemory(MmapRaw);
+pub(super) struct SharedMemory {
+    mapping: MmapRaw,
+    /// Where the bytes begin that a forked child gets a copy of.
+    private: OnceLock<usize>,
+}
 
 impl SharedMemory {
+    fn map(file: &File) -> io::Result<Self> {
+        let (mapping, private) = (MmapRaw::map_raw(file)?, OnceLock::new());
+        // A core dump would give memory to every page that has none.
+        if mapping.len() > fork::physical_memory() {
+            mapping.advise(Advice::DontDump)?;
+        }
+        Ok(Self { mapping, private })
+    }
+
     /// Makes `len` zeroed, page-aligned bytes, and sends them to each of `others`.
     pub fn create(len: usize, mut others: impl Iterator<Item = Recipient>) -> Result<Self> {
         let mut create = || {
@@ -38,16 +55,37 @@ impl SharedMemory {
             }
             let file = File::from(memfd_create("farside-window", MemfdFlags::CLOEXEC)?);
             file.set_len(len as u64)?;
-            let memory = MmapRaw::map_raw(&file)?;
+            let memory = Self::map(&file)?;
             others.try_for_each(|other| other.send(&file))?;
-            Ok(Self(memory))
+            Ok(memory)
         };
         create().map_err(unshared)
     }
 
     pub fn bytes(&self) -> LentMut<'_> {
         // SAFETY: the mapping lives as long as the borrow, and no reference to it is ever made.
-        unsafe { LentMut::new(self.0.as_mut_ptr(), self.0.len()) }
+        unsafe { LentMut::new(self.mapping.as_mut_ptr(), self.mapping.len()) }
+    }
+
+    /// Has a forked child find a copy of this process's own part, as it does of other memory. The
+    /// part starts on a page, and no other starts on its last.
+    pub fn copy_on_fork(&self, part: Range<usize>) {
+        let bytes = self.bytes().first(part.end).skip(part.start);
+        if let Some(start) = NonNull::new(bytes.as_ptr()).filter(|_| !bytes.is_empty())
+            && self.private.set(part.start).is_ok()
+        {
+            // SAFETY: the bytes are mapped until `drop` has ended their tracking.
+            unsafe { fork::track(start, bytes.len(), fork::Memory::Pinned) };
+        }
+    }
+}
+
+impl Drop for SharedMemory {
+    fn drop(&mut self) {
+        let start = |&offset| NonNull::new(self.bytes().skip(offset).as_ptr());
+        if let Some(start) = self.private.get().and_then(start) {
+            fork::untrack(start);
+        }
     }
 }
 
@@ -98,8 +136,8 @@ impl Receiver {
     /// Maps the `len` bytes that have been sent. It does not wait.
     pub fn receive(self, len: usize) -> Result<SharedMemory> {
         let file = File::from(self.take_descriptor().map_err(unshared)?);
-        match MmapRaw::map_raw(&file).map_err(unshared)? {
-            memory if memory.len() == len => Ok(SharedMemory(memory)),
+        match SharedMemory::map(&file).map_err(unshared)? {
+            memory if memory.mapping.len() == len => Ok(memory),
             _ => Err(unshared(io::Error::other("they disagree on its size"))),
         }
     }

@@ -3,7 +3,7 @@
 use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable};
 
 use crate::engine::{self, ActiveMessage, Core, HandlerId, WorldRank};
-use crate::rma::allocator::PAGE;
+use crate::rma::allocator::LARGEST_PAGE;
 use crate::rma::shared_memory::Recipient;
 
 pub const REQUEST: HandlerId = HandlerId(0);
@@ -96,7 +96,7 @@ pub struct Allocation {
 }
 
 impl Allocation {
-    pub const DATA: usize = PAGE;
+    pub const DATA: usize = LARGEST_PAGE;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, CheckedBitPattern)]

@@ -51,6 +51,7 @@ pub fn allocate(
             .receive(len)
             .inspect_err(|_| free(engine, &session))?,
     );
+    memory.copy_on_fork(Allocation::DATA..len);
     let segment = Segment::in_shared_memory(&memory, 0, Allocation::DATA..len, may_conflict);
     Ok((segment, session))
 }
