@@ -31,6 +31,19 @@ pub fn pip_environment(requirements: &[&str]) -> PathBuf {
     })
 }
 
+/// An environment in which `micromamba` has installed `packages`, such as `ucx=1.22`, from
+/// conda-forge. Environments share the packages that they have in common.
+pub fn conda_environment(packages: &[&str]) -> PathBuf {
+    let folder = cached("conda", packages, |folder| {
+        shell(r#"micromamba create --yes --quiet --override-channels --channel conda-forge "$@""#)
+            .arg("--prefix")
+            .arg(folder.join("env"))
+            .args(packages)
+            .succeeds_within(DOWNLOAD_SECONDS);
+    });
+    folder.join("env")
+}
+
 /// The unpacked source distribution of a package on PyPI.
 pub fn pip_source(package: &str, version: &str) -> PathBuf {
     let script = r#"

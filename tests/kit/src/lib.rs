@@ -10,7 +10,7 @@
 //! | run as in a locked-down container | [`Confined`] |
 //! | run on other "hosts" | [`Host`] |
 //! | run beside SoftRoCE and Soft-iWARP | [`guest`] |
-//! | install from PyPI | [`pip_environment`], [`pip_source`], [`cached`] |
+//! | install from PyPI or conda-forge | [`conda_environment`], [`pip_environment`], [`pip_source`], [`cached`] |
 
 mod cache;
 mod deadline;
@@ -19,7 +19,7 @@ mod ports;
 mod process;
 mod sandbox;
 
-pub use cache::{cached, pip_environment, pip_source};
+pub use cache::{cached, conda_environment, pip_environment, pip_source};
 pub use deadline::{until, within};
 pub use paths::{dist, farside, repository, scratch};
 pub use ports::free_port;

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::net::Ipv4Addr;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
@@ -69,6 +70,20 @@ impl Confined {
         copy
     }
 
+    /// Lets `nobody` reach `folder` at its own path, for software that cannot be moved. In the
+    /// container, an empty folder replaces any private one that it lies in.
+    pub fn reveal(&self, folder: &Path) {
+        let is_private = |path: &&Path| path.metadata().is_ok_and(|it| it.mode() & 1 == 0);
+        let Some(private) = folder.ancestors().skip(1).filter(is_private).last() else {
+            return;
+        };
+        self.configure(&format!(
+            r#"held=$(mktemp -d -p .); mount --bind {folder:?} "$held"
+            mount -t tmpfs -o mode=755 empty {private:?}
+            mkdir -p {folder:?}; mount --move "$held" {folder:?}"#
+        ));
+    }
+
     /// A copy of `target/dist` that `nobody` can read.
     pub fn dist(&self) -> &Path {
         self.dist.get_or_init(|| self.share(dist()))
@@ -90,11 +105,16 @@ impl Confined {
         command
     }
 
-    /// Runs a shell script as root among the container's mounts, in [`Self::home`], and panics if
-    /// it fails.
+    /// Runs a shell script as root in the container's mounts and network, in [`Self::home`], and
+    /// panics if it fails.
     pub fn configure(&self, script: &str) {
         Command::new("nsenter")
-            .args(["--mount", "--target", &self.holder.id().to_string()])
+            .args([
+                "--mount",
+                "--net",
+                "--target",
+                &self.holder.id().to_string(),
+            ])
             .arg(format!("--wd={}", self.home().display()))
             .args(["/bin/sh", "-ec", script])
             .succeeds_within(SETUP_SECONDS);
