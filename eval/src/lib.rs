@@ -5,6 +5,7 @@
 //! `experiments`, and `report` draws the `results`.
 
 mod catalogue;
+mod edited;
 mod experiments;
 mod launch;
 mod machine;

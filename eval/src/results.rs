@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::catalogue::{Experiment, Metric};
+use crate::edited;
 use crate::machine::Machine;
 use crate::statistics::Estimate;
 use crate::units::Unit;
@@ -51,10 +52,13 @@ pub struct Results {
 /// What was measured, and under which conditions.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Key {
+    #[serde(deserialize_with = "edited::keyword")]
     pub metric: Metric,
     /// `soft0`'s link, or the name of a hardware device.
+    #[serde(deserialize_with = "edited::link")]
     pub link: String,
     /// The setting that was changed, such as `eager=send`; empty for none.
+    #[serde(deserialize_with = "edited::keyword")]
     pub variant: String,
     /// Which of several ways within the run, such as `put`; empty if there is one.
     pub case: String,
@@ -95,6 +99,7 @@ impl Key {
 pub struct Measurement {
     #[serde(flatten)]
     pub key: Key,
+    #[serde(deserialize_with = "edited::keyword")]
     pub unit: Unit,
     /// The job's processes, servers included.
     pub processes: usize,
@@ -217,6 +222,7 @@ impl Results {
             format: u64,
         }
         let (text, _, is_damaged) = encoding_rs::UTF_8.decode(text);
+        let text = edited::without_comments(&text);
         let Version { format } =
             serde_json::from_str(&text).context("it is not a results.json from `farside eval`")?;
         ensure!(
@@ -352,6 +358,20 @@ mod tests {
         for bytes in [saved.as_bytes(), &wide] {
             assert_eq!(Results::parse(bytes).unwrap(), example());
         }
+    }
+
+    #[test]
+    fn json_reads_the_same_with_comments_and_capitals() {
+        let mut text = String::from_utf8(example().to_json().unwrap()).unwrap();
+        for word in ["\"latency\"", "\"shm\",", "\"eager=send\",", "\"seconds\","] {
+            assert!(text.contains(word), "{text}");
+            text = text.replace(word, &word.to_uppercase());
+        }
+        let text = format!(
+            "// before the change\n{}",
+            text.replace('\n', "\n  # a note\n")
+        );
+        assert_eq!(Results::parse(text.as_bytes()).unwrap(), example());
     }
 
     #[test]
