@@ -133,7 +133,7 @@ pub struct JobFlags {
     /// The same as --bind-to none, which suits ranks that run threads of their own
     #[arg(long)]
     pub no_pin: bool,
-    /// Start each line of output with its rank, as in [0]
+    /// Start each line of output with its rank, in brackets
     #[arg(short = 'l', long, visible_alias = "tag-output")]
     pub prepend_rank: bool,
     /// End the job after this long, with status 124; the default is MPIEXEC_TIMEOUT
