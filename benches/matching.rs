@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use criterion::{BenchmarkId, Criterion, Throughput};
-use mpi_shim::engine::{ContextId, Engine, Envelope, Request, SendMode, Tag, WorldRank};
+use mpi_shim::engine::{
+    ContextId, Engine, Envelope, Lent, LentMut, RequestId, SendMode, Tag, WorldRank,
+};
 use mpi_shim::pmi::InMemory;
 
 const DEEP: [u32; 2] = [100_000, 1_000_000];
@@ -39,7 +41,7 @@ struct Rank {
     engine: Engine,
     /// Where every message lands.
     sink: Box<u64>,
-    requests: Vec<Request>,
+    requests: Vec<RequestId>,
 }
 
 impl Rank {
@@ -57,9 +59,11 @@ impl Rank {
         let to = envelope(WorldRank(0), tag);
         // SAFETY: the payload is static.
         let request = unsafe {
-            self.engine
-                .lock()
-                .isend(to, (&raw const PAYLOAD).cast(), 8, SendMode::Standard)
+            self.engine.lock().isend(
+                to,
+                Lent::new((&raw const PAYLOAD).cast(), 8),
+                SendMode::Standard,
+            )
         };
         self.requests.push(request);
     }
@@ -67,9 +71,10 @@ impl Rank {
     fn receive(&mut self, source: WorldRank, tag: u32) {
         // SAFETY: the sink outlives the engine's use of it, and only this thread makes progress.
         let request = unsafe {
-            self.engine
-                .lock()
-                .irecv(envelope(source, tag), (&raw mut *self.sink).cast(), 8)
+            self.engine.lock().irecv(
+                envelope(source, tag),
+                LentMut::new((&raw mut *self.sink).cast(), 8),
+            )
         };
         self.requests.push(request);
     }

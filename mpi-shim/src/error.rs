@@ -101,11 +101,11 @@ impl fmt::Debug for Error {
 impl std::error::Error for Error {}
 
 #[doc(hidden)]
-impl From<engine::Error> for Error {
+impl From<engine::Failure> for Error {
     #[cold]
-    fn from(error: engine::Error) -> Self {
+    fn from(error: engine::Failure) -> Self {
         let class = match error {
-            engine::Error::Memory(_) => Class::NoMem,
+            engine::Failure::Memory(_) => Class::NoMem,
             _ => Class::Other,
         };
         Self::new(class, error.to_string())

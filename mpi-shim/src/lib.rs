@@ -20,19 +20,19 @@
 mod base;
 mod collective;
 mod comm;
-mod counters;
 mod datatype;
 #[doc(hidden)]
 pub mod engine;
 mod error;
 mod group;
 mod mapping;
-mod matching;
 mod op;
+mod path;
 #[doc(hidden)]
 pub mod pmi;
 mod point_to_point;
 mod process;
+mod protocol;
 #[doc(hidden)]
 pub mod raw;
 mod request;
@@ -45,10 +45,10 @@ mod tests;
 mod topology;
 mod types;
 
+pub use base::Counters;
 pub use bytemuck::Pod;
-pub use counters::Counters;
-pub use engine::Mapping;
 pub use error::{Class, Error, Result};
+pub use mapping::Mapping;
 pub use rma::{Delivery, Handler, Hints, Lock};
 pub use safe::{ActiveMessages, Epoch, Window};
 pub use safe::{Communicator, Custom, Element, Mpi, Op, Reduction, Request, Scope, run_threads};

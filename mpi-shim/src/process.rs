@@ -78,7 +78,7 @@ impl Process {
     pub(crate) fn stop(&self, reason: &str) {
         self.engine
             .lock()
-            .fail(crate::engine::Error::Handler(reason.into()));
+            .fail(crate::engine::Failure::Handler(reason.into()));
     }
 
     /// What moves this rank's bytes.

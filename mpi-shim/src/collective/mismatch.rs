@@ -44,7 +44,7 @@ struct Watch {
 
 impl Watch {
     /// Each unmatched transfer of a collective, with its peer and what to ask that.
-    fn stalled(&self, core: &mut Core) -> Vec<(engine::Request, (WorldRank, Inquiry))> {
+    fn stalled(&self, core: &mut Core) -> Vec<(engine::RequestId, (WorldRank, Inquiry))> {
         let (running, mut stalled) = (self.contexts.running(), Vec::new());
         if running.is_empty() {
             return stalled;
@@ -89,7 +89,7 @@ impl Watch {
                 is_answer: 1,
                 ..inquiry
             };
-            core.send_active(waiter, INQUIRY, bytes_of(&answer), &[]);
+            core.send_active(waiter, INQUIRY, bytes_of(&answer), engine::Lent::EMPTY);
         }
     }
 }
@@ -116,7 +116,7 @@ impl Handler for Watch {
         self.answer_those_passed(core);
         let due: FxHashSet<_> = self.stalled(core).into_iter().map(|it| it.1).collect();
         for (peer, inquiry) in due.difference(&self.asked) {
-            core.send_active(*peer, INQUIRY, bytes_of(inquiry), &[]);
+            core.send_active(*peer, INQUIRY, bytes_of(inquiry), engine::Lent::EMPTY);
         }
         self.asked = due;
     }

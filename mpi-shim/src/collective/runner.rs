@@ -60,8 +60,8 @@ pub(super) struct Runner {
     pub error: Option<Error>,
     /// Whether a peer has turned out to be in another call. No more transfers are started then.
     is_abandoned: bool,
-    sends: SmallVec<[engine::Request; 16]>,
-    receives: SmallVec<[(engine::Request, Span); 8]>,
+    sends: SmallVec<[engine::RequestId; 16]>,
+    receives: SmallVec<[(engine::RequestId, Span); 8]>,
 }
 
 impl Runner {
@@ -91,9 +91,8 @@ impl Runner {
             Some(_) if !self.allows_short => Span::EMPTY,
             _ => data,
         };
-        // SAFETY: a span outlives its collective, which ends only once it is idle or has failed.
-        let id = unsafe { core.isend(to, data.start(), data.len(), SendMode::Standard) };
-        if id != engine::Request::COMPLETE {
+        let id = core.isend(to, data.lent().into(), SendMode::Standard);
+        if id != engine::RequestId::COMPLETE {
             self.sends.push(id);
         }
     }
@@ -103,8 +102,7 @@ impl Runner {
         if self.is_abandoned {
             return self.abandon(room);
         }
-        // SAFETY: as for a send.
-        let id = unsafe { core.irecv(from, room.start(), room.len()) };
+        let id = core.irecv(from, room.lent());
         self.receives.push((id, room));
     }
 
@@ -135,7 +133,7 @@ impl Runner {
 
     /// Notes how the receive into `room` has ended.
     #[inline]
-    pub fn received(&mut self, end: engine::Status, room: Span) {
+    pub fn received(&mut self, end: engine::Outcome, room: Span) {
         match end.cancelled {
             true => self.abandon(room),
             false => self.arrived(end.len, end.truncated, room),
@@ -273,7 +271,7 @@ impl Recording {
 impl Task for Recording {
     fn advance(&mut self, core: &mut Core) -> bool {
         catch_unwind(AssertUnwindSafe(|| self.proceed(core))).unwrap_or_else(|_| {
-            let error = engine::Error::Handler("a reduction panicked".into());
+            let error = engine::Failure::Handler("a reduction panicked".into());
             self.failure.get_or_init(|| error.clone().into());
             core.fail(error);
             true
@@ -287,7 +285,7 @@ impl Task for Recording {
 
 struct Started {
     /// `None` once the task has finished.
-    id: Option<engine::Request>,
+    id: Option<engine::RequestId>,
     failure: Arc<OnceLock<Error>>,
 }
 

@@ -330,12 +330,7 @@ impl<'a> Schedule<'a> {
             self.start_receive(peer, room);
             return self.wait_for_receives();
         }
-        // SAFETY: the span outlives the call.
-        let end = unsafe {
-            self.comm
-                .engine()
-                .recv(self.from(peer), room.start(), room.len())
-        }?;
+        let end = self.comm.engine().recv(self.from(peer), room.lent())?;
         self.runner.received(end, room);
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! The packed bytes that collective algorithms work on.
 
+use crate::base::LentMut;
+
 /// A run of bytes that stays valid until its collective ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Span {
@@ -31,6 +33,12 @@ impl Span {
     #[inline]
     pub fn len(self) -> usize {
         self.len
+    }
+
+    #[inline]
+    pub fn lent(self) -> LentMut<'static> {
+        // SAFETY: a span outlives its collective, which ends only once it is idle or has failed.
+        unsafe { LentMut::new(self.start, self.len) }
     }
 
     /// As many of the `len` bytes from `offset` on as there are.

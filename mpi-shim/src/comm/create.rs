@@ -257,11 +257,12 @@ impl Comm {
         let (said, room): (&[u8], &mut [u8]) = (cast_slice(routes), cast_slice_mut(&mut heard));
         // SAFETY: both slices outlive the waits, and a wait that fails has let go of them.
         let status = unsafe {
-            let sent =
-                engine
-                    .lock()
-                    .isend(to, said.as_ptr(), said.len(), engine::SendMode::Standard);
-            let status = engine.recv(from, room.as_mut_ptr(), room.len())?;
+            let sent = engine.lock().isend(
+                to,
+                engine::Lent::from(said).extend(),
+                engine::SendMode::Standard,
+            );
+            let status = engine.recv(from, room.into())?;
             engine.wait(sent)?;
             status
         };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use settings::Settings;
 
-use super::Engine;
+use super::rank::Engine;
 use crate::pmi::InMemory;
 
 /// After this long, every wait in the job fails.

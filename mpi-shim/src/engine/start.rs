@@ -1,231 +1,166 @@
-//! Start-up: the ranks agree on a plan, and learn each other's addresses.
+//! Start-up: the ranks open their devices, agree on a plan, and publish where they are.
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
+use rustc_hash::FxHashMap;
 use settings::{Progress, Secret, Settings};
-use verbs::{Access, Device, QpAddress};
 
-use super::background::Background;
-use super::lock::Lock;
-use super::manners::Manners;
-use super::memory::Domain;
-use super::wire::Wire;
-use super::{Core, Engine, Error, RemoteAddress, Result, os};
-use crate::mapping::{Channel, Plan, Profile};
-use crate::pmi::Bootstrap;
+use super::policy::Policy;
+use super::sleepers::Descriptors;
+use crate::base::{Failure, Result, WorldRank, os};
+use crate::mapping::{Channel, Plan, Transport, Wishes};
+use crate::path::{ByLocality, Devices, Directory, Hosts, Locality, Paths, Registry, Survey};
+use crate::pmi::Launcher;
+use crate::protocol::Core;
 
-/// The longest reason for a failure that is passed on to the other ranks.
-const MAX_REASON: usize = 400;
-
-/// How a rank is reached.
+/// What a rank tells rank 0.
 #[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, packed)]
-struct Card {
-    ip: [u8; 16],
-    port: u16,
-    anchor: RemoteAddress,
-    datagram: [u8; QpAddress::BYTES],
+#[repr(C)]
+struct Profile {
+    wishes: Wishes,
+    paths: ByLocality<Survey>,
+    devices: u64,
+    /// The first core that the rank may run on, and how many there are.
+    cores: [u32; 2],
 }
 
-impl Engine {
-    /// Joins the job, with `pmi::from_env()` or a member of `pmi::InMemory::job`.
-    pub fn start(settings: &Settings, mut bootstrap: Box<dyn Bootstrap>) -> Result<Self> {
-        let (started, rank, hosts) = (Instant::now(), bootstrap.rank(), bootstrap.hosts()?);
-        let one_host = hosts.iter().all(|&host| host == hosts[0]);
-        let [job, key @ ..] = share_secret(&mut *bootstrap)?;
-        let mut settings = settings.clone();
-        settings
-            .key
-            .get_or_insert_with(|| Secret::new(hex::encode(bytemuck::bytes_of(&key))));
-        if !one_host && settings.addr.is_none() {
-            settings.addr = outward_address().map(|address| address.to_string());
-        }
-
-        let (device, profiles) = exchange(&mut *bootstrap, "profile", || {
-            if let Some(folder) = &settings.stats {
-                let cannot = |error| {
-                    Error::Startup(format!(
-                        "cannot make FARSIDE_STATS, {}: {error}",
-                        folder.display()
-                    ))
-                };
-                std::fs::create_dir_all(folder).map_err(cannot)?;
-            }
-            let device = Device::with_settings(&settings)?;
-            Ok((Profile::new(&settings, &device, os::cores())?, device))
-        })?;
-        let plan = Plan::choose(&settings, &profiles, one_host)?;
-        let is_crowded = |host| {
-            let neighbours = profiles.iter().zip(&hosts).filter(|pair| *pair.1 == host);
-            Profile::are_crowded(neighbours.map(|pair| pair.0))
-        };
-        let mut distinct_hosts = hosts.clone();
-        distinct_hosts.sort_unstable();
-        distinct_hosts.dedup();
-        let (crowded, crowded_here) = (
-            distinct_hosts.into_iter().any(is_crowded),
-            is_crowded(hosts[rank.index()]),
-        );
-
-        let (mut core, cards) = exchange(&mut *bootstrap, "card", || {
-            let mut wire = Wire::new(Arc::new(Domain::new(&device)?), plan, rank)?;
-            wire.connections.job = job as u32;
-            let channel = Channel::new(&mut wire)?;
-            let mut core = Core::new(wire, channel);
-            core.check()?;
-            Ok((core.card()?, core))
-        })?;
-        core.learn(&cards)?;
-        let manners = Manners::new(&plan, crowded_here, settings.stats.is_some());
-        core.waiters.patience = manners.patience;
-
-        let domain = Arc::clone(&core.wire.domain);
-        let lock = Arc::new(Lock::new(core));
-        let needs_thread = plan.mapping.progress == Progress::Thread
-            || (plan.mapping.progress == Progress::Hybrid && plan.ranks > 1);
-        let background = needs_thread
-            .then(|| Background::start(&lock, plan.mapping.progress))
-            .transpose()?;
-        Ok(Self {
-            lock,
-            background: Mutex::new(background),
-            application: bootstrap.application(),
-            bootstrap: Mutex::new(bootstrap),
-            domain,
-            plan,
-            path: super::PathAttributes {
-                direct: plan.direct,
-                needs_cpu: plan.software,
-                atomics: plan.atomics,
-            },
-            shares_memory: plan.direct && settings.faults.is_none() && settings.pcap.is_none(),
-            shared_operations: 0.into(),
-            manners,
-            rank,
-            hosts,
-            crowded,
-            crowded_here,
-            stats: settings.stats,
-            started,
-        })
-    }
+/// What rank 0 tells every rank.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Verdict {
+    paths: ByLocality<Survey>,
+    /// Not zero if ranks outnumber cores on some machine.
+    is_crowded: u64,
 }
 
-impl Core {
-    fn card(&mut self) -> Result<Card> {
-        let mut card = Card::zeroed();
-        if let Some(address) = self.wire.connections.address() {
-            card.port = address.port();
-            card.ip = match address.ip() {
-                IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
-                IpAddr::V6(ip) => ip.octets(),
-            };
-        }
-        if self.wire.plan.writes_complete_early {
-            let anchor = self.wire.allocate(8, Access::REMOTE_READ)?;
-            card.anchor = self.wire.anchor.insert(anchor).remote();
-        }
-        if let Channel::Datagram(carrier) = &self.channel {
-            card.datagram = carrier.address.to_bytes();
-        }
-        Ok(card)
-    }
+/// A rank that has joined its job.
+pub struct Joined {
+    pub core: Core,
+    pub descriptors: Descriptors,
+    pub plan: Plan,
+    pub policy: Policy,
+    pub is_crowded: bool,
+    /// The device of the job's widest path.
+    pub device_name: String,
+}
 
-    fn learn(&mut self, cards: &[Card]) -> Result<()> {
-        for (peer, card) in self.peers.iter_mut().zip(cards) {
-            peer.marks.anchor = card.anchor;
-            self.wire.connections.addresses.push(SocketAddr::new(
-                Ipv6Addr::from(card.ip).to_canonical(),
-                card.port,
-            ));
-            if let Channel::Datagram(carrier) = &mut self.channel {
-                carrier
-                    .addresses
-                    .push(QpAddress::from_bytes(&card.datagram).ok_or_else(garbled)?);
-            }
-        }
-        Ok(())
-    }
+/// If a step fails on any rank, it fails on all, with the reason.
+pub fn join(settings: &Settings, launcher: &Launcher) -> Result<Joined> {
+    let rank = launcher.lock().rank();
+    let machines = launcher.lock().hosts()?;
+    let hosts = Arc::new(Hosts::new(rank, &machines, Hosts::pretended(settings)));
+    let [job, key @ ..] = share_secret(launcher, rank)?;
+    let mut settings = settings.clone();
+    let key = || Secret::new(hex::encode(bytemuck::bytes_of(&key)));
+    settings.key.get_or_insert_with(key);
+
+    let opened = open_devices(&settings, &hosts, job);
+    let profile = opened.as_ref().map(|opened| &opened.1);
+    let verdict = launcher.agree("profile", profile, |all| judge(launcher, all, &machines))?;
+    let (devices, _) = opened?;
+    let attributes = ByLocality::from_fn(|path| verdict.paths[path].attributes());
+    let plan = Plan::choose(&settings, &hosts, &attributes)?;
+    let is_crowded = verdict.is_crowded != 0;
+    let is_crowded_here =
+        is_crowded && launcher.get::<u8>(&crowded_key(machines[rank.index()]))? != 0;
+    let is_slow = |path| hosts.uses(path) && attributes[path].needs_cpu && !attributes[path].direct;
+    let policy = Policy::new(
+        settings.progress,
+        is_crowded_here,
+        Locality::ALL.into_iter().any(is_slow),
+    );
+
+    let open_paths = || {
+        let directory = Directory::new(launcher.clone(), job as u32);
+        let sizes = ByLocality::from_fn(|path| plan.schemes[path].queues);
+        let paths = Paths::new(
+            Registry::new(&devices)?,
+            directory,
+            hosts.clone(),
+            attributes,
+            sizes,
+        )?;
+        let nudge_after = (settings.progress == Progress::Hybrid).then_some(policy.nudge_after);
+        let mut core = Core::new(Transport::new(Channel::new(paths, &plan)?, nudge_after));
+        let pmi = launcher.lock().descriptor();
+        Ok((Descriptors::new(&mut core, settings.progress, pmi)?, core))
+    };
+    let opened = open_paths();
+    launcher.agree("ready", opened.as_ref().map(|_| &0u8), |_| Ok(0u8))?;
+    let (descriptors, core) = opened?;
+    Ok(Joined {
+        core,
+        descriptors,
+        plan,
+        policy,
+        is_crowded,
+        device_name: devices.name(hosts.widest()).into(),
+    })
 }
 
 /// Random words from rank 0: one that names the job, and a key for the `tcp` link.
-fn share_secret(bootstrap: &mut dyn Bootstrap) -> Result<[u64; 5]> {
-    const NAME: &str = "farside-secret";
-    if bootstrap.rank().0 == 0 {
-        let secret = [(); 5].map(|()| os::random());
-        bootstrap.put(NAME, &hex::encode(bytemuck::bytes_of(&secret)))?;
+fn share_secret(launcher: &Launcher, rank: WorldRank) -> Result<[u64; 5]> {
+    const KEY: &str = "farside-secret";
+    if rank == WorldRank(0) {
+        launcher.put(KEY, &[(); 5].map(|()| os::random()))?;
     }
-    bootstrap.barrier()?;
-    decode(&bootstrap.get(NAME)?)
+    launcher.lock().barrier()?;
+    launcher.get(KEY)
 }
 
-/// Takes a step of start-up, and returns its product and what every rank has to tell of it. If
-/// the step fails on any rank, it fails on all, with the reason.
-fn exchange<P: Pod, T>(
-    bootstrap: &mut dyn Bootstrap,
-    name: &str,
-    step: impl FnOnce() -> Result<(P, T)>,
-) -> Result<(T, Vec<P>)> {
-    let outcome = step().map_err(|error| match error {
-        Error::Startup(reason) | Error::Device(reason) => reason,
-        other => other.to_string(),
-    });
-    let told = match &outcome {
-        Ok((public, _)) => hex::encode(bytemuck::bytes_of(public)),
-        Err(reason) => format!(
-            "!{}",
-            hex::encode(&reason[..reason.floor_char_boundary(MAX_REASON)])
-        ),
+fn open_devices(settings: &Settings, hosts: &Hosts, job: u64) -> Result<(Devices, Profile)> {
+    if let Some(folder) = &settings.stats {
+        std::fs::create_dir_all(folder).map_err(|error| {
+            Failure::Startup(format!(
+                "cannot make FARSIDE_STATS, {}: {error}",
+                folder.display()
+            ))
+        })?;
+    }
+    let (devices, (first, count)) = (Devices::open(settings, hosts, job)?, os::cores());
+    let profile = Profile {
+        wishes: Wishes::new(settings),
+        paths: devices.survey(hosts)?,
+        devices: devices.count() as u64,
+        cores: [first as u32, count as u32],
     };
-    let heard = bootstrap.gather(name, &told);
-    let (_, product) = outcome.map_err(Error::Startup)?;
-    let read = |(rank, text): (usize, &String)| match text.strip_prefix('!') {
-        None => decode(text),
-        Some(reason) => {
-            let reason = hex::decode(reason).unwrap_or_default();
-            Err(Error::Startup(format!(
-                "on rank {rank}: {}",
-                String::from_utf8_lossy(&reason)
-            )))
-        }
-    };
-    Ok((
-        product,
-        heard?.iter().enumerate().map(read).collect::<Result<_>>()?,
-    ))
+    Ok((devices, profile))
 }
 
-fn decode<P: Pod>(text: &str) -> Result<P> {
-    let mut value = P::zeroed();
-    hex::decode_to_slice(text, bytemuck::bytes_of_mut(&mut value)).map_err(|_| garbled())?;
-    Ok(value)
+/// Rank 0's part.
+fn judge(launcher: &Launcher, profiles: &[Profile], machines: &[u32]) -> Result<Verdict> {
+    for (rank, profile) in profiles.iter().enumerate() {
+        profiles[0].wishes.check_agreement(rank, &profile.wishes)?;
+    }
+    let paths = ByLocality::try_from_fn(|path| {
+        let surveys: Vec<_> = profiles.iter().map(|profile| profile.paths[path]).collect();
+        Survey::common(&surveys).map_err(Failure::Startup)
+    })?;
+    if let Some(rank) = profiles
+        .iter()
+        .position(|it| it.devices != profiles[0].devices)
+    {
+        return Err(Failure::Startup(format!(
+            "ranks disagree on FARSIDE_DEVICE: of ranks 0 and {rank}, only one uses two devices"
+        )));
+    }
+    let mut cores = FxHashMap::<u32, Vec<[u32; 2]>>::default();
+    for (machine, profile) in machines.iter().zip(profiles) {
+        cores.entry(*machine).or_default().push(profile.cores);
+    }
+    let mut is_crowded = 0;
+    for (machine, mut sets) in cores {
+        let ranks = sets.len();
+        sets.sort_unstable();
+        sets.dedup();
+        let is_short = sets.iter().map(|[_, count]| *count as usize).sum::<usize>() < ranks;
+        launcher.put(&crowded_key(machine), &u8::from(is_short))?;
+        is_crowded |= u64::from(is_short);
+    }
+    Ok(Verdict { paths, is_crowded })
 }
 
-fn garbled() -> Error {
-    Error::Startup(
-        "a rank's word makes no sense; do all ranks run the same version of Farside?".into(),
-    )
-}
-
-/// The address that other hosts most likely reach this one at: IPv4 before IPv6, and that of the
-/// default route's interface before the rest.
-fn outward_address() -> Option<IpAddr> {
-    let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
-    let default = routes.lines().find_map(|line| {
-        line.split_once("\t00000000\t")
-            .filter(|fields| !fields.0.contains('\t'))
-    });
-    let interfaces = if_addrs::get_if_addrs().ok()?.into_iter();
-    let usable =
-        interfaces.filter(|interface| !interface.is_loopback() && !interface.is_link_local());
-    let best = usable.min_by_key(|interface| {
-        (
-            interface.ip().is_ipv6(),
-            default.is_none_or(|fields| fields.0 != interface.name),
-        )
-    });
-    best.map(|interface| interface.ip())
+fn crowded_key(machine: u32) -> String {
+    format!("farside-crowded-{machine}")
 }

@@ -1,11 +1,18 @@
-//! The ways of laying MPI's messages on verbs, one to a file, and the choice among them.
+//! The ways of laying messages on verbs, one to a file, and the choice among them. This layer knows
+//! paths by what they can do, and nothing of matching or of MPI's objects.
 
 mod eager;
+mod laps;
+mod nudge;
+mod outbox;
 mod packet;
 mod plan;
 mod rendezvous;
+mod transport;
 
-pub use eager::{Carrier, Channel, LINE_PAYLOAD, Payload, Ring};
+pub use eager::Channel;
+pub use outbox::{Outbox, Payload};
 pub use packet::{Header, Kind, Packet};
-pub use plan::{Mapping, Plan, Profile};
-pub use rendezvous::{Offer, Transfer, TransferId};
+pub use plan::{Mapping, Plan, Wishes};
+pub use rendezvous::{Offer, TransferId};
+pub use transport::Transport;

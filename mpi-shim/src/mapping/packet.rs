@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::engine::{ContextId, Envelope, Tag, WorldRank};
+use crate::base::{ContextId, Envelope, Lent, Tag, WorldRank};
 
 /// What a packet is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -26,13 +26,13 @@ impl Kind {
     pub const DATA: Self = Self(6);
     /// The transfer that `tag` names has been read or written.
     pub const DONE: Self = Self(7);
-    /// Withdraws an offer, which it repeats.
+    /// Withdraws the offer of the transfer that `tag` names.
     pub const CANCEL: Self = Self(8);
     /// The offer of the transfer that `tag` names has been withdrawn.
     pub const CANCELLED: Self = Self(9);
     /// Send no more payload unasked if `tag` is 1, and go on if it is 0.
     pub const THROTTLE: Self = Self(10);
-    /// Nothing but the header's `heeded`.
+    /// Nothing but the header's `handled`.
     pub const NOTE: Self = Self(11);
     /// This kind and those after it are the eager mappings' own, and go no further.
     pub const CREDIT: Self = Self(12);
@@ -54,7 +54,7 @@ pub struct Header {
     pub kind: Kind,
     pub handler: u8,
     /// How many of the receiver's urgent messages the sender has handled.
-    pub heeded: u16,
+    pub handled: u16,
     /// The bytes in all the message's pieces.
     pub len: u32,
     pub context: ContextId,
@@ -93,13 +93,12 @@ pub struct Frame {
     pub consumed: u32,
 }
 
-/// A packet that has arrived. Its bytes are valid until it is released, and are not aligned.
+/// A packet that has arrived. Its payload stays as it is until it is released, and is not aligned.
 #[derive(Clone, Copy, Debug)]
 pub struct Packet {
     pub source: WorldRank,
     pub header: Header,
-    pub start: *const u8,
-    pub len: usize,
+    pub payload: Lent<'static>,
 }
 
 impl Packet {

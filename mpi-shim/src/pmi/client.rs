@@ -6,12 +6,14 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::Bootstrap;
+use super::bootstrap::Bootstrap;
 use super::reply::{Reply, process_mapping};
-use crate::engine::{Error, Result, WorldRank, wait_readable};
+use crate::base::os::wait_readable;
+use crate::base::{Failure, Result, WorldRank};
 
 /// The longest line that a server may send. Values are at most 1024 bytes.
 const MAX_LINE: u64 = 8192;
+const BARRIER_OUT: &str = "barrier_out";
 /// The most ranks in a job.
 const MAX_RANKS: usize = 1 << 24;
 
@@ -24,6 +26,8 @@ pub struct Client {
     application: Option<u32>,
     /// The name of the job's key-value store.
     store: String,
+    /// Whether the end of a barrier came while the answer to another request was awaited.
+    has_left_barrier: bool,
 }
 
 impl Client {
@@ -37,10 +41,10 @@ impl Client {
         let (rank, size) = (variable("PMI_RANK")?, variable("PMI_SIZE")?);
         if TAKEN.swap(true, Ordering::Relaxed) {
             let reason = "a launched process can start MPI only once";
-            return Err(Error::Startup(reason.into()));
+            return Err(Failure::Startup(reason.into()));
         }
         if !is_socket(descriptor) {
-            return Err(Error::Startup(format!(
+            return Err(Failure::Startup(format!(
                 "PMI_FD={descriptor} is not an open socket; unset it to run as a single rank"
             )));
         }
@@ -56,7 +60,7 @@ impl Client {
     /// Greets the server at the other end of `socket`.
     pub fn new(socket: UnixStream, rank: WorldRank, size: usize) -> Result<Self> {
         if rank.index() >= size || size > MAX_RANKS {
-            return Err(Error::Startup(format!(
+            return Err(Failure::Startup(format!(
                 "PMI_RANK={rank} must be less than PMI_SIZE={size}, which is at most {MAX_RANKS}"
             )));
         }
@@ -67,6 +71,7 @@ impl Client {
             size,
             application: None,
             store: String::new(),
+            has_left_barrier: false,
         };
         client.ask("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         let reply = client.ask("get_appnum", "appnum")?;
@@ -89,12 +94,18 @@ impl Client {
         let mut line = String::new();
         let mut limited = self.socket.by_ref().take(MAX_LINE);
         if limited.read_line(&mut line).map_err(broken)? == 0 {
-            return Err(Error::Launcher("it closed the PMI connection".into()));
+            return Err(Failure::Launcher("it closed the PMI connection".into()));
         }
         let reply = Reply(line);
+        if reply.field("cmd") == Some(BARRIER_OUT)
+            && expected != BARRIER_OUT
+            && !std::mem::replace(&mut self.has_left_barrier, true)
+        {
+            return self.hear(expected);
+        }
         if reply.field("cmd") != Some(expected) || !reply.0.ends_with('\n') {
             let line = reply.0.trim();
-            return Err(Error::Launcher(format!(
+            return Err(Failure::Launcher(format!(
                 "expected cmd={expected}, but it said {line:?}"
             )));
         }
@@ -105,7 +116,7 @@ impl Client {
         self.tell(command)?;
         let reply = self.hear(expected)?;
         if !reply.succeeded() {
-            return Err(Error::Launcher(format!(
+            return Err(Failure::Launcher(format!(
                 "it refused a request: {}",
                 reply.0.trim()
             )));
@@ -115,7 +126,7 @@ impl Client {
 
     fn has_spoken(&self, patience: Duration) -> bool {
         let descriptor = self.socket.get_ref().as_raw_fd();
-        !self.socket.buffer().is_empty() || wait_readable([descriptor], Some(patience))[0]
+        !self.socket.buffer().is_empty() || wait_readable([descriptor], patience) != 0
     }
 }
 
@@ -162,15 +173,21 @@ impl Bootstrap for Client {
     }
 
     fn leave_barrier(&mut self, patience: Duration) -> Result<bool> {
-        if !self.has_spoken(patience) {
+        if std::mem::take(&mut self.has_left_barrier) {
+            return Ok(true);
+        } else if !self.has_spoken(patience) {
             return Ok(false);
         }
-        self.hear("barrier_out").map(|_| true)
+        self.hear(BARRIER_OUT).map(|_| true)
+    }
+
+    fn descriptor(&self) -> Option<RawFd> {
+        Some(self.socket.get_ref().as_raw_fd())
     }
 
     fn check(&mut self) -> Result<()> {
         if self.has_spoken(Duration::ZERO) && self.socket.fill_buf().map_err(broken)?.is_empty() {
-            return Err(Error::Launcher("it closed the PMI connection".into()));
+            return Err(Failure::Launcher("it closed the PMI connection".into()));
         }
         Ok(())
     }
@@ -185,18 +202,18 @@ impl Bootstrap for Client {
     }
 }
 
-fn broken(cause: io::Error) -> Error {
-    Error::Launcher(format!("the PMI connection broke: {cause}"))
+fn broken(cause: io::Error) -> Failure {
+    Failure::Launcher(format!("the PMI connection broke: {cause}"))
 }
 
 fn required(reply: &Reply, name: &str) -> Result<String> {
-    let missing = || Error::Launcher(format!("its reply {:?} has no {name}", reply.0.trim()));
+    let missing = || Failure::Launcher(format!("its reply {:?} has no {name}", reply.0.trim()));
     reply.field(name).map(String::from).ok_or_else(missing)
 }
 
 fn variable<T: std::str::FromStr>(name: &str) -> Result<T> {
     let text = std::env::var(name).unwrap_or_default();
-    let bad = |_| Error::Startup(format!("{name} should be a number, but is {text:?}"));
+    let bad = |_| Failure::Startup(format!("{name} should be a number, but is {text:?}"));
     text.parse().map_err(bad)
 }
 
@@ -220,7 +237,7 @@ fn refuse_other_launchers() -> Result<()> {
     } else {
         return Ok(());
     };
-    Err(Error::Startup(advice.into()))
+    Err(Failure::Startup(advice.into()))
 }
 
 #[cfg(test)]
@@ -247,6 +264,17 @@ mod tests {
         let mut client = client.unwrap();
         assert_eq!(client.application(), None);
         assert_eq!(client.hosts(), Ok(vec![0, 1]));
+    }
+
+    #[test]
+    fn a_barrier_may_end_while_a_rank_in_it_looks_up_a_peer() {
+        let (client, _server) = scripted(&format!(
+            "{SLURM_GREETING}cmd=barrier_out\ncmd=get_result rc=0 value=7\n"
+        ));
+        let mut client = client.unwrap();
+        client.enter_barrier().unwrap();
+        assert_eq!(client.get("key").unwrap(), "7");
+        assert_eq!(client.leave_barrier(Duration::ZERO), Ok(true));
     }
 
     #[test]

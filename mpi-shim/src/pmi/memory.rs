@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::Bootstrap;
-use crate::engine::{Error, Result, WorldRank};
+use super::bootstrap::Bootstrap;
+use crate::base::{Failure, Result, WorldRank};
 
 /// One rank's share of a job in memory. Dropping it before it is finalized ends the job, as a
 /// launcher would when a rank dies.
@@ -31,7 +31,7 @@ struct State {
     store: HashMap<String, String>,
     /// Arrivals at all barriers so far.
     arrivals: usize,
-    failure: Option<Error>,
+    failure: Option<Failure>,
 }
 
 impl InMemory {
@@ -68,7 +68,7 @@ impl InMemory {
         let rank = self.rank;
         self.state()
             .failure
-            .get_or_insert(Error::PeerLost { rank, reason });
+            .get_or_insert(Failure::PeerLost { rank, reason });
         self.job.changed.notify_all();
     }
 }
@@ -97,7 +97,7 @@ impl Bootstrap for InMemory {
 
     fn get(&mut self, key: &str) -> Result<String> {
         let value = self.state().store.get(key).cloned();
-        value.ok_or_else(|| Error::Launcher(format!("no rank stored {key}")))
+        value.ok_or_else(|| Failure::Launcher(format!("no rank stored {key}")))
     }
 
     fn enter_barrier(&mut self) -> Result<()> {
@@ -127,7 +127,7 @@ impl Bootstrap for InMemory {
             .deadline
             .is_some_and(|deadline| Instant::now() > deadline)
         {
-            return Err(Error::Launcher("the job ran past its deadline".into()));
+            return Err(Failure::Launcher("the job ran past its deadline".into()));
         }
         self.state().failure.clone().map_or(Ok(()), Err)
     }

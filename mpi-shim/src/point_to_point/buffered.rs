@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::engine::{Envelope, SendMode};
+use crate::engine::{Envelope, Lent, SendMode};
 use crate::process::locked;
 use crate::raw::{Buffer, Process};
 use crate::staging::Staging;
@@ -70,7 +70,7 @@ impl Process {
         }
         let (space, mut core) = (Arc::clone(&self.attached.0), self.engine().lock());
         // SAFETY: the copy is kept until the send is complete.
-        let id = unsafe { core.isend(to, copy.as_ptr(), len, SendMode::Standard) };
+        let id = unsafe { core.isend(to, Lent::new(copy.as_ptr(), len), SendMode::Standard) };
         core.detach_then(id, move |_, _| {
             drop(copy);
             locked(&space).in_flight -= len;

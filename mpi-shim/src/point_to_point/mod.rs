@@ -18,7 +18,7 @@ pub(crate) use persistent::Persistent;
 pub use probe::Message;
 
 use crate::comm::Channel;
-use crate::engine::{self, Envelope, SendMode, WorldRank};
+use crate::engine::{self, Envelope, Lent, LentMut, SendMode, WorldRank};
 use crate::raw::{Buffer, Comm, Request};
 use crate::staging::Staging;
 use crate::{Class, Error, Rank, Result, Status, Tag};
@@ -77,7 +77,7 @@ impl Comm {
 
     /// The status of a receive or probe that asked for `from`.
     #[inline(always)]
-    fn status_of(&self, end: engine::Status, from: Rank) -> Status {
+    fn status_of(&self, end: engine::Outcome, from: Rank) -> Status {
         let source = match from {
             Rank::ANY => self.peers().rank_of(end.source).unwrap_or(from),
             _ => from,
@@ -95,7 +95,9 @@ impl Comm {
         unsafe {
             match (buffer.contiguous(), mode.direct()) {
                 (Some(data), Some(mode)) => {
-                    Ok(self.engine().send(envelope, data, buffer.bytes(), mode)?)
+                    Ok(self
+                        .engine()
+                        .send(envelope, Lent::new(data, buffer.bytes()), mode)?)
                 }
                 _ => self.send_staged(buffer, envelope, mode),
             }
@@ -136,7 +138,7 @@ impl Comm {
             let id = self
                 .engine()
                 .lock()
-                .isend(envelope, data, buffer.bytes(), mode);
+                .isend(envelope, Lent::new(data, buffer.bytes()), mode);
             keep(Request::sending(id))
         }
     }
@@ -155,7 +157,10 @@ impl Comm {
             return unsafe { self.receive_by_request(buffer, from, tag, status) };
         };
         // SAFETY: the contract is the same.
-        let end = unsafe { self.engine().recv(envelope, start, buffer.bytes()) }?;
+        let end = unsafe {
+            self.engine()
+                .recv(envelope, LentMut::new(start, buffer.bytes()))
+        }?;
         self.status_of(end, from).deliver(end.truncated, status)
     }
 
@@ -197,11 +202,19 @@ impl Comm {
             return keep(Request::complete(Status::NOBODY));
         };
         // SAFETY: the contract is the same.
-        let post = |start, len| unsafe { self.engine().lock().irecv(envelope, start, len) };
+        let post = |start, len| unsafe {
+            self.engine()
+                .lock()
+                .irecv(envelope, LentMut::new(start, len))
+        };
         match buffer.contiguous() {
             Some(start) if from != Rank::ANY || self.peers().is_identity() => {
                 // SAFETY: the contract is the same.
-                let id = unsafe { self.engine().lock().irecv(envelope, start, buffer.bytes()) };
+                let id = unsafe {
+                    self.engine()
+                        .lock()
+                        .irecv(envelope, LentMut::new(start, buffer.bytes()))
+                };
                 keep(Request::receiving(id, from))
             }
             _ => keep(staged::receive(

@@ -1,7 +1,7 @@
 //! Looking at a message before receiving it.
 
 use super::staged::{self, Source};
-use crate::engine::Matched;
+use crate::engine::{LentMut, Matched};
 use crate::raw::{Buffer, Comm, Process, Request};
 use crate::{Rank, Result, Status, Tag};
 
@@ -49,8 +49,12 @@ impl Message {
             return Ok(Request::complete(self.status));
         };
         // SAFETY: the contract is the same.
-        let post =
-            |start, len| unsafe { process.engine().lock().irecv_matched(matched, start, len) };
+        let post = |start, len| unsafe {
+            process
+                .engine()
+                .lock()
+                .irecv_matched(matched, LentMut::new(start, len))
+        };
         match buffer.contiguous() {
             Some(start) => Ok(Request::receiving(
                 post(start, buffer.bytes()),

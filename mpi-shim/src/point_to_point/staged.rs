@@ -33,7 +33,7 @@ struct Packed {
 
 impl Packed {
     /// Ends the copy, once the engine has finished with it.
-    fn finish(self, end: engine::Status) {
+    fn finish(self, end: engine::Outcome) {
         if let (Some(to), false) = (self.destination, end.cancelled) {
             // SAFETY: the engine stored `len` bytes, and no more than the destination holds.
             unsafe {
@@ -45,15 +45,15 @@ impl Packed {
 }
 
 struct Staged {
-    id: engine::Request,
-    end: Option<engine::Status>,
+    id: engine::RequestId,
+    end: Option<engine::Outcome>,
     source: Source,
     /// Leaked if the request is dropped while in progress.
     packed: ManuallyDrop<Option<Packed>>,
 }
 
 impl Staged {
-    fn request(id: engine::Request, source: Source, packed: Option<Packed>) -> Request {
+    fn request(id: engine::RequestId, source: Source, packed: Option<Packed>) -> Request {
         Request::custom(Self {
             id,
             end: None,
@@ -62,7 +62,7 @@ impl Staged {
         })
     }
 
-    fn finish(&mut self, end: engine::Status) {
+    fn finish(&mut self, end: engine::Outcome) {
         if let Some(packed) = self.packed.take() {
             packed.finish(end);
         }
@@ -110,7 +110,7 @@ impl Operation for Staged {
 pub(super) fn receive(
     buffer: Buffer<'_>,
     source: Source,
-    post: impl FnOnce(*mut u8, usize) -> engine::Request,
+    post: impl FnOnce(*mut u8, usize) -> engine::RequestId,
 ) -> Result<Request> {
     if let Some(start) = buffer.contiguous() {
         return Ok(Staged::request(post(start, buffer.bytes()), source, None));
@@ -159,12 +159,12 @@ impl Comm {
             };
             let bytes = Staging::packed(buffer)?;
             Ok(
-                match self
-                    .engine()
-                    .lock()
-                    .isend(to, bytes.as_ptr(), buffer.bytes(), mode)
-                {
-                    engine::Request::COMPLETE => Request::finished_send(),
+                match self.engine().lock().isend(
+                    to,
+                    engine::Lent::new(bytes.as_ptr(), buffer.bytes()),
+                    mode,
+                ) {
+                    engine::RequestId::COMPLETE => Request::finished_send(),
                     id => Staged::request(
                         id,
                         Source::Here,

@@ -40,11 +40,11 @@ pub struct Request(State);
 enum State {
     /// Its completion has been reported, or it has not been started.
     Inactive,
-    /// A contiguous send, which may be [`engine::Request::COMPLETE`].
-    Sending(engine::Request),
+    /// A contiguous send, which may be [`engine::RequestId::COMPLETE`].
+    Sending(engine::RequestId),
     /// A contiguous receive. If `source` is [`Rank::ANY`], ranks are world ranks.
     Receiving {
-        id: engine::Request,
+        id: engine::RequestId,
         source: Rank,
     },
     Complete {
@@ -73,13 +73,13 @@ impl Request {
     /// A send that was complete when it was started.
     #[inline]
     pub fn finished_send() -> Self {
-        Self::sending(engine::Request::COMPLETE)
+        Self::sending(engine::RequestId::COMPLETE)
     }
 
     /// Whether it is like [`Request::finished_send`]. Such a request holds nothing.
     #[inline]
     pub fn is_finished_send(&self) -> bool {
-        matches!(self.0, State::Sending(engine::Request::COMPLETE))
+        matches!(self.0, State::Sending(engine::RequestId::COMPLETE))
     }
 
     /// The request of `operation`.
@@ -91,12 +91,12 @@ impl Request {
     }
 
     #[inline]
-    pub(crate) fn sending(id: engine::Request) -> Self {
+    pub(crate) fn sending(id: engine::RequestId) -> Self {
         Self(State::Sending(id))
     }
 
     #[inline]
-    pub(crate) fn receiving(id: engine::Request, source: Rank) -> Self {
+    pub(crate) fn receiving(id: engine::RequestId, source: Rank) -> Self {
         Self(State::Receiving { id, source })
     }
 
@@ -256,7 +256,7 @@ impl Request {
     /// `MPI_Request_free`. The operation goes on.
     pub fn free(self, process: &Process) -> Result<()> {
         match self.0 {
-            State::Sending(engine::Request::COMPLETE)
+            State::Sending(engine::RequestId::COMPLETE)
             | State::Inactive
             | State::Complete { .. } => {}
             State::Sending(id) | State::Receiving { id, .. } => process.engine().lock().detach(id),
@@ -290,7 +290,7 @@ impl State {
 
 impl Status {
     #[inline]
-    pub(crate) fn of_send(end: engine::Status) -> Self {
+    pub(crate) fn of_send(end: engine::Outcome) -> Self {
         Self {
             cancelled: end.cancelled,
             ..Self::EMPTY
@@ -299,7 +299,7 @@ impl Status {
 
     /// The status of a receive from `source`, or from a world rank if that is [`Rank::ANY`].
     #[inline]
-    pub(crate) fn of_receive(end: engine::Status, source: Rank) -> Self {
+    pub(crate) fn of_receive(end: engine::Outcome, source: Rank) -> Self {
         if end.cancelled {
             return Self::of_send(end);
         }

@@ -124,7 +124,7 @@ impl Request {
     fn was_found_complete(&mut self) -> bool {
         matches!(
             self.current(),
-            State::Sending(crate::engine::Request::COMPLETE)
+            State::Sending(crate::engine::RequestId::COMPLETE)
                 | State::Complete { .. }
                 | State::Custom {
                     is_complete: true,

@@ -91,7 +91,7 @@ impl Endpoint {
         let payload = unsafe { Self::packed(data) };
         session.when_clear(self.engine(), |core| {
             session.next_sequence(core);
-            core.send_active(session.peer, APPLICATION, bytes_of(&header), &payload);
+            core.send_active(session.peer, APPLICATION, bytes_of(&header), &payload[..]);
         })
     }
 
@@ -137,8 +137,7 @@ impl Endpoint {
     /// Runs handlers until `is_ready`, which must not call MPI, says yes.
     pub fn wait_until(&self, mut is_ready: impl FnMut() -> bool) -> Result<()> {
         check_not_handling()?;
-        // watches memory
-        Ok(self.engine().wait_until(|_| is_ready().then_some(()))?)
+        Ok(self.engine().watch_until(|_| is_ready().then_some(()))?)
     }
 
     /// Runs the handlers of messages that have arrived.

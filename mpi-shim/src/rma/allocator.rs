@@ -10,7 +10,7 @@ use std::sync::Arc;
 use memmap2::{MmapMut, MmapRaw};
 
 use crate::base::LentMut;
-use crate::engine::{Engine, Memory, RemoteAddress};
+use crate::engine::{Engine, Locality, Memory, RemoteAddress};
 use crate::error::{Class, Error, Result};
 
 /// A multiple of the size of a page. Only some ARM and POWER kernels have pages this large.
@@ -64,16 +64,23 @@ impl Pages {
         }
     }
 
-    /// How peers reach the bytes from `offset` on, if they can.
-    pub fn exposed(&self, offset: usize) -> Option<Exposed> {
+    /// How the peers on `paths` reach the bytes from `offset` on, if they can.
+    pub fn exposed(&self, offset: usize, paths: &[Locality]) -> Option<Exposed> {
         let Self::Registered(memory) = self else {
             return None;
         };
         Some(Exposed::new(
-            memory.remote().offset(offset as u64),
+            remote(memory, paths)?.offset(offset as u64),
             Arc::clone(memory),
         ))
     }
+}
+
+/// How the peers on `paths` name `memory`, if there are any and their devices agree.
+pub(super) fn remote(memory: &Memory, paths: &[Locality]) -> Option<RemoteAddress> {
+    let refused = |error: &_| log::warn!("a window will be reached by messages: {error}");
+    let remote = memory.remote(paths.iter().copied()).inspect_err(refused);
+    remote.ok().filter(|_| !paths.is_empty())
 }
 
 fn no_memory(len: usize, cause: impl std::fmt::Display) -> Error {
@@ -231,13 +238,13 @@ impl Allocator {
     }
 
     /// How peers reach `memory`, if it lies in one registered chunk.
-    pub fn exposed(&self, memory: LentMut) -> Option<Exposed> {
+    pub fn exposed(&self, memory: LentMut, paths: &[Locality]) -> Option<Exposed> {
         let address = memory.as_ptr().addr();
         let (start, chunk) = self
             .lines
             .chunk_at(address)
             .or(self.pages.chunk_at(address))?;
         (memory.len() <= start + chunk.len - address)
-            .then(|| chunk.pages.exposed(address - start))?
+            .then(|| chunk.pages.exposed(address - start, paths))?
     }
 }

@@ -9,7 +9,7 @@ use super::accumulate::{Accumulate, ElementOp};
 use super::shape::Shape;
 use crate::base::LentMut;
 use crate::datatype::Basic;
-use crate::engine::{Engine, RemoteAddress, Ticket, WorldRank};
+use crate::engine::{Engine, LinkId, RemoteAddress, Ticket, Verb};
 use crate::error::Result;
 use crate::op::Builtin;
 
@@ -27,7 +27,7 @@ pub(super) enum Atomic {
 pub(super) enum AtomicMemory<'m> {
     Mapped(LentMut<'m>),
     /// In a rank's exposed memory.
-    Remote(WorldRank, RemoteAddress),
+    Remote(LinkId, RemoteAddress),
 }
 
 impl AtomicMemory<'_> {
@@ -45,18 +45,15 @@ impl AtomicMemory<'_> {
                 old.map(|old| old.store(bytes_of(&found)));
                 None
             }
-            Self::Remote(peer, base) => {
-                let (mut core, at) = (engine.lock(), base.offset(offset as u64));
-                let old = old.map_or(std::ptr::null_mut(), |old| old.as_ptr().cast());
-                // SAFETY: `old` is lent, and the device checks the key.
-                Some(unsafe {
-                    match atomic {
-                        Atomic::FetchAdd(addend) => core.fetch_add(peer, at, addend, old),
-                        Atomic::CompareSwap { expected, new } => {
-                            core.compare_swap(peer, at, expected, new, old)
-                        }
+            Self::Remote(link, base) => {
+                let old = old.unwrap_or(LentMut::EMPTY);
+                let verb = match atomic {
+                    Atomic::FetchAdd(add) => Verb::FetchAdd { add, old },
+                    Atomic::CompareSwap { expected, new } => {
+                        Verb::CompareSwap { expected, new, old }
                     }
-                })
+                };
+                Some(engine.lock().start(link, verb, base.offset(offset as u64)))
             }
         }
     }

@@ -8,6 +8,7 @@ use settings::Rma;
 use super::allocator::{LARGEST_PAGE, PAGE};
 use super::hints::Hints;
 use super::host_parts::{MappedPart, PartSize, map_host_parts};
+use super::paths::{keyed_paths, link_to};
 use super::protocol::header::PartId;
 use super::protocol::origin::Session;
 use super::publish::{Descriptor, Source, publish};
@@ -21,7 +22,7 @@ use super::window::{Flavor, OwnPart, Peer, Window, check_memory};
 use crate::base::LentMut;
 use crate::collective::Exchange;
 use crate::comm::{Comm, Purpose};
-use crate::engine::WorldRank;
+use crate::engine::{Locality, WorldRank};
 use crate::error::{Error, Result};
 
 /// Each of these is collective, and fails on all ranks if it fails on one.
@@ -148,7 +149,7 @@ impl Window {
                 rules,
                 ..Descriptor::default()
             };
-            connect(comm, flavor, owner, descriptor, Some(segment))
+            connect(comm, flavor, (owner, &[]), descriptor, Some(segment))
         };
         let peers = comm
             .group()
@@ -172,10 +173,17 @@ impl Window {
         let descriptor = published.as_ref().map(|it| it.1).map_err(Error::clone);
         let descriptors = comm.agree(Exchange::WindowParts, descriptor)?;
         let (own, _) = published?;
+        let paths = keyed_paths(comm);
         mapped.resize(comm.size(), None);
         mapped[comm.rank().index()] = Some((Arc::clone(&own.segment), unit));
         let peer = |((&owner, descriptor), mapped): (_, Option<MappedPart>)| {
-            connect(comm, flavor, owner, descriptor, mapped.map(|it| it.0))
+            connect(
+                comm,
+                flavor,
+                (owner, paths),
+                descriptor,
+                mapped.map(|it| it.0),
+            )
         };
         let peers = comm.group().members().iter().zip(descriptors).zip(mapped);
         Ok(Self::new(own, flavor, peers.map(peer).collect(), hints))
@@ -198,7 +206,7 @@ fn private(comm: &Comm, flavor: Flavor) -> Result<Comm> {
 fn connect(
     comm: &Comm,
     flavor: Flavor,
-    owner: WorldRank,
+    (owner, paths): (WorldRank, &[Locality]),
     descriptor: Descriptor,
     mapped: Option<Arc<Segment>>,
 ) -> Peer {
@@ -218,7 +226,7 @@ fn connect(
         len: (flavor != Flavor::Dynamic).then_some(len),
         shared: mapped.map(Shared),
         native: Native {
-            peer: owner,
+            link: link_to(comm.engine(), owner, paths),
             data,
             control,
             scratch: service.scratch.clone(),

@@ -192,7 +192,7 @@ impl engine::Handler for Dispatcher {
         }
         if outcome.is_err() {
             let message = format!("active-message handler {} panicked", header.handler);
-            core.fail(engine::Error::Handler(message));
+            core.fail(engine::Failure::Handler(message));
         }
     }
 }

@@ -25,6 +25,7 @@ mod hints;
 mod host_parts;
 mod lock;
 mod passive_target;
+mod paths;
 mod protocol;
 mod publish;
 mod route;

@@ -130,9 +130,8 @@ impl Window {
         if peer.access.change(Access::Deferred, Access::Acquiring) {
             return self.acquire(peer, Lock::Shared);
         }
-        // watches memory
         let is_acquired = |_: &mut _| (peer.access.get() != Access::Acquiring).then_some(());
-        Ok(self.engine().wait_until(is_acquired)?)
+        Ok(self.engine().watch_until(is_acquired)?)
     }
 
     fn acquire(&self, peer: &Peer, lock: Lock) -> Result<()> {

@@ -8,14 +8,15 @@ use settings::{Progress, Rma};
 use super::allocator::{Exposed, Pages};
 use super::hints::Hints;
 use super::lock::Control;
+use super::paths::keyed_paths;
 use super::route::Rules;
 use super::scheme::server;
 use super::segment::Segment;
 use super::service::register;
-use super::window::{OwnPart, uses_keys};
+use super::window::OwnPart;
 use crate::base::LentMut;
 use crate::comm::Comm;
-use crate::engine::{Atomics, RemoteAddress, WorldRank};
+use crate::engine::{Atomics, Locality, RemoteAddress, WorldRank};
 use crate::error::Result;
 
 /// A part of at most this size holds counters and locks rather than arrays.
@@ -80,12 +81,14 @@ pub(super) fn publish(
         }
     }
     let is_dynamic = matches!(source, Source::Attached);
-    let (segment, allocated, control) = make_segment(comm, source, hints)?;
+    let paths = keyed_paths(comm);
+    let (segment, allocated, control) = make_segment(comm, source, paths, hints)?;
     let mut part = OwnPart::new(comm, id, Arc::clone(&segment));
     let (is_allocated, memory) = (allocated.is_some(), segment.memory());
-    // SAFETY: the part drops its keys before its segment.
-    let expose = |memory: LentMut| unsafe {
-        (uses_keys(comm) && !memory.is_empty()).then(|| register(engine, memory))?
+    let expose = |memory: LentMut| {
+        // SAFETY: the part drops its keys before its segment.
+        let memory = unsafe { memory.extend() };
+        (!memory.is_empty()).then(|| register(engine, memory, paths))?
     };
     let data = allocated.or_else(|| expose(memory));
     let control = control.or_else(|| expose(segment.control_memory()));
@@ -100,7 +103,7 @@ pub(super) fn publish(
         data: address(&data).unwrap_or_default(),
         control: address(&control).unwrap_or_default(),
         len: memory.len(),
-        rules: choose_rules(comm, memory, keys, hints).bits(),
+        rules: choose_rules(comm, paths, memory, keys, hints).bits(),
         ..described
     };
     part.keys = [data, control];
@@ -112,22 +115,23 @@ pub(super) fn publish(
 fn make_segment(
     comm: &Comm,
     source: Source,
+    paths: &[Locality],
     hints: Hints,
 ) -> Result<(Arc<Segment>, Option<Exposed>, Option<Exposed>)> {
     let (engine, service) = (comm.engine(), comm.process().rma());
     let (memory, exposed, owner): (_, _, Box<dyn Send + Sync>) = match source {
         Source::Mapped(segment) => return Ok((segment, None, None)),
         Source::Attached => (None, None, Box::new(())),
-        Source::Given(memory, owner) => (Some(memory), service.allocated(memory), owner),
+        Source::Given(memory, owner) => (Some(memory), service.allocated(memory, paths), owner),
         Source::Allocated(len) => {
             let pages = Pages::new(engine, len)?;
             // SAFETY: the segment keeps the pages.
             let memory = unsafe { LentMut::new(pages.as_ptr(), len) };
-            (Some(memory), pages.exposed(0), Box::new(pages))
+            (Some(memory), pages.exposed(0, paths), Box::new(pages))
         }
     };
     let control = Pages::new(engine, size_of::<Control>())?;
-    let (start, exposed_control) = (control.as_ptr(), control.exposed(0));
+    let (start, exposed_control) = (control.as_ptr(), control.exposed(0, paths));
     // SAFETY: new pages are zeroed, and the segment keeps them; the program keeps what it gives or
     // attaches. Only C and Fortran programs turn `may_conflict` off, and the standard binds them.
     let segment = unsafe { Segment::new(memory, start, hints.may_conflict, (control, owner)) };
@@ -144,18 +148,20 @@ struct Keys {
 }
 
 /// One set of rules must suit every origin, so it goes by the weakest of the paths to them.
-fn choose_rules(comm: &Comm, memory: LentMut, keys: Keys, hints: Hints) -> Rules {
+fn choose_rules(
+    comm: &Comm,
+    paths: &[Locality],
+    memory: LentMut,
+    keys: Keys,
+    hints: Hints,
+) -> Rules {
     if comm.size() == 1 {
         return Rules::CPU_ATOMICS;
-    } else if !uses_keys(comm) {
+    } else if paths.is_empty() {
         return Rules::empty();
     }
     let engine = comm.engine();
-    let paths = comm
-        .group()
-        .members()
-        .iter()
-        .map(|&rank| engine.path_to(rank));
+    let paths = paths.iter().map(|&path| engine.path(path));
     let atomics = paths.clone().map(|path| path.atomics).min();
     let atomics = atomics.filter(|&it| it != Atomics::None && keys.has_control);
     let is_direct = keys.is_allocated && paths.clone().all(|path| path.direct);

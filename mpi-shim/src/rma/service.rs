@@ -4,15 +4,17 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use super::allocator::{Allocator, Exposed};
+use super::allocator::{Allocator, Exposed, remote};
 use super::dispatcher::{Dispatcher, Endpoints};
+use super::paths::keyed_paths;
 use super::protocol::header::{APPLICATION, PartId, REPLY, REQUEST};
 use super::protocol::origin::Outstanding;
 use super::protocol::target::{RequestHandler, ServedParts};
 use super::route::WORTH_A_LOOKUP;
 use super::scheme::native::Scratch;
 use crate::base::{LentMut, locked};
-use crate::engine::Engine;
+use crate::comm::Comm;
+use crate::engine::{Engine, Locality};
 use crate::error::Result;
 
 /// The most keys that attached regions may take. Devices have 32,768 or more, and the engine must
@@ -66,40 +68,31 @@ impl Service {
     }
 
     /// How peers reach `memory`, if it is from `MPI_Alloc_mem` and so has a key already.
-    pub(super) fn allocated(&self, memory: LentMut) -> Option<Exposed> {
-        locked(&self.allocator).exposed(memory)
+    pub(super) fn allocated(&self, memory: LentMut, paths: &[Locality]) -> Option<Exposed> {
+        locked(&self.allocator).exposed(memory, paths)
     }
 
     /// Lets peers reach attached `memory`, if they would ask for its key and one can be spared.
-    ///
-    /// # Safety
-    /// The memory outlives the result.
-    pub(super) unsafe fn expose_attached(
-        &self,
-        engine: &Engine,
-        memory: LentMut,
-    ) -> Option<Exposed> {
+    pub(super) fn expose_attached(&self, comm: &Comm, memory: LentMut<'static>) -> Option<Exposed> {
         if memory.len() < WORTH_A_LOOKUP {
             return None;
         }
-        self.allocated(memory).or_else(|| {
+        let paths = keyed_paths(comm);
+        self.allocated(memory, paths).or_else(|| {
             let share = Some(Arc::clone(&self.attached_keys));
             let share = share.filter(|it| Arc::strong_count(it) <= MOST_ATTACHED_KEYS + 1)?;
-            // SAFETY: the contract is the same.
-            let exposed = unsafe { register(engine, memory) }?;
+            let exposed = register(comm.engine(), memory, paths)?;
             Some(Exposed::new(exposed.start, (exposed, share)))
         })
     }
 }
 
-/// Lets peers reach `memory`, if the device agrees.
-///
-/// # Safety
-/// The memory outlives the result.
-pub(super) unsafe fn register(engine: &Engine, memory: LentMut) -> Option<Exposed> {
-    // SAFETY: the contract is the same.
-    unsafe { engine.expose(memory.as_ptr(), memory.len()) }
-        .map(|memory| Exposed::new(memory.remote(), memory))
-        .inspect_err(|error| log::warn!("a window will be reached by messages: {error}"))
-        .ok()
+/// Lets the peers on `paths` reach `memory`, if their devices agree.
+pub(super) fn register(
+    engine: &Engine,
+    memory: LentMut<'static>,
+    paths: &[Locality],
+) -> Option<Exposed> {
+    let memory = engine.expose(memory);
+    Some(Exposed::new(remote(&memory, paths)?, memory))
 }

@@ -5,8 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex};
 
-use settings::Rma;
-
 use super::allocator::Exposed;
 use super::epoch::{AccessCell, Epochs, Fence};
 use super::hints::Hints;
@@ -186,15 +184,12 @@ impl Window {
         check_memory(start, len)?;
         let service = self.comm().process().rma();
         // SAFETY: the contract is the same.
-        let expose = || unsafe { service.expose_attached(self.engine(), LentMut::new(start, len)) };
-        let (exposed, start) = (
-            uses_keys(self.comm()).then(expose),
-            start.expose_provenance(),
-        );
+        let exposed = service.expose_attached(self.comm(), unsafe { LentMut::new(start, len) });
+        let start = start.expose_provenance();
         self.own
             .segment
             .attachments()?
-            .attach(start..start + len, exposed.flatten())
+            .attach(start..start + len, exposed)
     }
 
     /// `MPI_Win_detach`.
@@ -245,11 +240,6 @@ impl Window {
         let routes = self.peers.iter().map(|peer| &peer.route);
         Route::complete_all(self.engine(), routes, completion)
     }
-}
-
-/// Whether other ranks of `comm` would use a key to a part if they had one.
-pub(super) fn uses_keys(comm: &Comm) -> bool {
-    comm.size() > 1 && matches!(comm.engine().mapping().rma, Rma::Native | Rma::Shared)
 }
 
 /// Checks that there can be `len` bytes at `start`.

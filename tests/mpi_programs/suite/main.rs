@@ -9,6 +9,7 @@ mod calls;
 mod launchers;
 mod mpi4py;
 mod process_states;
+mod waiting;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};

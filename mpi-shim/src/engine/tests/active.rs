@@ -24,11 +24,10 @@ impl Handler for Recorder {
             .unwrap();
     }
 
-    fn place(&mut self, _: WorldRank, header: &[u8], len: usize) -> Option<Placement> {
+    fn place(&mut self, _: WorldRank, header: &[u8], len: usize) -> Option<LentMut<'static>> {
         (header[0] % 2 == 1).then(|| {
             self.landing = vec![0; len];
-            // SAFETY: one peer sends such messages, and the vector stays until this one is handled.
-            unsafe { Placement::new(self.landing.as_mut_ptr()) }
+            kept_mut(&mut self.landing)
         })
     }
 }
@@ -55,7 +54,7 @@ fn active_messages_run_in_order_whatever_their_size_even_if_the_handler_is_late(
                 let (header, payload) = message(index);
                 engine
                     .lock()
-                    .send_active(WorldRank(rank), RECORD, &header, &payload);
+                    .send_active(WorldRank(rank), RECORD, &header, &payload[..]);
             }
             engine.swap(0u8);
             if let Some(recorder) = recorder.take() {
@@ -82,7 +81,7 @@ struct Countdown(Sender<()>);
 impl Handler for Countdown {
     fn handle(&mut self, core: &mut Core, message: ActiveMessage<'_>) {
         match message.header[0].checked_sub(1) {
-            Some(lower) => core.send_active(message.source, RECORD, &[lower], &[]),
+            Some(lower) => core.send_active(message.source, RECORD, &[lower], Lent::EMPTY),
             None => self.0.send(()).unwrap(),
         }
     }
@@ -97,7 +96,7 @@ fn a_handler_may_reply_and_a_finalizing_rank_still_serves() {
             for rank in 0..2 {
                 engine
                     .lock()
-                    .send_active(WorldRank(rank), RECORD, &[21], &[]);
+                    .send_active(WorldRank(rank), RECORD, &[21], Lent::EMPTY);
                 engine.wait_until(|_| reached.try_recv().ok()).unwrap();
             }
         }

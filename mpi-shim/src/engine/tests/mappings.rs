@@ -154,7 +154,7 @@ fn datagram_needs_one_queue_pair_and_survives_an_overrun() {
                 (0..32).for_each(|index| assert_eq!(engine.hear(at(rank, 0), 1).0, [index]));
             }
             engine
-                .wait_until(|core| (!core.is_sending()).then_some(()))
+                .wait_until(|core| (!core.transport().is_sending()).then_some(()))
                 .unwrap();
             engine.counters()
         },
@@ -237,11 +237,11 @@ fn a_rendezvous_copies_when_the_buffer_cannot_be_registered() {
                 .with_eager(Eager::Send)
                 .with_rendezvous(rendezvous),
             |engine| {
-                let (bytes, mut byte) = (pattern(200_000, 6), 0);
+                let (bytes, mut byte) = (pattern(200_000, 6), [0]);
                 // This leaves buffers for packets, which need keys too.
                 engine.swap([0u8; 1024]);
-                // SAFETY: the byte outlives the regions, and no peer learns a key.
-                let take_key = || unsafe { engine.expose(&mut byte, 1) }.ok();
+                let take_key =
+                    || Some(engine.expose(kept_mut(&mut byte))).filter(|it| name(it).is_ok());
                 let keys: Vec<_> = std::iter::from_fn(take_key)
                     .take_while(|_| engine.me() == exposer)
                     .collect();

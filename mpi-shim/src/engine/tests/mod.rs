@@ -5,12 +5,15 @@ mod allocation;
 mod guest;
 mod mappings;
 mod one_sided;
+mod paths;
 mod progress;
 mod tagged;
+mod unwinding;
 
 use settings::{Eager, Link, Progress, Rendezvous, Settings};
 
 use super::*;
+use crate::Counters;
 
 /// The variable that has these tests run on another device than soft0.
 const DEVICE: &str = "ENGINE_TEST_DEVICE";
@@ -111,6 +114,21 @@ fn at(peer: u32, tag: u32) -> Envelope {
     }
 }
 
+fn kept(bytes: &[u8]) -> Lent<'static> {
+    // SAFETY: each test keeps its buffers until their operations have ended.
+    unsafe { Lent::from(bytes).extend() }
+}
+
+fn kept_mut(bytes: &mut [u8]) -> LentMut<'static> {
+    // SAFETY: as for `kept`.
+    unsafe { LentMut::from(bytes).extend() }
+}
+
+/// Its first byte, for the peers on every path.
+fn name(memory: &Memory) -> Result<RemoteAddress> {
+    memory.remote(Locality::ALL)
+}
+
 /// Safe calls on slices. Those that only start take buffers that the test keeps until they end.
 impl Engine {
     fn me(&self) -> u32 {
@@ -118,26 +136,22 @@ impl Engine {
     }
 
     fn tell(&self, to: Envelope, bytes: &[u8]) {
-        // SAFETY: it is a slice.
-        unsafe { self.send(to, bytes.as_ptr(), bytes.len(), SendMode::Standard) }.unwrap();
+        self.send(to, bytes.into(), SendMode::Standard).unwrap();
     }
 
-    fn hear(&self, from: Envelope, capacity: usize) -> (Vec<u8>, Status) {
+    fn hear(&self, from: Envelope, capacity: usize) -> (Vec<u8>, Outcome) {
         let mut bytes = vec![0; capacity];
-        // SAFETY: it is a slice.
-        let status = unsafe { self.recv(from, bytes.as_mut_ptr(), capacity) }.unwrap();
+        let status = self.recv(from, bytes.as_mut_slice().into()).unwrap();
         bytes.truncate(status.len);
         (bytes, status)
     }
 
-    fn start_send(&self, to: Envelope, bytes: &[u8], mode: SendMode) -> Request {
-        // SAFETY: the test keeps the bytes.
-        unsafe { self.lock().isend(to, bytes.as_ptr(), bytes.len(), mode) }
+    fn start_send(&self, to: Envelope, bytes: &[u8], mode: SendMode) -> RequestId {
+        self.lock().isend(to, kept(bytes), mode)
     }
 
-    fn start_receive(&self, from: Envelope, buffer: &mut [u8]) -> Request {
-        // SAFETY: the test keeps the buffer.
-        unsafe { self.lock().irecv(from, buffer.as_mut_ptr(), buffer.len()) }
+    fn start_receive(&self, from: Envelope, buffer: &mut [u8]) -> RequestId {
+        self.lock().irecv(from, kept_mut(buffer))
     }
 
     /// Swaps a value with the other rank of two.

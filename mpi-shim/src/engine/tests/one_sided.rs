@@ -32,16 +32,15 @@ fn what_is_put_can_be_got_from_allocated_and_exposed_memory_of_any_rank() {
     const HALF: usize = 400_000;
     on_each_link(|engine| {
         let mut own = vec![0u8; 2 * HALF];
-        // SAFETY: the vector outlives the memory.
-        for memory in [engine.allocate(2 * HALF), unsafe {
-            engine.expose(own.as_mut_ptr(), 2 * HALF)
-        }] {
-            let memory = memory.unwrap();
+        for memory in [
+            engine.allocate(2 * HALF).unwrap(),
+            engine.expose(kept_mut(&mut own)),
+        ] {
             let targets = [
-                (engine.me(), memory.remote()),
+                (engine.me(), name(&memory).unwrap()),
                 (
                     1 - engine.me(),
-                    engine.swap(memory.remote()).offset(HALF as u64),
+                    engine.swap(name(&memory).unwrap()).offset(HALF as u64),
                 ),
             ];
             for ((peer, remote), len) in targets
@@ -49,10 +48,8 @@ fn what_is_put_can_be_got_from_allocated_and_exposed_memory_of_any_rank() {
                 .flat_map(|target| [0, 8, 321, 9000, HALF].map(|len| (target, len)))
             {
                 let (peer, bytes, mut buffer) = (WorldRank(peer), pattern(len, len), vec![0; len]);
-                // SAFETY: both are settled before the buffers go.
-                unsafe {
-                    engine.lock().put(peer, bytes.as_ptr(), len, remote);
-                    engine.lock().get(peer, buffer.as_mut_ptr(), len, remote);
+                for verb in [Verb::Write(kept(&bytes)), Verb::Read(kept_mut(&mut buffer))] {
+                    engine.lock().start(peer, verb, remote);
                 }
                 settle(engine, peer);
                 assert!(buffer == bytes, "{len} bytes");
@@ -69,23 +66,25 @@ fn more_atomics_than_a_queue_holds_all_count_once() {
         let memory = engine.allocate(8).unwrap();
         let (owner, word) = (
             WorldRank(0),
-            [memory.remote(), engine.swap(memory.remote())][engine.me() as usize],
+            [name(&memory).unwrap(), engine.swap(name(&memory).unwrap())][engine.me() as usize],
         );
-        let mut olds = vec![0; EACH as usize];
+        let mut olds = vec![0u64; EACH as usize];
         for old in &mut olds {
-            // SAFETY: they are settled before the vector goes.
-            unsafe { engine.lock().fetch_add(owner, word, 1, old) };
+            let old = kept_mut(bytemuck::bytes_of_mut(old));
+            engine
+                .lock()
+                .start(owner, Verb::FetchAdd { add: 1, old }, word);
         }
         settle(engine, owner);
         assert!(olds.is_sorted_by(|earlier, later| earlier < later));
         engine.swap(0u8);
-        let mut found = 0;
-        // SAFETY: it is settled before `found` is read.
-        unsafe {
-            engine
-                .lock()
-                .compare_swap(owner, word, 2 * EACH, 0, &mut found)
+        let mut found = 0u64;
+        let swap = Verb::CompareSwap {
+            expected: 2 * EACH,
+            new: 0,
+            old: kept_mut(bytemuck::bytes_of_mut(&mut found)),
         };
+        engine.lock().start(owner, swap, word);
         settle(engine, owner);
         let other = engine.swap(found);
         assert_eq!((found.min(other), found.max(other)), (0, 2 * EACH));
@@ -95,20 +94,33 @@ fn more_atomics_than_a_queue_holds_all_count_once() {
 #[test]
 fn a_revoked_key_fails_the_engine_and_names_the_peer() {
     run_threads(2, &defaults(), |engine| {
-        let revoked = engine.allocate(8).unwrap().remote();
+        let revoked = name(&engine.allocate(8).unwrap()).unwrap();
         let remote = engine.swap(revoked);
         if engine.me() == 0 {
-            // SAFETY: the bytes are static, and the device refuses the key.
-            unsafe {
-                engine
-                    .lock()
-                    .put(WorldRank(1), b"too late".as_ptr(), 8, remote)
-            };
+            engine
+                .lock()
+                .start(WorldRank(1), Verb::Write(kept(b"too late")), remote);
         }
         let error = engine.wait_until(|_| None::<()>).unwrap_err();
         assert!(
-            matches!(error, Error::PeerLost { rank, .. } if rank != engine.rank()),
+            matches!(error, Failure::PeerLost { rank, .. } if rank != engine.rank()),
             "{error}"
         );
+    });
+}
+
+#[test]
+fn a_rank_reaches_its_own_memory_only_through_a_key() {
+    run_threads(1, &defaults(), |engine| {
+        let (memory, victim) = (engine.allocate(8).unwrap(), Box::new(1u64));
+        let exposed = name(&memory).unwrap();
+        let distance = ((&raw const *victim).addr() as u64).wrapping_sub(exposed.address());
+        let write = Verb::Write(kept(b"misplace"));
+        engine
+            .lock()
+            .start(engine.rank(), write, exposed.offset(distance));
+        let failure = engine.wait_until(|_| None::<()>).unwrap_err();
+        assert!(matches!(failure, Failure::PeerLost { .. }), "{failure}");
+        assert_eq!(*std::hint::black_box(&*victim), 1);
     });
 }

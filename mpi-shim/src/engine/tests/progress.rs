@@ -94,7 +94,7 @@ fn threads_of_one_rank_wait_side_by_side() {
 }
 
 /// Receives an empty message on the thread that made it.
-struct Homebound(std::thread::ThreadId, Request);
+struct Homebound(std::thread::ThreadId, RequestId);
 
 impl Task for Homebound {
     fn advance(&mut self, core: &mut Core) -> bool {
@@ -158,8 +158,8 @@ fn a_finalized_engine_says_so() {
         engine.finalize().unwrap();
         assert_eq!(
             engine.wait(engine.start_send(at(0, 0), b"late", Standard)),
-            Err(Error::Finalized)
+            Err(Failure::Finalized)
         );
-        assert_eq!(engine.finalize(), Err(Error::Finalized));
+        assert_eq!(engine.finalize(), Err(Failure::Finalized));
     });
 }

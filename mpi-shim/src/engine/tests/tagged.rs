@@ -1,7 +1,7 @@
 //! Tagged messages.
 
 use super::*;
-use crate::engine::tagged::UNEXPECTED_LIMIT;
+use crate::protocol::UNEXPECTED_LIMIT;
 use SendMode::{Standard, Synchronous};
 
 const SIZES: [usize; 14] = [
@@ -135,8 +135,7 @@ fn a_cancelled_receive_takes_nothing_and_a_matched_message_is_hidden() {
             (5, &b"second"[..])
         );
         let mut buffer = [0; 5];
-        // SAFETY: the receive is waited for.
-        let receive = unsafe { engine.lock().irecv_matched(first, buffer.as_mut_ptr(), 5) };
+        let receive = engine.lock().irecv_matched(first, kept_mut(&mut buffer));
         engine.wait(receive).unwrap();
         assert_eq!(&buffer, b"first");
     });
@@ -196,4 +195,27 @@ fn ranks_that_all_call_each_other_at_once_get_one_connection_a_pair() {
             assert_eq!(engine.counters().queue_pairs, u64::from(RANKS - 1));
         });
     }
+}
+
+#[test]
+fn many_sends_with_one_envelope_can_be_cancelled_in_any_order() {
+    job(2, &defaults(), |engine| {
+        for peer in [engine.me(), 1 - engine.me()] {
+            let numbers: Vec<_> = (0..300u32).map(u32::to_ne_bytes).collect();
+            let start = |number: &[u8; 4]| engine.start_send(at(peer, 1), number, Synchronous);
+            let mut sends: Vec<_> = numbers.iter().map(start).collect();
+            let spared = sends.remove(123);
+            fastrand::Rng::with_seed(1).shuffle(&mut sends);
+            sends.iter().for_each(|&send| engine.lock().cancel(send));
+            assert!(
+                sends
+                    .iter()
+                    .all(|&send| engine.wait(send).unwrap().cancelled)
+            );
+            engine.swap(0u8);
+            assert_eq!(engine.hear(at(peer, 1), 4).0, numbers[123]);
+            assert!(!engine.wait(spared).unwrap().cancelled);
+            engine.swap(0u8);
+        }
+    });
 }

@@ -7,14 +7,15 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use bytemuck::{Pod, Zeroable};
-use verbs::{Access, AddressHandle, QpAddress};
+use bytemuck::{Pod, Zeroable, bytes_of};
+use rustc_hash::FxHashMap;
+use verbs::{Access, AddressHandle};
 
-use super::{Carrier, Flow, Payload};
-use crate::engine::wire::{Bounce, Finish, Packets, Target, Wire};
-use crate::engine::{Result, WorldRank};
-use crate::mapping::packet::Frame;
-use crate::mapping::{Header, Kind, Packet};
+use super::window::Window;
+use crate::base::{Lent, Result, WorldRank};
+use crate::mapping::packet::{Frame, Header, Kind, Packet};
+use crate::mapping::plan::{DATAGRAM_OVERHEAD, Scheme};
+use crate::path::{Arrival, Bounce, LinkId, Locality, Paths, Registered};
 
 /// The routing header, before each datagram in its buffer.
 const GRH: usize = 40;
@@ -37,61 +38,139 @@ struct Label {
     overdue: u32,
 }
 
-/// Counts packets.
-#[derive(Default)]
-struct Lane {
-    flow: Flow,
-    handle: Option<AddressHandle>,
+const _: () = assert!(size_of::<Label>() == DATAGRAM_OVERHEAD);
+
+/// The exchange with one peer. Its window counts packets.
+struct Stream {
+    link: LinkId,
+    window: Window,
+    handle: AddressHandle,
     /// The outstanding packets and their lengths, oldest first.
     copies: VecDeque<(Bounce, usize)>,
-    /// When the timers were first seen to be needed; the fast path reads no clock.
+    /// When the timers were first seen to be needed; sending reads no clock.
     unacknowledged_since: Option<Instant>,
     unreported_since: Option<Instant>,
     timeouts: u8,
-    /// Whether the gap after `flow.consumed` has been reported.
-    complained: bool,
-    /// Whether it is in [`Datagram::timed`].
-    timed: bool,
+    /// Whether the gap after `window.consumed` has been reported.
+    has_complained: bool,
+    /// Whether it is in [`Datagrams::timed`].
+    is_timed: bool,
 }
 
-pub struct Datagram {
-    lanes: Vec<Lane>,
+impl Stream {
+    fn label(&mut self, paths: &Paths, header: Header, len: usize) -> Label {
+        self.unreported_since = None;
+        Label {
+            frame: Frame {
+                header,
+                len: len as u32,
+                consumed: self.window.report(),
+            },
+            job: paths.directory.job,
+            source: paths.hosts.rank,
+            sequence: self.window.sent,
+            overdue: 0,
+        }
+    }
+
+    /// Sends one of the mapping's own packets, which are not numbered, if there is room.
+    fn signal(&mut self, paths: &mut Paths, kind: Kind) -> bool {
+        if paths.poster_with_room(self.link).is_none() {
+            return false;
+        }
+        let label = self.label(paths, Header::new(kind, 0), 0);
+        let parts = [bytes_of(&label).into(), Lent::EMPTY, Lent::EMPTY];
+        paths
+            .poster(self.link)
+            .send(parts, Some(&self.handle), kind == Kind::WAKE);
+        true
+    }
+
+    /// Sends one of the outstanding packets, if there is room.
+    fn transmit(&self, paths: &mut Paths, index: usize, solicited: bool) -> bool {
+        let (copy, len) = &self.copies[index];
+        let poster = paths.poster_with_room(self.link);
+        poster
+            .map(|mut poster| poster.send_kept(copy.first(*len), &self.handle, solicited))
+            .is_some()
+    }
+
+    /// Says whether the packet is the next from its sender, and answers it if it is not.
+    fn admit(&mut self, paths: &mut Paths, label: &Label) -> bool {
+        let acknowledged = self.window.acknowledge(label.frame.consumed) as usize;
+        for (copy, _) in self.copies.drain(..acknowledged) {
+            paths.poster(self.link).recycle(copy);
+            (self.unacknowledged_since, self.timeouts) = (None, 0);
+            paths.activity.events += 1;
+        }
+        let ahead = label.sequence.wrapping_sub(self.window.consumed) as i32;
+        match (label.frame.header.kind, ahead) {
+            (Kind::RESEND, _) if label.frame.consumed == self.window.acknowledged => {
+                let repeat = |&index: &usize| self.transmit(paths, index, false);
+                let count = (0..self.copies.len()).take_while(repeat).count();
+                paths.activity.counters.retransmissions += count as u64;
+            }
+            (Kind::CREDIT | Kind::WAKE | Kind::RESEND, _) => {}
+            (_, 0) => return true,
+            (_, ..0) => _ = self.signal(paths, Kind::CREDIT),
+            _ => self.has_complained = self.has_complained || self.signal(paths, Kind::RESEND),
+        }
+        false
+    }
+
+    /// Does what has fallen due, and says whether anything else will.
+    fn run_timers(&mut self, paths: &mut Paths, now: Instant) -> bool {
+        let age = |since: &mut Option<Instant>| now.duration_since(*since.get_or_insert(now));
+        if self.window.unreported() > 0 && age(&mut self.unreported_since) >= ACK_DELAY {
+            self.signal(paths, Kind::CREDIT);
+        }
+        if let Some((oldest, _)) = self.copies.front()
+            && age(&mut self.unacknowledged_since) >= TIMEOUT * (1 << self.timeouts)
+        {
+            (self.unacknowledged_since, self.timeouts) =
+                (Some(now), BACKOFF.min(self.timeouts + 1));
+            // An earlier SEND that reads the copy now may see either value.
+            let label = oldest.first(DATAGRAM_OVERHEAD).bytes();
+            label
+                .skip(std::mem::offset_of!(Label, overdue))
+                .store(bytes_of(&1u32));
+            paths.activity.counters.retransmissions += u64::from(self.transmit(paths, 0, true));
+        }
+        self.is_timed = self.window.unreported() > 0 || !self.copies.is_empty();
+        self.is_timed
+    }
+}
+
+/// The datagram queue pair of a path, and the exchanges with the peers on it.
+pub struct Datagrams {
+    pub link: LinkId,
+    streams: FxHashMap<WorldRank, Stream>,
     /// The peers with something unacknowledged in either direction.
-    timed: Vec<usize>,
-    /// This rank's address, and then every rank's.
-    pub address: QpAddress,
-    pub addresses: Vec<QpAddress>,
+    timed: Vec<WorldRank>,
     window: u32,
-    buffers: Packets,
+    buffers: Registered,
     stride: usize,
     used: Vec<u32>,
     /// The buffer of the packet that is out, and whether that had timed out.
     current: (u32, bool),
 }
 
-impl Datagram {
-    /// The bytes of each datagram that are not payload.
-    pub const OVERHEAD: usize = size_of::<Label>();
-
-    pub fn new(wire: &mut Wire) -> Result<Self> {
-        let plan = wire.plan;
-        let stride = (GRH + Self::OVERHEAD + plan.packet).next_multiple_of(64);
-        let buffers = wire.allocate(plan.datagram_receives * stride, Access::LOCAL_WRITE)?;
-        let address = wire.open_datagram(plan.datagram_receives)?;
-        // SAFETY: the buffers are new, and outlive the queue pair.
-        unsafe {
-            wire.post_receives(
-                wire.datagram_link(),
-                Some((&buffers, stride)),
-                0..plan.datagram_receives as u32,
-            )
-        };
+impl Datagrams {
+    pub fn new(paths: &mut Paths, locality: Locality, scheme: &Scheme) -> Result<Self> {
+        let stride = (GRH + DATAGRAM_OVERHEAD + scheme.packet).next_multiple_of(64);
+        let (link, slots) = (
+            paths.open_datagram_link(locality)?,
+            scheme.queues.datagram_receives,
+        );
+        let buffers = paths.allocate(link, slots * stride, Access::LOCAL_WRITE)?;
+        paths
+            .poster(link)
+            .post_receives(Some((buffers, stride)), 0..slots as u32);
         Ok(Self {
-            lanes: (0..plan.ranks).map(|_| Lane::default()).collect(),
+            link,
+            streams: FxHashMap::default(),
             timed: Vec::new(),
-            address,
-            addresses: Vec::new(),
-            window: plan.window as u32,
+            window: scheme.window as u32,
             buffers,
             stride,
             used: Vec::with_capacity(BATCH),
@@ -99,240 +178,146 @@ impl Datagram {
         })
     }
 
-    /// Whether a datagram can leave for `peer` now.
-    fn can_reach(&mut self, wire: &mut Wire, peer: usize) -> bool {
-        if self.lanes[peer].handle.is_none() {
-            match wire.domain.pd.create_address_handle(&self.addresses[peer]) {
-                Ok(handle) => self.lanes[peer].handle = Some(handle),
-                Err(error) => wire.fail(error.into()),
-            }
-        }
-        wire.has_room(wire.datagram_link())
-    }
-
-    fn label(&mut self, wire: &Wire, peer: usize, header: Header, len: usize) -> Label {
-        let lane = &mut self.lanes[peer];
-        lane.unreported_since = None;
-        let frame = Frame {
-            header,
-            len: len as u32,
-            consumed: lane.flow.report(),
-        };
-        Label {
-            frame,
-            job: wire.connections.job,
-            source: wire.rank,
-            sequence: lane.flow.sent,
-            overdue: 0,
-        }
-    }
-
-    /// Sends one of the mapping's own packets, which are not numbered.
-    fn signal(&mut self, wire: &mut Wire, peer: usize, kind: Kind) -> bool {
-        if !self.can_reach(wire, peer) {
-            return false;
-        }
-        let label = self.label(wire, peer, Header::new(kind, 0), 0);
-        if let Some(to) = &self.lanes[peer].handle {
-            let target = Target::Datagram {
-                to,
-                solicited: kind == Kind::WAKE,
-            };
-            wire.post_copy(
-                wire.datagram_link(),
-                target,
-                [bytemuck::bytes_of(&label)],
-                Self::OVERHEAD,
-            );
-        }
-        true
-    }
-
-    /// Sends one of the outstanding packets, if there is room.
-    fn transmit(&self, wire: &mut Wire, peer: usize, index: usize, solicited: bool) -> bool {
-        let (lane, link) = (&self.lanes[peer], wire.datagram_link());
-        let Some(to) = lane.handle.as_ref().filter(|_| wire.has_room(link)) else {
-            return false;
-        };
-        let (copy, len) = lane.copies[index];
-        // SAFETY: a copy goes back through the send queue, behind every request that names it.
-        unsafe { wire.post_bounce(link, Target::Datagram { to, solicited }, copy, len) };
-        true
-    }
-
-    fn start_timers(&mut self, wire: &mut Wire, peer: usize) {
-        if !std::mem::replace(&mut self.lanes[peer].timed, true) {
-            self.timed.push(peer);
-            wire.chores = true;
-        }
-    }
-
-    fn acknowledge(&mut self, wire: &mut Wire, peer: usize, consumed: u32) {
-        let (lane, link) = (&mut self.lanes[peer], wire.datagram_link());
-        for (copy, _) in lane
-            .copies
-            .drain(..lane.flow.acknowledge(consumed) as usize)
-        {
-            wire.links[link].queue.then(Finish::Return(copy));
-            (lane.unacknowledged_since, lane.timeouts) = (None, 0);
-            wire.activity += 1;
-        }
-    }
-
-    /// Says whether the packet is the next from its sender, and answers it if it is not.
-    fn admit(&mut self, wire: &mut Wire, label: &Label) -> bool {
-        let peer = label.source.index();
-        self.acknowledge(wire, peer, label.frame.consumed);
-        let lane = &mut self.lanes[peer];
-        match (
-            label.frame.header.kind,
-            label.sequence.wrapping_sub(lane.flow.consumed) as i32,
-        ) {
-            (Kind::RESEND, _) if label.frame.consumed == lane.flow.acknowledged => {
-                let count = (0..lane.copies.len())
-                    .take_while(|&index| self.transmit(wire, peer, index, false))
-                    .count();
-                wire.counters.retransmissions += count as u64;
-            }
-            (Kind::CREDIT | Kind::WAKE | Kind::RESEND, _) => {}
-            (_, 0) => return true,
-            (_, ..0) => _ = self.signal(wire, peer, Kind::CREDIT),
-            _ if lane.complained => {}
-            _ => self.lanes[peer].complained = self.signal(wire, peer, Kind::RESEND),
-        }
-        false
-    }
-
-    fn recycle(&mut self, wire: &mut Wire, slot: u32) {
-        self.used.push(slot);
-        if self.used.len() == BATCH {
-            // SAFETY: the buffers have been read, and outlive the queue pair.
-            unsafe {
-                wire.post_receives(
-                    wire.datagram_link(),
-                    Some((&self.buffers, self.stride)),
-                    self.used.drain(..),
-                )
-            };
-        }
-    }
-
-    fn time_out(&mut self, wire: &mut Wire, peer: usize, now: Instant) {
-        let lane = &mut self.lanes[peer];
-        (lane.unacknowledged_since, lane.timeouts) = (Some(now), BACKOFF.min(lane.timeouts + 1));
-        // SAFETY: the copy starts with a label. An earlier SEND that reads it now may see either value.
-        unsafe { (&raw mut (*lane.copies[0].0.start.cast::<Label>()).overdue).write_volatile(1) };
-        wire.counters.retransmissions += u64::from(self.transmit(wire, peer, 0, true));
-    }
-}
-
-impl Carrier for Datagram {
     #[inline(never)]
-    fn post(&mut self, wire: &mut Wire, peer: usize, header: Header, payload: Payload<'_>) -> bool {
-        if peer == wire.rank.index()
-            || self.lanes[peer].flow.outstanding() >= self.window
-            || !self.can_reach(wire, peer)
-        {
+    pub fn post(
+        &mut self,
+        paths: &mut Paths,
+        peer: WorldRank,
+        header: Header,
+        [prefix, body]: [Lent<'_>; 2],
+    ) -> bool {
+        let (link, window, len) = (self.link, self.window, prefix.len() + body.len());
+        let Some(stream) = self.stream(paths, peer) else {
+            return false;
+        };
+        if stream.window.outstanding() >= window || paths.poster_with_room(link).is_none() {
             return false;
         }
-        let label = self.label(wire, peer, header, payload.len());
-        let Some(copy) = wire.stage(&[bytemuck::bytes_of(&label), payload.prefix, payload.body])
+        let label = stream.label(paths, header, len);
+        let Some(copy) = paths
+            .poster(link)
+            .stage([bytes_of(&label).into(), prefix, body], body)
         else {
             return false;
         };
-        wire.counters.count_copy(payload.body.len());
-        let lane = &mut self.lanes[peer];
-        lane.flow.sent = lane.flow.sent.wrapping_add(1);
-        lane.copies
-            .push_back((copy, Self::OVERHEAD + payload.len()));
-        self.transmit(wire, peer, self.lanes[peer].copies.len() - 1, false);
-        self.start_timers(wire, peer);
+        stream.window.send(1);
+        stream.copies.push_back((copy, DATAGRAM_OVERHEAD + len));
+        stream.transmit(paths, stream.copies.len() - 1, false);
+        self.start_timers(paths, peer);
         true
     }
 
-    #[inline(never)]
-    fn next(&mut self, wire: &mut Wire) -> Option<Packet> {
-        loop {
-            let arrival = wire.arrivals.pop_front()?;
-            let start = self
-                .buffers
-                .start()
-                .wrapping_add(arrival.slot as usize * self.stride + GRH);
-            // SAFETY: the buffer is ours again, and is aligned and long enough whatever came.
-            let label = unsafe { start.cast::<Label>().read() };
-            let len = label.frame.len as usize;
-            // Anyone may send to a datagram queue pair.
-            let is_ours = arrival.len == GRH + Self::OVERHEAD + len
-                && label.job == wire.connections.job
-                && label.source.index() < self.addresses.len();
-            if is_ours && self.admit(wire, &label) {
-                self.current = (arrival.slot, label.overdue != 0);
-                let start = start.wrapping_add(Self::OVERHEAD);
-                return Some(Packet {
-                    source: label.source,
-                    header: label.frame.header,
-                    start,
-                    len,
-                });
-            }
-            self.recycle(wire, arrival.slot);
+    /// The packet that has arrived, if it is the next from its sender.
+    pub fn on_arrival(&mut self, paths: &mut Paths, arrival: Arrival) -> Option<Packet> {
+        let buffer = self
+            .buffers
+            .slice(arrival.slot as usize * self.stride + GRH, self.stride - GRH);
+        let label: Label = buffer.read(0);
+        let len = label.frame.len as usize;
+        // Anyone may send to a datagram queue pair.
+        let is_ours = arrival.len == GRH + DATAGRAM_OVERHEAD + len
+            && label.job == paths.directory.job
+            && label.source.index() < paths.hosts.ranks();
+        let stream = is_ours.then(|| self.stream(paths, label.source)).flatten();
+        if !stream.is_some_and(|stream| stream.admit(paths, &label)) {
+            self.recycle(paths, arrival.slot);
+            return None;
         }
+        self.current = (arrival.slot, label.overdue != 0);
+        Some(Packet {
+            source: label.source,
+            header: label.frame.header,
+            payload: buffer.slice(DATAGRAM_OVERHEAD, len).bytes().into(),
+        })
     }
 
     #[inline(never)]
-    fn release(&mut self, wire: &mut Wire, packet: &Packet) {
-        let (peer, (slot, overdue)) = (packet.source.index(), self.current);
-        self.recycle(wire, slot);
-        let lane = &mut self.lanes[peer];
-        (lane.flow.consumed, lane.complained) = (lane.flow.consumed.wrapping_add(1), false);
-        if overdue {
+    pub fn release(&mut self, paths: &mut Paths, peer: WorldRank) {
+        let ((slot, is_overdue), window) = (self.current, self.window);
+        self.recycle(paths, slot);
+        let Some(stream) = self.streams.get_mut(&peer) else {
+            return;
+        };
+        stream.window.consume(1);
+        stream.has_complained = false;
+        if is_overdue {
             // Its first copy was lost, so those behind it were dropped too.
-            self.signal(wire, peer, Kind::RESEND);
-        } else if lane.flow.unreported() >= self.window / 2 {
-            self.signal(wire, peer, Kind::CREDIT);
+            stream.signal(paths, Kind::RESEND);
+        } else if stream.window.unreported() >= window / 2 {
+            // If there is no room, it goes with the timer.
+            stream.signal(paths, Kind::CREDIT);
         }
-        self.start_timers(wire, peer);
+        self.start_timers(paths, peer);
     }
 
-    /// A report that found no room goes with the timer.
-    fn report(&mut self, _: &mut Wire, _: usize) -> bool {
-        true
+    pub fn nudge(&mut self, paths: &mut Paths, peer: WorldRank) -> bool {
+        let stream = self.stream(paths, peer);
+        stream.is_some_and(|stream| stream.signal(paths, Kind::WAKE))
     }
 
-    fn nudge(&mut self, wire: &mut Wire, peer: usize) -> bool {
-        self.signal(wire, peer, Kind::WAKE)
-    }
-
-    fn before_sleep(&mut self, wire: &mut Wire) {
-        for index in 0..self.timed.len() {
-            if self.lanes[self.timed[index]].flow.unreported() > 0 {
-                self.signal(wire, self.timed[index], Kind::CREDIT);
-            }
-        }
-    }
-
-    fn tend(&mut self, wire: &mut Wire, now: Instant) {
-        let mut timed = std::mem::take(&mut self.timed);
-        timed.retain(|&peer| {
-            let age = |since: &mut Option<Instant>| now.duration_since(*since.get_or_insert(now));
-            let lane = &mut self.lanes[peer];
-            if lane.flow.unreported() > 0 && age(&mut lane.unreported_since) >= ACK_DELAY {
-                self.signal(wire, peer, Kind::CREDIT);
-            }
-            let lane = &mut self.lanes[peer];
-            if !lane.copies.is_empty()
-                && age(&mut lane.unacknowledged_since) >= TIMEOUT * (1 << lane.timeouts)
+    pub fn before_sleep(&mut self, paths: &mut Paths) {
+        for peer in &self.timed {
+            if let Some(stream) = self
+                .streams
+                .get_mut(peer)
+                .filter(|it| it.window.unreported() > 0)
             {
-                self.time_out(wire, peer, now);
+                stream.signal(paths, Kind::CREDIT);
             }
-            let lane = &mut self.lanes[peer];
-            lane.timed = lane.flow.unreported() > 0 || !lane.copies.is_empty();
-            lane.timed
-        });
-        self.timed = timed;
+        }
     }
 
-    fn has_timers(&self) -> bool {
+    pub fn run_timers(&mut self, paths: &mut Paths, now: Instant) {
+        let streams = &mut self.streams;
+        self.timed.retain(|peer| {
+            streams
+                .get_mut(peer)
+                .is_some_and(|it| it.run_timers(paths, now))
+        });
+    }
+
+    pub fn has_timers(&self) -> bool {
         !self.timed.is_empty()
+    }
+
+    /// The exchange with `peer`, unless the engine has just failed for want of its address.
+    fn stream(&mut self, paths: &mut Paths, peer: WorldRank) -> Option<&mut Stream> {
+        if !self.streams.contains_key(&peer) && !paths.activity.has_failed() {
+            let handle = paths.address_handle(peer);
+            let stream = Stream {
+                link: self.link,
+                window: Window::default(),
+                handle: handle
+                    .map_err(|failure| paths.activity.fail(failure))
+                    .ok()?,
+                copies: VecDeque::new(),
+                unacknowledged_since: None,
+                unreported_since: None,
+                timeouts: 0,
+                has_complained: false,
+                is_timed: false,
+            };
+            self.streams.insert(peer, stream);
+        }
+        self.streams.get_mut(&peer)
+    }
+
+    fn start_timers(&mut self, paths: &mut Paths, peer: WorldRank) {
+        if let Some(stream) = self.streams.get_mut(&peer)
+            && !std::mem::replace(&mut stream.is_timed, true)
+        {
+            self.timed.push(peer);
+            paths.activity.may_need_waking = true;
+        }
+    }
+
+    fn recycle(&mut self, paths: &mut Paths, slot: u32) {
+        self.used.push(slot);
+        if self.used.len() == BATCH {
+            let memory = Some((self.buffers, self.stride));
+            paths
+                .poster(self.link)
+                .post_receives(memory, self.used.drain(..));
+        }
     }
 }

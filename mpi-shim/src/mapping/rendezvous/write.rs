@@ -1,15 +1,17 @@
 //! The `write` mapping: the receiver answers with a key, and the sender pushes with RDMA WRITE.
 
-use verbs::Access;
+use super::transfer::Transfer;
+use crate::mapping::outbox::Outbox;
+use crate::path::{RemoteAddress, Verb};
 
-use super::{Protocol, TransferId};
-use crate::engine::{Core, RemoteAddress};
+pub fn accept(outbox: &mut Outbox, transfer: &mut Transfer) {
+    transfer.exposure = outbox
+        .channel
+        .paths
+        .expose_sink(transfer.peer, transfer.sink);
+    transfer.clear(outbox);
+}
 
-pub struct Push;
-
-impl Protocol for Push {
-    fn accept(core: &mut Core, id: TransferId, _: RemoteAddress) {
-        let sink = core.expose_transfer(id, Access::LOCAL_WRITE | Access::REMOTE_WRITE);
-        core.clear(id, sink);
-    }
+pub fn on_clear(outbox: &mut Outbox, transfer: &mut Transfer, sink: RemoteAddress) {
+    transfer.start_moving(outbox, Verb::Write(transfer.payload.bytes), sink);
 }

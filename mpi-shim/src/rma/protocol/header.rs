@@ -135,5 +135,5 @@ pub fn header_of<T: CheckedBitPattern>(core: &mut Core, message: ActiveMessage) 
 #[cold]
 pub fn protocol_error(core: &mut Core, rank: WorldRank, what: &str) {
     let reason = format!("it sent {what}");
-    core.fail(engine::Error::PeerLost { rank, reason });
+    core.fail(engine::Failure::PeerLost { rank, reason });
 }

@@ -12,8 +12,8 @@ use rustc_hash::FxHashMap;
 
 use super::header::{Opcode, Outcome, PartId, REQUEST, ReplyHeader, RequestHeader, Sequence};
 use super::header::{decode, header_of, protocol_error};
-use crate::base::{Lent, locked};
-use crate::engine::{self, ActiveMessage, Core, Engine, Handler, Placement, WorldRank};
+use crate::base::{Lent, LentMut, locked};
+use crate::engine::{self, ActiveMessage, Core, Engine, Handler, WorldRank};
 use crate::error::{Class, Error, Result};
 use crate::rma::span::ResultBuffer;
 
@@ -87,16 +87,14 @@ impl Handler for Outstanding {
         }
     }
 
-    fn place(&mut self, source: WorldRank, header: &[u8], len: usize) -> Option<Placement> {
+    fn place(&mut self, source: WorldRank, header: &[u8], len: usize) -> Option<LentMut<'static>> {
         let reply = decode(header).filter(|it: &ReplyHeader| it.outcome == Outcome::Done)?;
-        let run = self.with(source, |stream| {
+        self.with(source, |stream| {
             let (sequence, buffer, _) = stream.results.front()?;
             buffer
                 .as_run()
                 .filter(|run| *sequence == reply.sequence && run.len() == len)
-        })?;
-        // SAFETY: the run is lent until its reply has been handled.
-        Some(unsafe { Placement::new(run.as_ptr()) })
+        })
     }
 }
 
@@ -179,10 +177,8 @@ impl Session {
         match payload {
             Payload::Copied(bytes) => core.send_active(peer, REQUEST, header, bytes),
             Payload::Lent(run) => {
-                // SAFETY: the bytes are lent until a reply shows that they have arrived.
-                let sent =
-                    unsafe { core.isend_active(peer, REQUEST, header, run.as_ptr(), run.len()) };
-                borrows |= sent != engine::Request::COMPLETE;
+                let sent = core.isend_active(peer, REQUEST, header, run);
+                borrows |= sent != engine::RequestId::COMPLETE;
                 core.detach(sent);
             }
         }

@@ -10,7 +10,7 @@ use super::header::{Sequence, decode, header_of};
 use super::lock_queue::LockQueue;
 use crate::base::{Lent, LentMut, locked};
 use crate::datatype::{Basic, Layout};
-use crate::engine::{ActiveMessage, Core, Engine, Handler, Placement, WorldRank};
+use crate::engine::{ActiveMessage, Core, Engine, Handler, WorldRank};
 use crate::error::{Class, Error, Result};
 use crate::op::Builtin;
 use crate::rma::accumulate::{Accumulate, ElementOp};
@@ -139,13 +139,18 @@ impl Handler for RequestHandler {
         }
     }
 
-    fn place(&mut self, source: WorldRank, header: &[u8], len: usize) -> Option<Placement> {
+    fn place(
+        &mut self,
+        source: WorldRank,
+        header: &[u8],
+        len: usize,
+    ) -> Option<crate::base::LentMut<'static>> {
         let is_plain_put = |it: &RequestHeader| it.opcode == Opcode::Put && it.count == 0;
         let request = decode(header).filter(is_plain_put)?;
         let segment = Arc::clone(&locked(&self.parts.0).get(&request.part)?.segment);
         let target = segment.resolve(Shape::run(request.start as usize, len));
         // SAFETY: `landing` keeps the segment until the bytes have come.
-        let placement = unsafe { Placement::new(target.ok()?.as_run()?.as_ptr()) };
+        let placement = unsafe { target.ok()?.as_run()?.extend() };
         self.landing.insert(source, segment);
         Some(placement)
     }
@@ -221,12 +226,7 @@ impl Served {
         let (header, segment) = (caller.header(Outcome::Done), Arc::clone(&self.segment));
         let (to, header) = (caller.origin, bytes_of(&header));
         // SAFETY: the segment is kept until the bytes have left.
-        let request = unsafe {
-            match segment.may_conflict {
-                true => core.isend_changing(to, REPLY, header, run.as_ptr(), run.len()),
-                false => core.isend_active(to, REPLY, header, run.as_ptr(), run.len()),
-            }
-        };
+        let request = core.isend_active(to, REPLY, header, unsafe { run.extend() });
         core.detach_then(request, move |_, _| drop(segment));
     }
 

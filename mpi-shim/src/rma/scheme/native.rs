@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use crate::base::{Lent, LentMut, locked};
-use crate::engine::{Core, Engine, Memory, RemoteAddress, Ticket, WorldRank};
+use crate::engine::{Core, Engine, LinkId, Memory, RemoteAddress, Ticket, Verb};
 use crate::error::Result;
 use crate::rma::accumulate::Accumulate;
 use crate::rma::atomics::AtomicMemory;
@@ -20,7 +20,7 @@ const SCRATCH_BYTES: usize = 64 << 10;
 pub struct Scratch(Arc<Mutex<Option<Memory>>>);
 
 pub struct Native {
-    pub peer: WorldRank,
+    pub link: LinkId,
     /// Where offsets count from, if one key covers the whole part.
     pub data: RemoteAddress,
     pub control: RemoteAddress,
@@ -49,12 +49,11 @@ impl Native {
         target: Shape,
         mut operations: u64,
     ) -> Result<()> {
-        let (peer, at) = (self.peer, |offset: usize| base.offset(offset as u64));
-        let mut post = |start: &dyn Fn(&mut Core) -> Ticket| {
+        let mut post = |verb, offset: usize| {
             let mut core = engine.lock();
             core.counters_mut().rma_native += std::mem::take(&mut operations);
-            start(&mut core);
-            let is_congested = core.is_congested(peer);
+            core.start(self.link, verb, base.offset(offset as u64));
+            let is_congested = core.is_congested(self.link);
             drop(core);
             if is_congested {
                 self.wait_for_room(engine)
@@ -62,22 +61,19 @@ impl Native {
                 Ok(())
             }
         };
-        // SAFETY: the runs are lent, and the device checks the key.
-        unsafe {
-            match transfer {
-                Transfer::Put(origin) => origin.try_for_common_runs(target, |run, offset| {
-                    post(&|core| core.put(peer, run.as_ptr(), run.len(), at(offset)))
-                }),
-                Transfer::Get(origin) => origin.try_for_common_runs(target, |run, offset| {
-                    post(&|core| core.get(peer, run.as_ptr(), run.len(), at(offset)))
-                }),
+        match transfer {
+            Transfer::Put(origin) => {
+                origin.try_for_common_runs(target, |run, at| post(Verb::Write(run), at))
+            }
+            Transfer::Get(origin) => {
+                origin.try_for_common_runs(target, |run, at| post(Verb::Read(run), at))
             }
         }
     }
 
     #[inline(never)]
     fn wait_for_room(&self, engine: &Engine) -> Result<()> {
-        Ok(engine.wait_until(|core| (!core.is_congested(self.peer)).then_some(()))?)
+        Ok(engine.wait_until(|core| (!core.is_congested(self.link)).then_some(()))?)
     }
 
     /// Moves the bytes, and waits until the origin's are free.
@@ -137,27 +133,27 @@ impl Native {
         target: Shape,
     ) -> Result<()> {
         count(engine);
-        AtomicMemory::Remote(self.peer, self.data).accumulate(engine, accumulate, target)?;
+        AtomicMemory::Remote(self.link, self.data).accumulate(engine, accumulate, target)?;
         self.wait_for_room(engine)
     }
 
     pub fn locks(&self) -> Locks<'static> {
-        Locks(AtomicMemory::Remote(self.peer, self.control))
+        Locks(AtomicMemory::Remote(self.link, self.control))
     }
 
     /// A ticket that is done once the operations so far are complete.
     #[inline(always)]
     pub fn flush(&self, core: &mut Core, completion: Completion) -> Ticket {
         match completion {
-            Completion::Local => core.flush_local(self.peer),
-            Completion::Remote => core.flush(self.peer),
+            Completion::Local => core.flush_local(self.link),
+            Completion::Remote => core.flush(self.link),
         }
     }
 
     pub fn complete_locally(&self, engine: &Engine) -> Result<()> {
         let mut ticket = None;
         Ok(engine.wait_until(|core| {
-            let ticket = *ticket.get_or_insert_with(|| core.flush_local(self.peer));
+            let ticket = *ticket.get_or_insert_with(|| core.flush_local(self.link));
             core.is_done(ticket).then_some(())
         })?)
     }

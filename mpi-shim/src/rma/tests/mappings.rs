@@ -152,7 +152,9 @@ fn a_long_accumulate_is_one_operation_in_many_messages() {
 fn a_native_counter_is_one_atomic() {
     for link in [Link::Shm, Link::Tcp] {
         let add = |epoch: &Epoch<u64>| epoch.fetch_and_op(Rank(1), 0, 1, Op::Sum).map(drop);
-        let [origin, _] = count(&on(link, Rma::Native), Kind::Allocated(1), add);
+        // With rings, a rank that falls asleep would WRITE a request to be woken.
+        let settings = on(link, Rma::Native).with_eager(settings::Eager::Send);
+        let [origin, _] = count(&settings, Kind::Allocated(1), add);
         assert_eq!((origin.atomics, origin.wire_messages()), (1, 1));
     }
 }

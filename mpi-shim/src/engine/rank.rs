@@ -1,0 +1,291 @@
+//! A rank from start-up to its end, and its calls that block.
+
+use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use settings::{Progress, Settings};
+
+use super::lock::{Guard, Lock};
+use super::progress_thread::ProgressThread;
+use super::wait::{Cause, Waiter};
+use super::{start, stats};
+use crate::base::{
+    Counters, Envelope, Failure, Lent, LentMut, Outcome, RequestId, Result, SendMode, WorldRank,
+    locked,
+};
+use crate::mapping::Mapping;
+use crate::path::{ByLocality, Hosts, Locality, Memory, PathAttributes, Registry};
+use crate::pmi::{Bootstrap, Launcher};
+use crate::protocol::Core;
+
+/// One rank of a job. It is `Send` and `Sync`.
+pub struct Engine {
+    lock: Arc<Lock>,
+    waiter: Waiter,
+    thread: Mutex<Option<ProgressThread>>,
+    launcher: Launcher,
+    registry: Arc<Registry>,
+    hosts: Arc<Hosts>,
+    paths: ByLocality<PathAttributes>,
+    mapping: Mapping,
+    device_name: String,
+    is_crowded: bool,
+    stats: Option<PathBuf>,
+    started: Instant,
+    shared_operations: AtomicU64,
+    /// The process that started it, as against a forked child.
+    process: u32,
+}
+
+impl Engine {
+    /// Joins the job, with `pmi::from_env()` or a member of `pmi::InMemory::job`.
+    pub fn start(settings: &Settings, bootstrap: Box<dyn Bootstrap>) -> Result<Self> {
+        let (started, launcher) = (Instant::now(), Launcher::new(bootstrap));
+        let mut joined = start::join(settings, &launcher)?;
+        let paths = joined.core.transport().paths();
+        let (registry, hosts, paths) = (
+            paths.registry.clone(),
+            paths.hosts.clone(),
+            paths.attributes,
+        );
+        let lock = Arc::new(Lock::new(joined.core, joined.descriptors));
+        let has_thread = match settings.progress {
+            Progress::Hybrid => hosts.ranks() > 1,
+            progress => progress == Progress::Thread,
+        };
+        let thread = has_thread.then(|| ProgressThread::start(&lock, settings.progress));
+        Ok(Self {
+            thread: Mutex::new(thread.transpose()?),
+            lock,
+            waiter: Waiter::new(joined.policy, launcher.clone(), settings.stats.is_some()),
+            launcher,
+            registry,
+            hosts,
+            paths,
+            mapping: joined.plan.mapping,
+            device_name: joined.device_name,
+            is_crowded: joined.is_crowded,
+            stats: settings.stats.clone(),
+            started,
+            shared_operations: 0.into(),
+            process: std::process::id(),
+        })
+    }
+
+    /// This rank.
+    #[inline]
+    pub fn rank(&self) -> WorldRank {
+        self.hosts.rank
+    }
+
+    /// How many ranks there are, hidden servers included.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.hosts.ranks()
+    }
+
+    /// The number of the host that `rank` runs on, or pretends to.
+    pub fn host_of(&self, rank: WorldRank) -> u32 {
+        self.hosts.host_of(rank)
+    }
+
+    /// Which path leads to `rank`.
+    pub fn locality_of(&self, rank: WorldRank) -> Locality {
+        self.hosts.locality_of(rank)
+    }
+
+    /// What a path can do.
+    pub fn path(&self, path: Locality) -> &PathAttributes {
+        &self.paths[path]
+    }
+
+    /// What the path to `rank` can do.
+    pub fn path_to(&self, rank: WorldRank) -> &PathAttributes {
+        self.path(self.locality_of(rank))
+    }
+
+    /// Whether `rank` is on this host, and the settings let the two share memory.
+    pub fn shares_memory_with(&self, rank: WorldRank) -> bool {
+        self.host_of(rank) == self.host_of(self.rank()) && self.path_to(rank).direct
+    }
+
+    /// Whether some host has more ranks than cores. Every rank gives the same answer.
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.is_crowded
+    }
+
+    /// `MPI_APPNUM`.
+    pub fn application(&self) -> Option<u32> {
+        self.launcher.lock().application()
+    }
+
+    /// The mappings in use.
+    #[inline]
+    pub fn mapping(&self) -> Mapping {
+        self.mapping
+    }
+
+    /// The name of the device between hosts, or of that within the only one.
+    pub fn device_name(&self) -> &str {
+        &self.device_name
+    }
+
+    /// The counters so far.
+    pub fn counters(&self) -> Counters {
+        let mut counters = self.lock().counters_mut().clone();
+        counters.wall_nanoseconds = self.started.elapsed().as_nanos() as u64;
+        counters.rma_shared = self.shared_operations.load(Relaxed);
+        self.registry.report(&mut counters);
+        counters
+    }
+
+    /// Counts an operation that takes no lock, and so cannot afford an exact count.
+    #[inline(always)]
+    pub fn count_shared(&self) {
+        let count = &self.shared_operations;
+        count.store(count.load(Relaxed).wrapping_add(1), Relaxed);
+    }
+
+    /// `len` zeroed, page-aligned bytes of the kind that peers reach fastest; `len` may be 0.
+    pub fn allocate(&self, len: usize) -> Result<Memory> {
+        self.registry.allocate(len)
+    }
+
+    /// Lets peers reach `bytes`, which are lent for as long as the result lives. They may be empty.
+    pub fn expose(&self, bytes: LentMut<'static>) -> Memory {
+        self.registry.expose(bytes)
+    }
+
+    /// Takes the lock.
+    #[inline]
+    pub fn lock(&self) -> Guard<'_> {
+        self.lock.lock()
+    }
+
+    /// Has waiting threads ask their predicates again, after a change outside the engine.
+    pub fn wake(&self) {
+        self.lock().activity().events += 1;
+    }
+
+    /// Sends and waits.
+    #[inline(always)]
+    pub fn send(&self, to: Envelope, data: Lent<'_>, mode: SendMode) -> Result<()> {
+        let mut core = self.lock();
+        // SAFETY: before this returns or unwinds, the send has completed or the rank has stopped.
+        match core.isend(to, unsafe { data.extend() }, mode) {
+            RequestId::COMPLETE => Ok(()),
+            request => self.finish_send(&mut core, request),
+        }
+    }
+
+    #[inline(never)]
+    fn finish_send(&self, core: &mut Guard<'_>, request: RequestId) -> Result<()> {
+        self.finish(core, request).map(drop)
+    }
+
+    /// Receives and waits.
+    #[inline(always)]
+    pub fn recv(&self, from: Envelope, buffer: LentMut<'_>) -> Result<Outcome> {
+        let mut core = self.lock();
+        // SAFETY: as for a send.
+        let request = core.irecv(from, unsafe { buffer.extend() });
+        self.finish(&mut core, request)
+    }
+
+    /// Waits for a request, and takes its outcome.
+    #[inline]
+    pub fn wait(&self, request: RequestId) -> Result<Outcome> {
+        self.finish(&mut self.lock(), request)
+    }
+
+    #[inline(always)]
+    fn finish(&self, core: &mut Guard<'_>, request: RequestId) -> Result<Outcome> {
+        self.waiter.wait(
+            core,
+            Cause::Events,
+            #[inline(always)]
+            |core| core.take(request),
+        )
+    }
+
+    /// Makes progress until `ready` gives a value. It is asked first, and then whenever anything
+    /// has happened in the engine.
+    #[inline]
+    pub fn wait_until<T>(&self, ready: impl FnMut(&mut Core) -> Option<T>) -> Result<T> {
+        self.waiter.wait(&mut self.lock(), Cause::Events, ready)
+    }
+
+    /// As `wait_until`, for a condition that others change without the engine's knowledge. It is
+    /// asked at least every millisecond.
+    #[inline]
+    pub fn watch_until<T>(&self, ready: impl FnMut(&mut Core) -> Option<T>) -> Result<T> {
+        self.waiter.wait(&mut self.lock(), Cause::Memory, ready)
+    }
+
+    /// As `wait_until`, with at most one round of progress: for `MPI_Test` and `MPI_Iprobe`. It
+    /// yields the core when calls keep finding nothing.
+    #[inline]
+    pub fn poll<T>(&self, ready: impl FnMut(&mut Core) -> Option<T>) -> Result<Option<T>> {
+        self.waiter.test(&mut self.lock(), ready)
+    }
+
+    /// One round of progress.
+    pub fn progress(&self) -> Result<()> {
+        self.poll(|_| None::<()>).map(drop)
+    }
+
+    /// Finishes this rank's sends, serves peers until all have called this, and stops.
+    pub fn finalize(&self) -> Result<()> {
+        self.lock().check()?;
+        self.wait_until(|core| (!core.transport().is_sending()).then_some(()))?;
+        self.lock().activity().is_closing = true;
+        self.launcher.lock().enter_barrier()?;
+        let cause = self
+            .launcher
+            .lock()
+            .descriptor()
+            .map_or(Cause::Memory, |_| Cause::Events);
+        self.waiter.wait(&mut self.lock(), cause, |_| {
+            let have_all = self.launcher.lock().leave_barrier(Duration::ZERO);
+            have_all.map(|all| all.then_some(())).transpose()
+        })??;
+        self.stop();
+        if let Some(folder) = &self.stats {
+            let (place, counters) = ((self.rank(), self.size()), self.counters());
+            if let Err(error) =
+                stats::write(folder, place, &self.device_name, self.mapping, &counters)
+            {
+                let folder = folder.display();
+                eprintln!("farside: warning: cannot write the counters to {folder}: {error}");
+            }
+        }
+        self.launcher.lock().finalize()
+    }
+
+    /// Asks the launcher to end the job. The caller then exits.
+    pub fn abort(&self, code: i32) {
+        self.launcher.lock().abort(code);
+    }
+
+    fn stop(&self) {
+        let thread = locked(&self.thread).take();
+        if self.process != std::process::id() {
+            // The devices are the parent's, whose thread may have held the lock at the fork.
+            return std::mem::forget((thread, Arc::clone(&self.lock)));
+        }
+        self.lock().fail(Failure::Finalized);
+        if let Some(thread) = thread {
+            thread.join(&self.lock);
+        }
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

@@ -1,0 +1,165 @@
+//! The table of rendezvous in progress, and the step that each packet calls for. Those that take a
+//! packet give `None` if it makes no sense.
+
+use settings::Rendezvous;
+use slab::Slab;
+
+use super::transfer::{Offer, Stage, Transfer, TransferId};
+use super::{copy, read, write};
+use crate::base::{Lent, LentMut, RequestId, WorldRank};
+use crate::mapping::outbox::{Outbox, Payload};
+use crate::mapping::packet::{Header, Kind};
+
+#[derive(Default)]
+pub struct Transfers(Slab<Transfer>);
+
+impl Transfers {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Offers `payload`, under a header that is followed by `suffix`.
+    pub fn offer(
+        &mut self,
+        outbox: &mut Outbox,
+        (peer, header, suffix): (WorldRank, Header, &[u8]),
+        payload: Payload,
+    ) -> TransferId {
+        let len = payload.bytes.len();
+        let transfer = self.insert(peer, Stage::Offered, payload);
+        if mapping(outbox, peer, len) == Rendezvous::Read {
+            read::offer(outbox, transfer);
+        }
+        let offer = Offer {
+            len: len as u64,
+            sender: transfer.id,
+            memory: transfer.memory(),
+            ..Offer::default()
+        };
+        outbox.activity().counters.round_trips += 1;
+        outbox.send_copy(peer, header, bytemuck::bytes_of(&offer), suffix.into());
+        offer.sender
+    }
+
+    /// Takes as many of the offered bytes as fit in `sink`, and then completes `request`.
+    pub fn accept(
+        &mut self,
+        outbox: &mut Outbox,
+        (peer, offer): (WorldRank, Offer),
+        sink: LentMut<'static>,
+        request: RequestId,
+    ) {
+        let transfer = self.insert(peer, Stage::Cleared, Payload::lent(Lent::EMPTY, request));
+        (transfer.remote, transfer.sink) = (offer.sender, sink.first(offer.len as usize));
+        match (mapping(outbox, peer, offer.len as usize), offer.memory()) {
+            _ if transfer.sink.is_empty() => {
+                let id = transfer.id;
+                self.on_moved(outbox, id.0);
+            }
+            (Rendezvous::Read, Some(source)) => read::accept(outbox, transfer, source),
+            (Rendezvous::Write, _) => write::accept(outbox, transfer),
+            _ => copy::accept(outbox, transfer),
+        }
+    }
+
+    /// The receiver is ready.
+    pub fn on_clear(&mut self, outbox: &mut Outbox, peer: WorldRank, clear: Offer) -> Option<()> {
+        let transfer = self.named(peer, clear.sender, &[Stage::Offered])?;
+        let offered = 1..=transfer.payload.bytes.len() as u64;
+        offered.contains(&clear.len).then_some(())?;
+        transfer.payload.bytes = transfer.payload.bytes.first(clear.len as usize);
+        transfer.remote = clear.receiver;
+        match clear.memory() {
+            Some(sink) => write::on_clear(outbox, transfer, sink),
+            None => copy::on_clear(outbox, self.0.remove(clear.sender.0 as usize)),
+        }
+        Some(())
+    }
+
+    pub fn on_segment(
+        &mut self,
+        outbox: &mut Outbox,
+        (peer, id): (WorldRank, TransferId),
+        segment: Lent<'_>,
+    ) -> Option<()> {
+        if copy::on_segment(outbox, self.named(peer, id, &[Stage::Cleared])?, segment)? {
+            self.finish(outbox, id, false);
+        }
+        Some(())
+    }
+
+    /// The peer has read or written the bytes, or has let the offer be withdrawn.
+    pub fn on_done(
+        &mut self,
+        outbox: &mut Outbox,
+        (peer, id): (WorldRank, TransferId),
+        is_cancelled: bool,
+    ) -> Option<()> {
+        self.named(peer, id, &[Stage::Offered, Stage::Cleared])?;
+        self.finish(outbox, id, is_cancelled);
+        Some(())
+    }
+
+    /// This side's READs or WRITEs have completed.
+    pub(in crate::mapping) fn on_moved(&mut self, outbox: &mut Outbox, number: u32) {
+        let Transfer { peer, remote, .. } = self.0[number as usize];
+        outbox.signal(peer, Kind::DONE, remote.0);
+        self.finish(outbox, TransferId(number), false);
+    }
+
+    /// Whether `id` is still the unanswered offer of `request`.
+    pub fn is_offered(&self, id: TransferId, request: RequestId) -> bool {
+        let transfer = self.0.get(id.0 as usize);
+        transfer.is_some_and(|it| it.stage == Stage::Offered && it.payload.is_for(request))
+    }
+
+    /// Asks the receiver to forget an offer that it has not answered.
+    pub fn withdraw(&mut self, outbox: &mut Outbox, id: TransferId) {
+        outbox.signal(self.0[id.0 as usize].peer, Kind::CANCEL, id.0);
+    }
+
+    /// Takes every key back, once the devices have stopped.
+    pub(in crate::mapping) fn abandon(&mut self) {
+        self.0.drain().for_each(|transfer| drop(transfer.end()));
+    }
+
+    fn insert(&mut self, peer: WorldRank, stage: Stage, payload: Payload) -> &mut Transfer {
+        let entry = self.0.vacant_entry();
+        let id = TransferId(entry.key() as u32);
+        entry.insert(Transfer {
+            id,
+            remote: TransferId::default(),
+            peer,
+            stage,
+            payload,
+            sink: LentMut::EMPTY,
+            exposure: None,
+        })
+    }
+
+    /// The transfer that `peer` names, if it is that peer's and at one of `stages`.
+    fn named(
+        &mut self,
+        peer: WorldRank,
+        id: TransferId,
+        stages: &[Stage],
+    ) -> Option<&mut Transfer> {
+        let transfer = self.0.get_mut(id.0 as usize);
+        transfer.filter(|transfer| transfer.peer == peer && stages.contains(&transfer.stage))
+    }
+
+    fn finish(&mut self, outbox: &mut Outbox, id: TransferId, is_cancelled: bool) {
+        let transfer = self.0.remove(id.0 as usize);
+        outbox.finish(transfer.peer, transfer.end(), is_cancelled);
+    }
+}
+
+/// A synchronous send may be small, and then a registration would cost more than a copy.
+fn mapping(outbox: &Outbox, peer: WorldRank, len: usize) -> Rendezvous {
+    let scheme = outbox.channel.scheme(peer);
+    match len <= scheme.eager_limit.min(scheme.packet) {
+        true => Rendezvous::Copy,
+        false => scheme.rendezvous,
+    }
+}

@@ -1,0 +1,30 @@
+//! The path to each peer: its device, its connection, what it can do, and registered memory.
+//!
+//! This is the only layer that knows devices. It knows nothing of messages, and never calls the
+//! layers above during a post or a poll, so either is safe from anywhere.
+
+mod attributes;
+mod buffers;
+mod connector;
+mod devices;
+mod directory;
+mod hosts;
+mod link;
+mod memory;
+mod operations;
+mod paths;
+mod poster;
+mod send_queue;
+
+pub use attributes::{Atomics, PathAttributes, Survey};
+pub use buffers::{Bounce, Registered};
+pub use connector::{Connector, Greeter, Greeting};
+pub use devices::Devices;
+pub use directory::Directory;
+pub use hosts::{ByLocality, Hosts, Locality};
+pub use link::{LinkId, QueueSizes};
+pub use memory::{Exposure, Memory, Registry, RemoteAddress};
+pub use operations::{Ticket, Verb};
+pub use paths::{Arrival, Paths};
+pub use poster::Destination;
+pub use send_queue::Signal;

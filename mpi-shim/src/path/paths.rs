@@ -1,0 +1,595 @@
+//! A rank's links and completion queues: finds room on a link, and deals with what completes.
+
+use std::collections::VecDeque;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use verbs::{Access, AddressHandle, CompletionQueue, Rc, Ud, WorkCompletion};
+
+use super::attributes::PathAttributes;
+use super::buffers::{Buffers, Registered};
+use super::directory::Directory;
+use super::hosts::{ByLocality, Hosts, Locality};
+use super::link::{Link, LinkId, Qp, QueueSizes, Step};
+use super::memory::{Exposure, Registry, RemoteAddress};
+use super::operations::{Operation, Operations, Ticket, Verb};
+use super::poster::{Destination, Poster, WorkId, total, unregistered};
+use super::send_queue::Signal;
+use crate::base::{Activity, Failure, Lent, LentMut, Result, WorldRank};
+
+/// Completions taken in one call.
+const BATCH: usize = 32;
+/// The most bytes in one work request, whatever the device allows.
+const LARGEST_REQUEST: usize = 1 << 30;
+
+/// A receive that has completed.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    pub link: LinkId,
+    pub slot: u32,
+    pub len: usize,
+}
+
+/// A link, and what waits on it.
+pub(super) struct Entry {
+    pub link: Link,
+    pub operations: Operations,
+    /// Whether it is in [`Paths::pending`].
+    is_pending: bool,
+}
+
+/// An open device. All its queue pairs complete into one queue.
+pub(super) struct Adapter {
+    pub cq: CompletionQueue,
+    pub buffers: Buffers,
+    /// The entries of the queue that no queue pair has claimed.
+    unclaimed: usize,
+    /// Operations that wait for a completion.
+    awaited: usize,
+    /// Whether a packet may wait unseen until the device is polled.
+    hides_packets: bool,
+}
+
+/// Fields drop in order, so the queue pairs stop before any memory goes.
+pub struct Paths {
+    /// One for each rank, and then those that carry no packets or serve every peer.
+    pub(super) entries: Vec<Entry>,
+    /// The links to ranks on this host that go through the card all the same.
+    detours: FxHashMap<WorldRank, LinkId>,
+    pub(super) adapters: Vec<Adapter>,
+    pub registry: Arc<Registry>,
+    pub directory: Directory,
+    pub hosts: Arc<Hosts>,
+    pub attributes: ByLocality<PathAttributes>,
+    pub(super) sizes: ByLocality<QueueSizes>,
+    pub activity: Activity,
+    pub arrivals: VecDeque<Arrival>,
+    /// The numbers of the transfers that have completed.
+    pub finished: VecDeque<u32>,
+    /// The links on which this layer or one above has something left to post.
+    pub pending: Vec<LinkId>,
+}
+
+impl Paths {
+    pub fn new(
+        registry: Arc<Registry>,
+        directory: Directory,
+        hosts: Arc<Hosts>,
+        attributes: ByLocality<PathAttributes>,
+        sizes: ByLocality<QueueSizes>,
+    ) -> Result<Self> {
+        let adapter = |index: usize| {
+            let uses = |&path: &Locality| hosts.uses(path) && registry.device_of(path) == index;
+            let paths = || Locality::ALL.into_iter().filter(uses);
+            let entries = |path: Locality| {
+                let sizes = sizes[path];
+                (hosts.ranks_on(path) + 2) * (sizes.send_depth + sizes.receives)
+                    + sizes.datagram_receives
+            };
+            let device = registry.domains[index].pd.device();
+            let most = device.attributes().max_cqe as usize;
+            let unclaimed = most.min(paths().map(entries).sum());
+            let bounce = paths().map(|path| sizes[path].bounce).max().unwrap_or(0);
+            Ok(Adapter {
+                cq: device.create_cq(unclaimed as u32)?,
+                buffers: Buffers::new(&registry, index, bounce),
+                unclaimed,
+                awaited: 0,
+                hides_packets: paths().any(|path| !sizes[path].packets_land_unpolled),
+            })
+        };
+        let mut paths = Self {
+            entries: Vec::with_capacity(hosts.ranks()),
+            detours: FxHashMap::default(),
+            adapters: (0..registry.domains.len())
+                .map(adapter)
+                .collect::<Result<_>>()?,
+            registry,
+            directory,
+            hosts,
+            attributes,
+            sizes,
+            activity: Activity::default(),
+            arrivals: VecDeque::new(),
+            finished: VecDeque::new(),
+            pending: Vec::new(),
+        };
+        for peer in (0..paths.hosts.ranks() as u32).map(WorldRank) {
+            paths.add_link(peer, paths.hosts.locality_of(peer));
+        }
+        Ok(paths)
+    }
+
+    pub(super) fn add_link(&mut self, peer: WorldRank, locality: Locality) -> LinkId {
+        let id = LinkId(self.entries.len() as u32);
+        self.entries.push(Entry {
+            link: Link::new(id, peer, locality, self.registry.device_of(locality)),
+            operations: Operations::default(),
+            is_pending: false,
+        });
+        id
+    }
+
+    /// The link to `peer` on the device of the path `through`, which need not be its usual one.
+    pub fn link_through(&mut self, peer: WorldRank, through: Locality) -> LinkId {
+        if self.entries[peer.index()].link.device == self.registry.device_of(through) {
+            return peer.into();
+        } else if let Some(&link) = self.detours.get(&peer) {
+            return link;
+        }
+        let link = self.add_link(peer, through);
+        self.detours.insert(peer, link);
+        link
+    }
+
+    /// The peer whose packets travel on `link`, if any do.
+    #[inline]
+    pub fn carried_by(&self, link: LinkId) -> Option<WorldRank> {
+        (link.index() < self.hosts.ranks()).then_some(WorldRank(link.0))
+    }
+
+    #[inline]
+    pub fn locality(&self, link: impl Into<LinkId>) -> Locality {
+        self.entries[link.into().index()].link.locality
+    }
+
+    #[inline(always)]
+    pub fn poster(&mut self, link: impl Into<LinkId>) -> Poster<'_> {
+        let link = &mut self.entries[link.into().index()].link;
+        Poster {
+            buffers: &mut self.adapters[link.device].buffers,
+            link,
+            activity: &mut self.activity,
+        }
+    }
+
+    /// The poster of `link`, if that takes a send request now.
+    #[inline(always)]
+    pub fn poster_with_room(&mut self, link: impl Into<LinkId>) -> Option<Poster<'_>> {
+        let link = link.into();
+        self.has_room(link).then(|| self.poster(link))
+    }
+
+    #[inline(always)]
+    fn has_room(&mut self, id: LinkId) -> bool {
+        let link = &self.entries[id.index()].link;
+        if link.queue.is_open() && !link.queue.has_room() {
+            std::hint::cold_path();
+            self.reap(link.device);
+        }
+        self.entries[id.index()].link.queue.has_room()
+    }
+
+    /// WRITEs `parts` to `offset` of a peer's memory, unless there is no room. Either way they are
+    /// the caller's again afterwards. If there are three, the second is the payload.
+    #[inline(always)]
+    pub fn write<const N: usize>(
+        &mut self,
+        peer: WorldRank,
+        (to, offset): (&mut Destination, usize),
+        parts: [Lent<'_>; N],
+        signal: Signal,
+    ) -> bool {
+        let Some(qp) = self.entries[peer.index()].link.connected() else {
+            return false;
+        };
+        let address = to.start + offset as u64;
+        // SAFETY: the bytes are lent, and are read only during the call.
+        if unsafe { to.target.try_write(qp, address, &parts.map(unregistered)) } {
+            self.activity.counters.count_write(total(parts));
+            return true;
+        }
+        let parts = std::array::from_fn(|index| parts.get(index).copied().unwrap_or(Lent::EMPTY));
+        self.queue_write(peer, (to, offset), parts, signal)
+    }
+
+    #[inline(never)]
+    fn queue_write(
+        &mut self,
+        peer: WorldRank,
+        to: (&mut Destination, usize),
+        parts: [Lent<'_>; 3],
+        signal: Signal,
+    ) -> bool {
+        let poster = self.poster_with_room(peer);
+        poster
+            .map(|mut poster| poster.write(to, parts, signal))
+            .is_some()
+    }
+
+    /// Memory for the packets of `link`.
+    pub fn allocate(&mut self, link: LinkId, len: usize, access: Access) -> Result<Registered> {
+        let poster = self.poster(link);
+        poster.buffers.allocate(poster.activity, len, access)
+    }
+
+    /// Lets `peer` READ `source` until that is revoked, unless the device refuses.
+    pub fn expose_source(&self, peer: WorldRank, source: Lent<'static>) -> Option<Exposure> {
+        let device = self.entries[peer.index()].link.device;
+        self.registry.lend(device, source, Access::REMOTE_READ)
+    }
+
+    /// Lets `peer` WRITE `sink` until that is revoked, unless the device refuses.
+    pub fn expose_sink(&self, peer: WorldRank, sink: LentMut<'static>) -> Option<Exposure> {
+        let (device, access) = (
+            self.entries[peer.index()].link.device,
+            Access::LOCAL_WRITE | Access::REMOTE_WRITE,
+        );
+        self.registry.lend(device, sink.into(), access)
+    }
+
+    /// Makes a link whose datagram queue pair reaches every peer on a path.
+    pub fn open_datagram_link(&mut self, locality: Locality) -> Result<LinkId> {
+        let (id, sizes) = (
+            self.add_link(self.hosts.rank, locality),
+            self.sizes[locality],
+        );
+        let link = &mut self.entries[id.index()].link;
+        let adapter = &mut self.adapters[link.device];
+        adapter.claim(sizes.send_depth + sizes.datagram_receives)?;
+        let queues = (adapter.buffers.pd(), &adapter.cq);
+        let qp = link.create_qp::<Ud>(queues, &sizes, sizes.datagram_receives)?;
+        self.directory.own[locality as usize].set_datagram(&qp.address()?);
+        link.qp = Qp::Datagram(qp);
+        link.open(sizes.send_depth, false);
+        self.activity.counters.queue_pairs += 1;
+        Ok(id)
+    }
+
+    /// Where datagrams for `peer` go.
+    pub fn address_handle(&self, peer: WorldRank) -> Result<AddressHandle> {
+        let link = &self.entries[peer.index()].link;
+        let address = self.directory.look_up(peer, link.locality)?.datagram()?;
+        let pd = self.adapters[link.device].buffers.pd();
+        Ok(pd.create_address_handle(&address)?)
+    }
+
+    /// Gives `link` a queue pair to connect, in place of any earlier attempt's.
+    pub(super) fn renew_qp(&mut self, id: LinkId) -> Result<()> {
+        self.discard_qp(id);
+        let link = &mut self.entries[id.index()].link;
+        let (adapter, sizes) = (&mut self.adapters[link.device], &self.sizes[link.locality]);
+        adapter.claim(sizes.send_depth + sizes.receives)?;
+        let queues = (adapter.buffers.pd(), &adapter.cq);
+        link.qp = Qp::Connected(link.create_qp::<Rc>(queues, sizes, sizes.receives)?);
+        Ok(())
+    }
+
+    /// Ends an attempt to connect.
+    pub(super) fn discard_qp(&mut self, id: LinkId) {
+        let Entry {
+            link, operations, ..
+        } = &mut self.entries[id.index()];
+        operations.forget_target();
+        if link.destroy_qp() {
+            let (device, sizes) = (link.device, &self.sizes[link.locality]);
+            self.adapters[device].unclaimed += sizes.send_depth + sizes.receives;
+            // Its flushed receives must not be taken for those of a successor with the same number.
+            self.reap(device);
+        }
+    }
+
+    /// Starts a one-sided operation. The ticket is done when its memory here is free again.
+    #[inline(always)]
+    pub fn start(&mut self, link: LinkId, verb: Verb, remote: RemoteAddress) -> Ticket {
+        let operation = Operation {
+            verb,
+            remote,
+            segment_size: LARGEST_REQUEST,
+            transfer: None,
+        };
+        if verb.len() > 0 {
+            self.activity.counters.round_trips += u64::from(!matches!(verb, Verb::Write(_)));
+            if !self.try_now(link, &operation) {
+                self.issue(link, operation);
+            }
+        }
+        let sequence = self.entries[link.index()].operations.borrowing;
+        Ticket { link, sequence }
+    }
+
+    /// Starts a READ or WRITE in segments. Its `number` comes to [`Self::finished`].
+    pub fn start_transfer(
+        &mut self,
+        peer: WorldRank,
+        (verb, remote): (Verb, RemoteAddress),
+        segment_size: usize,
+        number: u32,
+    ) {
+        let operation = Operation {
+            verb,
+            remote,
+            segment_size,
+            transfer: Some(number),
+        };
+        self.activity.counters.round_trips += 1;
+        self.activity.may_need_waking = true;
+        match self.try_now(peer.into(), &operation) {
+            true => self.finished.push_back(number),
+            false => _ = self.enqueue(peer.into(), operation),
+        }
+    }
+
+    #[inline(always)]
+    fn try_now(&mut self, link: LinkId, operation: &Operation) -> bool {
+        let Entry {
+            link, operations, ..
+        } = &mut self.entries[link.index()];
+        operations.try_now(link, &mut self.activity.counters, operation)
+    }
+
+    #[inline(never)]
+    fn issue(&mut self, link: LinkId, operation: Operation) {
+        let operations = &mut self.entries[link.index()].operations;
+        operations.issued += 1;
+        operations.ends_in_write = matches!(operation.verb, Verb::Write(_));
+        if !self.enqueue(link, operation) {
+            let operations = &mut self.entries[link.index()].operations;
+            operations.borrowing = operations.issued;
+        }
+    }
+
+    /// Says whether the operation has been posted from a copy, which leaves its memory free.
+    fn enqueue(&mut self, id: LinkId, mut operation: Operation) -> bool {
+        if self.activity.has_failed() {
+            return false;
+        }
+        let Entry {
+            link, operations, ..
+        } = &mut self.entries[id.index()];
+        let most = self.attributes[link.locality].largest_request;
+        operation.segment_size = operation.segment_size.min(most);
+        self.adapters[link.device].awaited += 1;
+        operations.push(operation);
+        let is_copied = operations.waiting() == 1 && self.post_waiting(id);
+        if self.waiting(id) > 0 {
+            self.activity.counters.stalls += 1;
+            self.note_pending(id);
+            return false;
+        }
+        is_copied
+    }
+
+    /// Posts as many of the waiting operations as there is room for.
+    pub fn resume(&mut self, link: LinkId) {
+        let before = self.waiting(link);
+        self.post_waiting(link);
+        self.activity.events += u64::from(self.waiting(link) < before);
+    }
+
+    /// Says whether all that it posted were copies.
+    fn post_waiting(&mut self, id: LinkId) -> bool {
+        let mut are_copies = true;
+        while self.waiting(id) > 0 && self.has_room(id) {
+            let Entry {
+                link, operations, ..
+            } = &mut self.entries[id.index()];
+            let is_overtakable = self.attributes[link.locality].writes_complete_early;
+            let mut poster = Poster {
+                buffers: &mut self.adapters[link.device].buffers,
+                link,
+                activity: &mut self.activity,
+            };
+            are_copies &= operations.post_next(&mut poster, &self.registry, is_overtakable);
+            self.take_due_steps(id);
+        }
+        are_copies
+    }
+
+    /// How many operations wait on `link` for its connection or for a slot.
+    #[inline]
+    pub fn waiting(&self, link: LinkId) -> usize {
+        self.entries[link.index()].operations.waiting()
+    }
+
+    /// A ticket that is done when all one-sided operations so far on `link` are complete here.
+    #[inline]
+    pub fn flush_local(&mut self, link: LinkId) -> Ticket {
+        let sequence = self.entries[link.index()].operations.borrowing;
+        self.hasten(Ticket { link, sequence })
+    }
+
+    /// A ticket that is done when they are complete in the peer's memory too.
+    #[inline]
+    pub fn flush(&mut self, id: LinkId) -> Ticket {
+        let Entry {
+            link, operations, ..
+        } = &self.entries[id.index()];
+        if operations.ends_in_write {
+            if self.attributes[link.locality].writes_complete_early {
+                self.start(id, Verb::Fence, RemoteAddress::default());
+            } else {
+                self.activity.counters.round_trips +=
+                    u64::from(operations.done < operations.issued);
+            }
+        }
+        let sequence = self.entries[id.index()].operations.issued;
+        self.hasten(Ticket { link: id, sequence })
+    }
+
+    #[inline]
+    pub fn is_done(&self, ticket: Ticket) -> bool {
+        ticket.sequence <= self.entries[ticket.link.index()].operations.done
+    }
+
+    /// The completion may be there already, which spares the caller a wait.
+    #[inline]
+    fn hasten(&mut self, ticket: Ticket) -> Ticket {
+        if !self.is_done(ticket) {
+            self.reap(self.entries[ticket.link.index()].link.device);
+        }
+        ticket
+    }
+
+    /// Has the next round of progress look at `link`.
+    pub fn note_pending(&mut self, link: impl Into<LinkId>) {
+        let link = link.into();
+        self.activity.may_need_waking = true;
+        if !std::mem::replace(&mut self.entries[link.index()].is_pending, true) {
+            self.pending.push(link);
+        }
+    }
+
+    /// Takes `pending[index]` off the list.
+    pub fn clear_pending(&mut self, index: usize) {
+        let link = self.pending.swap_remove(index);
+        self.entries[link.index()].is_pending = false;
+    }
+
+    /// Whether an operation waits for a completion.
+    #[inline]
+    pub fn is_awaiting(&self) -> bool {
+        self.adapters.iter().any(|adapter| adapter.awaited > 0)
+    }
+
+    /// Polls the devices that must be, or else `all`, and says whether there were any.
+    #[inline(always)]
+    pub fn poll(&mut self, all: bool) -> bool {
+        let mut has_polled = false;
+        for device in 0..self.adapters.len() {
+            let adapter = &self.adapters[device];
+            if all || adapter.hides_packets || adapter.awaited > 0 {
+                self.reap(device);
+                has_polled = true;
+            }
+        }
+        has_polled
+    }
+
+    /// Empties a completion queue.
+    #[inline(never)]
+    fn reap(&mut self, device: usize) {
+        let mut space = [const { MaybeUninit::uninit() }; BATCH];
+        loop {
+            // SAFETY: every request on this queue is raw.
+            let completions = match unsafe { self.adapters[device].cq.poll_raw(&mut space) } {
+                Ok(completions) => completions,
+                Err(error) => return self.activity.fail(error),
+            };
+            for completion in completions {
+                self.complete(completion);
+            }
+            if completions.len() < BATCH {
+                return;
+            }
+        }
+    }
+
+    #[inline]
+    fn complete(&mut self, completion: &WorkCompletion) {
+        let id = WorkId::decode(completion.id());
+        let link = &mut self.entries[id.link.index()].link;
+        if link.number() != Some(completion.qp_number()) {
+            // It is left over from a queue pair that has been destroyed.
+        } else if !completion.is_ok() {
+            if !link.is_dialling {
+                let reason = format!("a work request ended with {}", completion.status());
+                link.lose(&mut self.activity, reason);
+            }
+        } else if id.is_receive {
+            link.note_arrival();
+            self.arrivals.push_back(Arrival {
+                link: id.link,
+                slot: id.number,
+                len: completion.len(),
+            });
+            self.activity.may_need_waking = true;
+        } else {
+            link.queue.complete(id.number);
+            self.take_due_steps(id.link);
+        }
+    }
+
+    #[inline]
+    fn take_due_steps(&mut self, link: LinkId) {
+        let Entry {
+            link, operations, ..
+        } = &mut self.entries[link.index()];
+        let adapter = &mut self.adapters[link.device];
+        while let Some(step) = link.queue.next_due() {
+            match step {
+                Step::Return(bounce) => adapter.buffers.give(bounce),
+                Step::CopyOut { from, to } => {
+                    to.store(from.first(to.len()).bytes());
+                    adapter.buffers.give(from);
+                }
+                Step::Revoke(exposure) => exposure.revoke(),
+                Step::Count => {
+                    (adapter.awaited, operations.done) = (adapter.awaited - 1, operations.done + 1);
+                    self.activity.events += 1;
+                }
+                Step::Report(number) => {
+                    adapter.awaited -= 1;
+                    self.finished.push_back(number);
+                    self.activity.note_work();
+                }
+            }
+        }
+    }
+
+    /// The descriptors of completion events.
+    pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
+        let descriptor = |adapter: &Adapter| adapter.cq.as_fd().as_raw_fd();
+        self.adapters.iter().map(descriptor)
+    }
+
+    /// Does `action` to each completion queue.
+    pub fn for_each_cq<T>(&mut self, action: impl Fn(&CompletionQueue) -> verbs::Result<T>) {
+        for adapter in &self.adapters {
+            if let Err(error) = action(&adapter.cq) {
+                self.activity.fail(error);
+            }
+        }
+    }
+
+    /// The peer on `link` is of no more use.
+    #[cold]
+    pub fn lose(&mut self, link: impl Into<LinkId>, reason: impl ToString) {
+        let link = &mut self.entries[link.into().index()].link;
+        link.lose(&mut self.activity, reason);
+    }
+
+    /// Destroys every queue pair, and forgets what they had to do. If a device will not stop, the
+    /// process aborts.
+    pub fn stop(&mut self) {
+        for entry in &mut self.entries {
+            entry.link.destroy_qp();
+            entry.operations.abandon();
+        }
+        self.arrivals.clear();
+        self.finished.clear();
+    }
+}
+
+impl Adapter {
+    fn claim(&mut self, entries: usize) -> Result<()> {
+        self.unclaimed = self.unclaimed.checked_sub(entries).ok_or_else(|| {
+            let reason = "its completion queue is too small for another connection; use \
+                          FARSIDE_EAGER=datagram";
+            Failure::Device(reason.into())
+        })?;
+        Ok(())
+    }
+}
