@@ -170,7 +170,7 @@ unsafe impl Context for Wrapper {
     unsafe fn poll_cq(&self, cq: CqHandle, completions: &mut [MaybeUninit<Wc>]) -> Result<usize> {
         let filled = self.device.poll_cq(cq, completions)?;
         for completion in &mut completions[..filled] {
-            self.correct_status(completion.assume_init_mut());
+            self.on_completion(completion.assume_init_mut());
         }
         Ok(filled)
     }
@@ -219,8 +219,10 @@ unsafe impl Context for Wrapper {
     }
 
     unsafe fn query_qp(&self, qp: QpHandle) -> Result<QpAttr> {
-        let mut attr = self.device.query_qp(qp)?;
-        if let Some(path) = self.model.objects()?.qp(qp)?.path {
+        let mut objects = self.model.objects()?;
+        let (mut attr, qp) = (self.device.query_qp(qp)?, objects.qp(qp)?);
+        qp.is_known_to_have_failed |= attr.qp_state == QpState::ERR;
+        if let Some(path) = qp.path {
             (attr.ah_attr, attr.dest_qp_num) = path;
         }
         if self.model.is_iwarp() && attr.qp_state == QpState::SQD {

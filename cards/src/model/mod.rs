@@ -91,6 +91,8 @@ struct Qp {
     path: Option<(AhAttr, u32)>,
     /// The id of a request that must fail as too long.
     too_long: Option<u64>,
+    /// Whether the program has moved it to ERR, or has seen it there by a query or a completion.
+    is_known_to_have_failed: bool,
     /// On iWARP, whether it has accepted a connection and has not posted a request since.
     has_just_accepted: bool,
 }

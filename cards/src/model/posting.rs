@@ -28,11 +28,11 @@ impl Wrapper {
             first_refused,
             error,
         };
+        self.check_state(qp).map_err(|error| refuse(first, error))?;
         let mut objects = self.model.objects().map_err(|error| refuse(first, error))?;
         // SAFETY: the caller's promise covers the queue pair and the list. A copy of a request
         // names the same memory, or less.
         unsafe {
-            self.check_state(qp).map_err(|error| refuse(first, error))?;
             let mut next = first;
             while let Some(given) = next.as_ref() {
                 let posted = self.post_request(&mut objects, qp, given);
@@ -43,11 +43,12 @@ impl Wrapper {
         Ok(())
     }
 
-    /// Fails in ERR, on a card whose driver does not flush what is posted then.
-    pub unsafe fn check_state(&self, qp: QpHandle) -> Result<()> {
+    /// Fails in ERR, on a card whose driver does not flush what is posted then. Until the program
+    /// can know of the failure, a post counts as made just before it: here a peer's last message and
+    /// its disconnection arrive together, which leaves none of the time that a card would.
+    pub fn check_state(&self, qp: QpHandle) -> Result<()> {
         if !self.model.card.behaviour.flushes_posts_in_error
-            // SAFETY: the caller's promise.
-            && unsafe { self.device.query_qp(qp) }?.qp_state == QpState::ERR
+            && self.model.objects()?.qp(qp)?.is_known_to_have_failed
         {
             return Err(Error::invalid("the card takes no request in ERR"));
         }
@@ -136,15 +137,17 @@ impl Wrapper {
         Ok(())
     }
 
-    /// Gives a request that was too long the card's status.
-    pub fn correct_status(&self, wc: &mut Wc) {
-        if wc.status == WcStatus::LOC_PROT_ERR
+    /// Notes a failed completion, and gives a request that was too long the card's status.
+    pub fn on_completion(&self, wc: &mut Wc) {
+        if wc.status != WcStatus::SUCCESS
             && let Ok(mut objects) = self.model.objects()
             && let Some(&handle) = objects.qps_by_number.get(&wc.qp_num)
             && let Ok(qp) = objects.qp(handle)
-            && qp.too_long.take() == Some(wc.wr_id)
         {
-            wc.status = WcStatus::LOC_LEN_ERR;
+            qp.is_known_to_have_failed |= qp.qp_type == QpType::RC;
+            if wc.status == WcStatus::LOC_PROT_ERR && qp.too_long.take() == Some(wc.wr_id) {
+                wc.status = WcStatus::LOC_LEN_ERR;
+            }
         }
     }
 }

@@ -126,6 +126,7 @@ impl Wrapper {
             _rings,
             path: None,
             too_long: None,
+            is_known_to_have_failed: false,
             has_just_accepted: false,
         };
         objects.qps.insert(handle, qp);
@@ -139,10 +140,33 @@ impl Wrapper {
     }
 
     pub unsafe fn change_qp(&self, qp: QpHandle, given: &QpAttr, mask: Mask) -> Result<()> {
-        if self.model.is_iwarp() {
-            // SAFETY: the caller's promise.
-            return unsafe { iwarp::modify(&*self.device, qp, given, mask) };
+        let mut objects = self.model.objects()?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.model.is_iwarp() {
+                true => iwarp::modify(&*self.device, qp, given, mask),
+                false => self
+                    .device
+                    .modify_qp(qp, &self.check_attributes(given, mask)?, mask),
+            }
+        }?;
+        let qp = objects.qp(qp)?;
+        match mask.contains(Mask::STATE).then_some(given.qp_state) {
+            Some(QpState::ERR) => qp.is_known_to_have_failed = true,
+            Some(QpState::RESET) => {
+                (qp.path, qp.too_long, qp.is_known_to_have_failed) = (None, None, false);
+            }
+            _ if mask.contains(Mask::AV) => {
+                let peer = qp.path.filter(|_| !mask.contains(Mask::DEST_QPN));
+                qp.path = Some((given.ah_attr, peer.map_or(given.dest_qp_num, |path| path.1)));
+            }
+            _ => {}
         }
+        Ok(())
+    }
+
+    /// Checks attributes against the card's limits, and puts them in the device's terms.
+    fn check_attributes(&self, given: &QpAttr, mask: Mask) -> Result<QpAttr> {
         let (limits, mut attr) = (&self.model.card.limits, *given);
         if mask.contains(Mask::MAX_DEST_RD_ATOMIC) {
             at_most(
@@ -172,16 +196,6 @@ impl Wrapper {
                 attr.dest_qp_num = super::posting::NO_QP;
             }
         }
-        let mut objects = self.model.objects()?;
-        // SAFETY: the caller's promise.
-        unsafe { self.device.modify_qp(qp, &attr, mask) }?;
-        let qp = objects.qp(qp)?;
-        if mask.contains(Mask::AV) {
-            let peer = qp.path.filter(|_| !mask.contains(Mask::DEST_QPN));
-            qp.path = Some((given.ah_attr, peer.map_or(given.dest_qp_num, |path| path.1)));
-        } else if mask.contains(Mask::STATE) && attr.qp_state == QpState::RESET {
-            (qp.path, qp.too_long) = (None, None);
-        }
-        Ok(())
+        Ok(attr)
     }
 }

@@ -86,7 +86,13 @@ fn iwarp_needs_the_cm(place: &Place) {
     devinfo(place, card).says("iWARP (1)").says("ATOMIC_NONE");
     assert_pingpong_fails(place, card, "-g 0", "only the connection manager");
     rping(place, card);
-    rping(place, "chelsio-t6");
+    // Its client posts a receive just after the server has disconnected.
+    let line = as_card(
+        "chelsio-t6",
+        &format!("ib_write_bw -R -F -n 100 -p {}", free_port()),
+    );
+    let server = place.serve(&line, Listener::Cm);
+    place.call(&format!("{line} 127.0.0.1"), server)[1].says("BW average");
 }
 
 fn the_cm_gives_each_cards_statuses_and_timer(place: &Place) {
