@@ -2,7 +2,7 @@
 //!
 //! Programs reach it through the `verbs` crate or the drop-in C libraries. Inside, `transport` is
 //! InfiniBand's state machine, `link` carries its packets, `memory` checks and moves the bytes,
-//! `cm` is the connection manager, and `engine` drives them under one lock.
+//! `cm` is the connection manager, and `engine` drives them.
 
 mod address;
 mod cm;
@@ -20,7 +20,7 @@ mod wire;
 
 pub use device::{DataPath, Device};
 pub use os::placement::GuardedAllocator;
-pub use transport::DirectTarget;
+pub use transport::{DirectTarget, MappedRange};
 
 /// The device's name.
 pub const NAME: &str = "soft0";

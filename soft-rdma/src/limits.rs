@@ -3,6 +3,8 @@
 /// Bits of a queue pair number that index the process's table; the rest are its slot.
 pub const QP_INDEX_BITS: u32 = 14;
 pub const MAX_QPS: usize = 1 << QP_INDEX_BITS;
+/// How many threads can work on queue pairs of their own and share nothing.
+pub const LANES: usize = 8;
 /// Slot 0 would hold the management queue pairs' numbers, and slot 1023 the multicast one.
 pub const SLOTS: std::ops::Range<u16> = 1..1023;
 /// Bits of a key that index the key table.

@@ -36,7 +36,7 @@ pub use provider::copy_racing;
 
 use crate::error::Call;
 pub use crate::memory::Region;
-pub use crate::qp::raw_target::{Posted, Target};
+pub use crate::qp::raw_target::{Mapped, Posted, Target};
 use crate::{AddressHandle, Connected, Error, ErrorKind, LocalKey, Rc, RemoteKey, Ud};
 
 /// One entry of a scatter/gather list.

@@ -18,6 +18,10 @@ const LAYERS: &[(&str, &str)] = &[
         "cm device unsupported ibv object context wait instance call",
     ),
     ("cards", "model file validate card costs rounding"),
+    (
+        "soft-rdma",
+        "harness device engine cm link transport memory wire os address limits",
+    ),
 ];
 
 pub fn run() -> Result {

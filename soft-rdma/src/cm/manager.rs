@@ -204,7 +204,7 @@ impl Manager {
     pub fn bind(&mut self, id: u32, address: SocketAddr, fabric: &mut Fabric) -> Result<()> {
         let endpoint = self.endpoint(id)?;
         endpoint.expect(&[State::Idle], "bind")?;
-        if !address.ip().is_unspecified() && !fabric.station.hosts.identify(address.ip()).is_local {
+        if !address.ip().is_unspecified() && !fabric.node.hosts.identify(address.ip()).is_local {
             return Err(Error::new(
                 libc::EADDRNOTAVAIL,
                 format!("{} is not an address of this host", address.ip()),
@@ -212,13 +212,8 @@ impl Manager {
         }
         let bind = |port| {
             let address = SocketAddr::new(address.ip(), port);
-            Binding::new(
-                &fabric.station,
-                endpoint.space,
-                address,
-                endpoint.family_only,
-            )
-            .map(|binding| (binding, address))
+            Binding::new(&fabric.node, endpoint.space, address, endpoint.family_only)
+                .map(|binding| (binding, address))
         };
         let is_taken = |errno| matches!(errno, Errno::ADDRINUSE | Errno::ADDRNOTAVAIL);
         let bound = match address.port() {
@@ -249,7 +244,7 @@ impl Manager {
         if let (State::Bound, Some(binding)) = (endpoint.state, &endpoint.binding) {
             for listener in &binding.listeners {
                 socket::listen(listener).doing("listen for connections")?;
-                fabric.station.poller.add(listener, Token::Endpoint(id))?;
+                fabric.node.poller.add(listener, Token::Endpoint(id))?;
             }
         }
         endpoint.state = State::Listening;
@@ -281,11 +276,11 @@ impl Manager {
                 Ipv6Addr::LOCALHOST.into()
             });
         }
-        let host = fabric.station.hosts.identify(destination.ip());
+        let host = fabric.node.hosts.identify(destination.ip());
         let default_ip = if host.is_local {
             destination.ip()
         } else {
-            fabric.station.own.host.ip
+            fabric.node.own.host.ip
         };
         let endpoint = self.endpoint(id)?;
         let ip = endpoint

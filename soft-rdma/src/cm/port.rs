@@ -17,7 +17,7 @@ use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketType};
 
 use crate::address::{Address, Host};
-use crate::link::{Hello, Station, Verdict};
+use crate::link::{Hello, LocalNode, Verdict};
 use crate::os::{Descriptor, socket};
 
 /// The TCP ports of listeners lie between those of slots and the ones that Linux gives to clients.
@@ -84,7 +84,7 @@ impl Binding {
     /// As in Linux, fails with `EADDRINUSE` if another has this specific address, and with
     /// `EADDRNOTAVAIL` if either has a wildcard. `family_only` is `RDMA_OPTION_ID_AFONLY`.
     pub fn new(
-        station: &Station,
+        node: &LocalNode,
         space: PortSpace,
         address: SocketAddr,
         family_only: Option<bool>,
@@ -108,8 +108,8 @@ impl Binding {
             addresses,
             _shares: shares,
         };
-        let own = station.own.host.ip;
-        if station.is_public() && binding.covers(SocketAddr::new(own, port)) {
+        let own = node.own.host.ip;
+        if node.is_public() && binding.covers(SocketAddr::new(own, port)) {
             let public = SocketAddr::new(own, tcp_port(space, port));
             binding.listeners.push(socket::bind_tcp(public)?);
         }
@@ -124,10 +124,10 @@ impl Binding {
     }
 
     /// Tells those who look for the listener which device it is on.
-    pub fn answer_lookups(&self, station: &Station) -> Result<()> {
-        let hello = Hello::new(station.own, Verdict::WELCOME);
+    pub fn answer_lookups(&self, node: &LocalNode) -> Result<()> {
+        let hello = Hello::new(node.own, Verdict::WELCOME);
         for listener in &self.listeners {
-            if let Some(caller) = station.accept(listener)? {
+            if let Some(caller) = node.accept(listener)? {
                 // A caller that has left needs no answer.
                 let _ = net::send(&caller, bytemuck::bytes_of(&hello), SendFlags::NOSIGNAL);
             }

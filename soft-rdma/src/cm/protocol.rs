@@ -159,10 +159,10 @@ impl Manager {
     fn find_listener(&mut self, id: u32, fabric: &mut Fabric) -> Result<()> {
         let endpoint = self.endpoint(id)?;
         let peer = endpoint.peer.expect("the address is resolved");
-        let host = fabric.station.hosts.identify(peer.ip());
+        let host = fabric.node.hosts.identify(peer.ip());
         match Lookup::start(host, endpoint.space, peer.port()) {
             Ok(lookup) => {
-                let poller = &fabric.station.poller;
+                let poller = &fabric.node.poller;
                 poller.add(&lookup.socket, Token::Endpoint(id))?;
                 (endpoint.lookup, endpoint.state) = (Some(lookup), State::RequestSent);
             }
@@ -236,7 +236,7 @@ impl Manager {
             return Ok(());
         };
         if let (State::Listening, Some(binding)) = (endpoint.state, &endpoint.binding) {
-            return binding.answer_lookups(&fabric.station);
+            return binding.answer_lookups(&fabric.node);
         }
         let lookup = endpoint.lookup.as_mut();
         let Some(answer) = lookup.and_then(|lookup| lookup.answer().transpose()) else {

@@ -16,7 +16,7 @@ use crate::link::Fabric;
 fn a_request_that_finds_the_backlog_full_for_69_seconds_times_out() {
     let settings = Settings::default().with_link(Link::Shm);
     let (mut fabric, mut manager) = (Fabric::new(&settings).unwrap(), Manager::new(&settings));
-    let (own, (channel, _)) = (fabric.station.own, manager.create_channel().unwrap());
+    let (own, (channel, _)) = (fabric.node.own, manager.create_channel().unwrap());
     let mut outcome_after = |seconds| {
         let id = manager.create_id(channel, PortSpace::TCP).unwrap();
         let endpoint = manager.endpoint(id).unwrap();

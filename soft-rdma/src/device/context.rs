@@ -1,6 +1,6 @@
-//! The verbs, each as one visit to the engine.
+//! The verbs, each as one call on the engine or its registry.
 
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::os::fd::RawFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -12,55 +12,65 @@ use provider::abi::{
 };
 use provider::cm::ConnectionManager;
 use provider::{
-    AhHandle, AsyncEvent, ChannelHandle, Context, CqHandle, CqInit, Error, Features, MrHandle,
-    MwHandle, PdHandle, PostError, QpHandle, QpInit, Result, SrqHandle,
+    AhHandle, AsyncEvent, ChannelHandle, Context, CqHandle, CqInit, Error, EventSource, Features,
+    MrHandle, MwHandle, PdHandle, QpHandle, QpInit, Result, SrqHandle,
 };
 
 use settings::Link;
 
 use super::{Device, Shared, attributes};
-use crate::engine::Extent;
+use crate::engine::{AsyncEvents, Extent, Owner};
 use crate::memory::Domain;
-use crate::os::EventQueue;
-use crate::transport::{Owner, QpSetup};
+use crate::transport::{CompletionQueue, Posted, SharedQueue, refuse};
 use crate::wire::{Key, Qpn};
-
-type Posted<Request> = std::result::Result<(), PostError<Request>>;
 
 pub struct View {
     pub(super) shared: Arc<Shared>,
-    pub index: usize,
+    pub events: ManuallyDrop<Arc<AsyncEvents>>,
     pub async_fd: RawFd,
     pub _device: Device,
 }
 
 impl View {
-    fn owner(&self, token: u64) -> Owner {
-        Owner {
-            context: self.index,
-            token,
-        }
+    fn owner(&self, source: EventSource) -> Owner {
+        let events = Arc::downgrade(&self.events);
+        Owner { events, source }
     }
 
     /// # Safety
     /// As for [`Context::post_send`].
     #[inline(always)]
     unsafe fn post(&self, qp: QpHandle, first: *const SendWr, mw_type: MwType) -> Posted<SendWr> {
-        let engine = &mut *self.shared.lock().map_err(|error| PostError {
-            first_refused: first,
-            error,
-        })?;
+        let engine = (self.shared.engine()).map_err(|error| refuse(first, error))?;
         // SAFETY: the caller's promise.
         unsafe { engine.post_send(number(qp), first, mw_type) }
+    }
+
+    /// # Safety
+    /// The queue must be this device's, and must not have been destroyed.
+    #[inline]
+    unsafe fn shared_queue(&self, srq: SrqHandle) -> Result<&SharedQueue> {
+        // SAFETY: the handle is the address of a queue that the registry holds.
+        self.shared.engine().map(|_| unsafe { &*srq.0.cast() })
     }
 }
 
 impl Drop for View {
     fn drop(&mut self) {
-        if let Ok(mut engine) = self.shared.lock() {
-            engine.contexts.remove(&self.index);
+        // A forked child has closed the descriptor already.
+        if !self.shared.is_inherited() {
+            // SAFETY: it is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.events) };
         }
     }
+}
+
+/// # Safety
+/// The queue must not be destroyed while the result is in use.
+#[inline(always)]
+pub unsafe fn completion_queue<'a>(cq: CqHandle) -> &'a CompletionQueue {
+    // SAFETY: the handle is the address of a queue that the registry holds.
+    unsafe { &*cq.0.cast() }
 }
 
 #[inline]
@@ -76,7 +86,7 @@ fn boxed<T>(object: T) -> *mut T {
     Box::into_raw(Box::new(object))
 }
 
-// SAFETY: the transport checks every access against the key table, under the lock that revoking a
+// SAFETY: the transport checks every access against the key table, under a lock that revoking a
 // key takes too; peers that reach memory directly are waited out before a revocation returns. A
 // request leaves its queue when it completes, so it completes once.
 unsafe impl Context for View {
@@ -97,12 +107,8 @@ unsafe impl Context for View {
     }
 
     fn query_port(&self, port: u8) -> Result<PortAttr> {
-        let fabric = &self.shared.lock()?.fabric;
-        attributes::port(
-            port,
-            fabric.mtu(),
-            fabric.tap.as_ref().is_some_and(|tap| tap.is_down),
-        )
+        let (mtu, is_down) = self.shared.engine()?.links.fabric().port();
+        attributes::port(port, mtu, is_down)
     }
 
     fn query_gid(&self, port: u8, index: u32) -> Result<Option<GidEntry>> {
@@ -123,33 +129,27 @@ unsafe impl Context for View {
     }
 
     fn next_async_event(&self) -> Result<Option<AsyncEvent>> {
-        Ok(self
-            .shared
-            .lock()?
-            .contexts
-            .get_mut(&self.index)
-            .and_then(EventQueue::pop))
+        self.shared.engine().map(|_| self.events.lock().pop())
     }
 
     fn allocate(&self, len: usize) -> Result<NonNull<u8>> {
-        self.shared.lock()?.fabric.station.heap.allocate(len)
+        self.shared.engine()?.links.fabric().node.heap.allocate(len)
     }
 
     unsafe fn free(&self, memory: NonNull<u8>, len: usize) {
-        if let Ok(mut engine) = self.shared.lock() {
-            engine.fabric.station.heap.free(memory, len);
+        if let Ok(engine) = self.shared.engine() {
+            engine.links.fabric().node.heap.free(memory, len);
         }
     }
 
     fn alloc_pd(&self) -> Result<PdHandle> {
-        Ok(PdHandle::from_index(
-            self.shared.lock()?.transport.create_domain()?.0 as usize,
-        ))
+        let Domain(index) = self.shared.registry()?.create_domain()?;
+        Ok(PdHandle::from_index(index as usize))
     }
 
     unsafe fn dealloc_pd(&self, pd: PdHandle) -> Result<()> {
         self.shared
-            .destroy(|engine| engine.transport.destroy_domain(domain(pd)))
+            .destroy(|registry| registry.destroy_domain(domain(pd)))
     }
 
     unsafe fn reg_mr(
@@ -162,7 +162,7 @@ unsafe impl Context for View {
     ) -> Result<MrHandle> {
         let extent = Extent::new(memory, len, iova, access)?;
         // SAFETY: the caller's promise.
-        let Key(key) = unsafe { self.shared.lock()?.register(domain(pd), &extent) }?;
+        let Key(key) = unsafe { self.shared.registry()?.register(domain(pd), &extent) }?;
         Ok(MrHandle(boxed(Mr {
             addr: memory.cast(),
             length: len,
@@ -177,18 +177,14 @@ unsafe impl Context for View {
         // SAFETY: the handle is the box that `reg_mr` made, and is not used again after success.
         unsafe {
             self.shared
-                .destroy(|engine| engine.deregister(Key((*mr.0).handle)))?;
+                .destroy(|registry| registry.deregister(Key((*mr.0).handle)))?;
             drop(Box::from_raw(mr.0));
         }
         Ok(())
     }
 
     unsafe fn alloc_mw(&self, pd: PdHandle, mw_type: MwType) -> Result<MwHandle> {
-        let Key(key) = self
-            .shared
-            .lock()?
-            .transport
-            .create_window(domain(pd), mw_type)?;
+        let Key(key) = self.shared.registry()?.create_window(domain(pd), mw_type)?;
         Ok(MwHandle(boxed(Mw {
             rkey: key,
             handle: key,
@@ -201,7 +197,7 @@ unsafe impl Context for View {
         // SAFETY: the handle is the box that `alloc_mw` made, and is not used again after success.
         unsafe {
             self.shared
-                .destroy(|engine| engine.transport.destroy_window(Key((*mw.0).handle)))?;
+                .destroy(|registry| registry.destroy_window(Key((*mw.0).handle)))?;
             drop(Box::from_raw(mw.0));
         }
         Ok(())
@@ -238,117 +234,110 @@ unsafe impl Context for View {
     }
 
     fn create_channel(&self) -> Result<(ChannelHandle, RawFd)> {
-        let events = EventQueue::new()?;
-        let fd = events.fd();
-        Ok((
-            ChannelHandle::from_index(self.shared.lock()?.channels.insert(events)),
-            fd,
-        ))
+        let (index, fd) = self.shared.registry()?.create_channel()?;
+        Ok((ChannelHandle::from_index(index), fd))
     }
 
     unsafe fn destroy_channel(&self, channel: ChannelHandle) -> Result<()> {
         self.shared
-            .destroy(|engine| engine.destroy_channel(channel.index()))
+            .destroy(|registry| registry.destroy_channel(channel.index()))
     }
 
     unsafe fn next_cq_event(&self, channel: ChannelHandle) -> Result<Option<u64>> {
-        Ok(self.shared.lock()?.channel(channel.index())?.pop())
+        self.shared.registry()?.next_cq_event(channel.index())
     }
 
     unsafe fn create_cq(&self, init: &CqInit) -> Result<(CqHandle, u32)> {
-        let mut engine = self.shared.lock()?;
-        let channel = init.channel.map(ChannelHandle::index);
-        channel.map(|channel| engine.channel(channel)).transpose()?;
-        let cq = engine
-            .transport
-            .create_cq(init.entries, channel, self.owner(init.token))?;
-        Ok((CqHandle::from_index(cq), init.entries))
+        let events = init.channel.map(|channel| (channel.index(), init.token));
+        let owner = self.owner(EventSource::Cq(init.token));
+        let cq = self
+            .shared
+            .registry()?
+            .create_cq(init.entries, events, owner)?;
+        Ok((cq, init.entries))
     }
 
     unsafe fn resize_cq(&self, cq: CqHandle, entries: u32) -> Result<u32> {
-        self.shared
-            .lock()?
-            .transport
-            .shared
-            .cqs
-            .resize(cq.index(), entries)
+        self.shared.engine()?;
+        // SAFETY: the caller's promise.
+        unsafe { completion_queue(cq) }
+            .resize(entries)
             .map(|()| entries)
     }
 
     unsafe fn destroy_cq(&self, cq: CqHandle) -> Result<()> {
-        self.shared.destroy(|engine| engine.destroy_cq(cq.index()))
+        self.shared.destroy(|registry| registry.destroy_cq(cq))
     }
 
     unsafe fn poll_cq(&self, cq: CqHandle, completions: &mut [MaybeUninit<Wc>]) -> Result<usize> {
-        self.shared.poll_cq(cq, completions)
+        // SAFETY: the caller's promise.
+        Ok(self
+            .shared
+            .engine()?
+            .poll(unsafe { completion_queue(cq) }, completions, true))
     }
 
     unsafe fn req_notify_cq(&self, cq: CqHandle, solicited_only: bool) -> Result<()> {
-        self.shared.lock()?.arm(cq.index(), solicited_only)
+        // SAFETY: the caller's promise.
+        self.shared
+            .engine()?
+            .arm(unsafe { completion_queue(cq) }, solicited_only);
+        Ok(())
     }
 
     unsafe fn create_srq(&self, pd: PdHandle, attr: &mut SrqAttr, token: u64) -> Result<SrqHandle> {
         self.shared
-            .lock()?
-            .transport
-            .create_srq(domain(pd), attr, self.owner(token))
-            .map(SrqHandle::from_index)
+            .registry()?
+            .create_srq(domain(pd), attr, self.owner(EventSource::Srq(token)))
     }
 
     unsafe fn modify_srq(&self, srq: SrqHandle, attr: &SrqAttr, mask: SrqAttrMask) -> Result<()> {
-        self.shared
-            .lock()?
-            .transport
-            .srq(srq.index())?
-            .modify(attr, mask)
+        // SAFETY: the caller's promise.
+        unsafe { self.shared_queue(srq) }?.modify(attr, mask)
     }
 
     unsafe fn query_srq(&self, srq: SrqHandle) -> Result<SrqAttr> {
-        Ok(self.shared.lock()?.transport.srq(srq.index())?.attr())
+        // SAFETY: the caller's promise.
+        Ok(unsafe { self.shared_queue(srq) }?.attr())
     }
 
     unsafe fn destroy_srq(&self, srq: SrqHandle) -> Result<()> {
-        self.shared
-            .destroy(|engine| engine.destroy_srq(srq.index()))
+        self.shared.destroy(|registry| registry.destroy_srq(srq))
     }
 
     unsafe fn post_srq_recv(&self, srq: SrqHandle, first: *const RecvWr) -> Posted<RecvWr> {
-        let mut engine = self.shared.lock().map_err(|error| PostError {
-            first_refused: first,
-            error,
-        })?;
         // SAFETY: the caller's promise.
-        unsafe { engine.transport.post_shared_recv(srq.index(), first) }
+        unsafe {
+            self.shared_queue(srq)
+                .map_err(|error| refuse(first, error))?
+                .post(first)
+        }
     }
 
     unsafe fn create_qp(&self, pd: PdHandle, init: &mut QpInit) -> Result<(QpHandle, u32)> {
         if init.srq.is_some() {
             (init.cap.max_recv_wr, init.cap.max_recv_sge) = (0, 0);
         }
-        let setup = QpSetup {
-            service: init.qp_type,
-            domain: domain(pd),
-            send_cq: init.send_cq.index(),
-            recv_cq: init.recv_cq.index(),
-            srq: init.srq.map(SrqHandle::index),
-            cap: init.cap,
-            signal_all: init.signal_all,
-            owner: self.owner(init.token),
-        };
-        let number = self.shared.lock()?.transport.create_qp(&setup)?.get();
+        let owner = self.owner(EventSource::Qp(init.token));
+        let number = self
+            .shared
+            .registry()?
+            .create_qp(domain(pd), init, owner)?
+            .get();
         Ok((QpHandle::from_index(number as usize), number))
     }
 
     unsafe fn modify_qp(&self, qp: QpHandle, attr: &QpAttr, mask: QpAttrMask) -> Result<()> {
-        self.shared.lock()?.modify_qp(number(qp), attr, mask)
+        self.shared.registry()?.modify_qp(number(qp), attr, mask)
     }
 
     unsafe fn query_qp(&self, qp: QpHandle) -> Result<QpAttr> {
-        self.shared.lock()?.transport.query_qp(number(qp))
+        Ok(self.shared.engine()?.transport.named(number(qp))?.query())
     }
 
     unsafe fn destroy_qp(&self, qp: QpHandle) -> Result<()> {
-        self.shared.destroy(|engine| engine.destroy_qp(number(qp)))
+        self.shared
+            .destroy(|registry| registry.destroy_qp(number(qp)))
     }
 
     unsafe fn post_send(&self, qp: QpHandle, first: *const SendWr) -> Posted<SendWr> {
@@ -357,26 +346,16 @@ unsafe impl Context for View {
     }
 
     unsafe fn post_recv(&self, qp: QpHandle, first: *const RecvWr) -> Posted<RecvWr> {
-        let mut engine = self.shared.lock().map_err(|error| PostError {
-            first_refused: first,
-            error,
-        })?;
-        if let Some(service) = engine.transport.starved_service(number(qp)) {
-            engine.refuse_early_messages(service);
-        }
+        let engine = (self.shared.engine()).map_err(|error| refuse(first, error))?;
         // SAFETY: the caller's promise.
-        let outcome = unsafe { engine.transport.post_recv(number(qp), first) };
-        engine.deliver_notices();
-        outcome
+        unsafe { engine.post_recv(number(qp), first) }
     }
 
     unsafe fn create_ah(&self, pd: PdHandle, attr: &AhAttr) -> Result<AhHandle> {
-        let mut engine = self.shared.lock()?;
-        let host = engine.locate(attr)?;
-        let handle = engine
-            .transport
-            .create_address_handle(domain(pd), host, (&attr.grh).into())?
-            as u32;
+        let handle = self
+            .shared
+            .registry()?
+            .create_address_handle(domain(pd), attr)? as u32;
         Ok(AhHandle(boxed(Ah {
             handle,
             ..Ah::default()
@@ -386,29 +365,24 @@ unsafe impl Context for View {
     unsafe fn destroy_ah(&self, ah: AhHandle) -> Result<()> {
         // SAFETY: the handle is the box that `create_ah` made, and is not used again after success.
         unsafe {
-            self.shared.destroy(|engine| {
-                engine
-                    .transport
-                    .destroy_address_handle((*ah.0).handle as usize)
-            })?;
+            self.shared
+                .destroy(|registry| registry.destroy_address_handle((*ah.0).handle as usize))?;
             drop(Box::from_raw(ah.0));
         }
         Ok(())
     }
 
     unsafe fn attach_mcast(&self, qp: QpHandle, group: &Gid, _lid: u16) -> Result<()> {
-        let engine = &mut *self.shared.lock()?;
-        engine
-            .transport
-            .attach(number(qp), group.ip(), || engine.fabric.join(group.ip()))
+        self.shared.registry()?.attach(number(qp), group.ip())
     }
 
     unsafe fn detach_mcast(&self, qp: QpHandle, group: &Gid, _lid: u16) -> Result<()> {
-        self.shared.destroy(|engine| {
-            if engine.transport.detach(number(qp), group.ip())? {
-                engine.fabric.leave(group.ip());
-            }
-            Ok(())
+        self.shared.destroy(|registry| {
+            registry
+                .engine
+                .control
+                .lock()
+                .detach(number(qp), group.ip())
         })
     }
 }

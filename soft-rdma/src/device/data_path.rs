@@ -1,4 +1,4 @@
-//! Posting and polling, as code that a caller can inline.
+//! Polling as code that a caller can inline, and preparing targets.
 
 use std::mem::MaybeUninit;
 use std::sync::Arc;
@@ -6,9 +6,8 @@ use std::sync::Arc;
 use provider::abi::Wc;
 use provider::{CqHandle, QpHandle, Result};
 
-use super::context::number;
+use super::context::{completion_queue, number};
 use super::{Device, Shared};
-use crate::engine::Polled;
 use crate::transport::DirectTarget;
 use crate::wire::Key;
 
@@ -28,44 +27,31 @@ impl DataPath {
     /// Prepares `target` for the peer's region of `key`, if requests on `qp` can reach it directly now.
     /// Says whether it is worth asking again.
     pub fn prepare(&self, qp: QpHandle, key: u32, target: &mut DirectTarget) -> bool {
-        if let Ok(mut engine) = self.0.lock() {
-            engine.prepare(number(qp), Key(key), target);
-        }
-        true
+        (self.0.engine()).is_ok_and(|engine| engine.prepare(number(qp), Key(key), target))
     }
 
     /// Whether the peer of `qp` is on this host.
     pub fn is_within_host(&self, qp: QpHandle) -> Result<bool> {
-        let engine = &mut *self.0.lock()?;
-        let vector = engine.transport.query_qp(number(qp))?.ah_attr;
-        Ok(engine.locate(&vector)?.is_local)
+        let qp = self.0.engine()?.transport.named(number(qp))?;
+        Ok(qp.context.peer.is_some_and(|peer| peer.host.is_local))
     }
 
-    /// As [`provider::Context::poll_cq`].
+    /// As [`provider::Context::poll_cq`], which yields the core once it has found nothing for long.
+    /// This does so only if it `may_yield`.
+    ///
+    /// # Safety
+    /// The queue must be this device's, and must not have been destroyed.
     #[inline(always)]
-    pub fn poll_cq(&self, cq: CqHandle, completions: &mut [MaybeUninit<Wc>]) -> Result<usize> {
-        self.0.poll_cq(cq, completions)
-    }
-}
-
-impl Shared {
-    #[inline(always)]
-    pub(super) fn poll_cq(
+    pub unsafe fn poll_cq(
         &self,
         cq: CqHandle,
         completions: &mut [MaybeUninit<Wc>],
+        may_yield: bool,
     ) -> Result<usize> {
-        let polled = self.lock()?.poll(cq.index(), completions)?;
-        match polled {
-            Polled::Completions(count) => Ok(count),
-            Polled::LongIdle => self.yield_and_poll(cq, completions),
-        }
-    }
-
-    /// Whoever gets the core may keep it for milliseconds, so what the caller is told must be found afterwards.
-    #[cold]
-    fn yield_and_poll(&self, cq: CqHandle, completions: &mut [MaybeUninit<Wc>]) -> Result<usize> {
-        std::thread::yield_now();
-        self.lock()?.poll_every_link(cq.index(), completions)
+        // SAFETY: the caller's promise.
+        Ok(self
+            .0
+            .engine()?
+            .poll(unsafe { completion_queue(cq) }, completions, may_yield))
     }
 }

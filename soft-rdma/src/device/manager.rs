@@ -9,19 +9,22 @@ use provider::{CmChannelHandle, CmId, Result};
 
 use super::context::View;
 use crate::cm::Manager;
+use crate::engine::ControlPlane;
 use crate::link::Fabric;
+use crate::os::Guard;
 
 impl View {
+    fn control(&self) -> Result<Guard<'_, ControlPlane>> {
+        Ok(self.shared.engine()?.control.lock())
+    }
+
     /// Runs a call that may have messages for a peer, and sends them.
     fn manage(
         &self,
         id: CmId,
         call: impl FnOnce(&mut Manager, u32, &mut Fabric) -> Result<()>,
     ) -> Result<()> {
-        let engine = &mut *self.shared.lock()?;
-        let outcome = call(&mut engine.cm, number(id), &mut engine.fabric);
-        engine.finish_call();
-        outcome
+        (self.shared.engine()?).manage(|cm, fabric| call(cm, number(id), fabric))
     }
 }
 
@@ -32,25 +35,29 @@ fn number(id: CmId) -> u32 {
 // SAFETY: destroying an endpoint removes its waiting events, under the lock that taking one needs.
 unsafe impl ConnectionManager for View {
     fn create_event_channel(&self) -> Result<(CmChannelHandle, RawFd)> {
-        self.shared
-            .lock()?
+        self.control()?
             .cm
             .create_channel()
             .map(|(channel, fd)| (CmChannelHandle::from_index(channel), fd))
     }
 
     unsafe fn destroy_event_channel(&self, channel: CmChannelHandle) -> Result<()> {
-        self.shared
-            .destroy(|engine| engine.cm.destroy_channel(channel.index()))
+        self.shared.destroy(|registry| {
+            registry
+                .engine
+                .control
+                .lock()
+                .cm
+                .destroy_channel(channel.index())
+        })
     }
 
     unsafe fn next_event(&self, channel: CmChannelHandle) -> Result<Option<CmEvent>> {
-        self.shared.lock()?.cm.next_event(channel.index())
+        self.control()?.cm.next_event(channel.index())
     }
 
     unsafe fn create_id(&self, channel: CmChannelHandle, space: PortSpace) -> Result<CmId> {
-        self.shared
-            .lock()?
+        self.control()?
             .cm
             .create_id(channel.index(), space)
             .map(|id| CmId::from_index(id as usize))
@@ -65,22 +72,19 @@ unsafe impl ConnectionManager for View {
     }
 
     unsafe fn migrate_id(&self, id: CmId, channel: CmChannelHandle) -> Result<()> {
-        self.shared
-            .lock()?
-            .cm
-            .migrate_id(number(id), channel.index())
+        self.control()?.cm.migrate_id(number(id), channel.index())
     }
 
     unsafe fn set_option(&self, id: CmId, option: CmOption) -> Result<()> {
-        self.shared.lock()?.cm.set_option(number(id), option)
+        self.control()?.cm.set_option(number(id), option)
     }
 
     unsafe fn local_addr(&self, id: CmId) -> Option<SocketAddr> {
-        self.shared.lock().ok()?.cm.addresses(number(id)).ok()?[0]
+        self.control().ok()?.cm.addresses(number(id)).ok()?[0]
     }
 
     unsafe fn peer_addr(&self, id: CmId) -> Option<SocketAddr> {
-        self.shared.lock().ok()?.cm.addresses(number(id)).ok()?[1]
+        self.control().ok()?.cm.addresses(number(id)).ok()?[1]
     }
 
     unsafe fn bind_addr(&self, id: CmId, address: SocketAddr) -> Result<()> {
@@ -104,11 +108,11 @@ unsafe impl ConnectionManager for View {
     }
 
     unsafe fn resolve_route(&self, id: CmId, _timeout_ms: u32) -> Result<()> {
-        self.shared.lock()?.cm.resolve_route(number(id))
+        self.control()?.cm.resolve_route(number(id))
     }
 
     unsafe fn init_qp_attr(&self, id: CmId, state: QpState) -> Result<(QpAttr, QpAttrMask)> {
-        self.shared.lock()?.cm.qp_attributes(number(id), state)
+        self.control()?.cm.qp_attributes(number(id), state)
     }
 
     unsafe fn connect(&self, id: CmId, param: &ConnParam) -> Result<()> {

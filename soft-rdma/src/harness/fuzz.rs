@@ -132,7 +132,7 @@ pub fn manager(input: &[u8]) {
             );
         }
         manager.receive(
-            fabric.station.own,
+            fabric.node.own,
             if choice == 0 {
                 piece
             } else {
@@ -151,7 +151,7 @@ pub fn manager(input: &[u8]) {
             _ => manager.qp_attributes(newest, QpState::RTR).map(drop),
         };
     }
-    manager.on_link_down(fabric.station.own);
+    manager.on_link_down(fabric.node.own);
 }
 
 #[cfg(test)]

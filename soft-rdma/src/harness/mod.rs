@@ -8,6 +8,7 @@ mod simulation;
 
 use std::mem::MaybeUninit;
 use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use provider::abi::{
@@ -17,9 +18,13 @@ use provider::abi::{
 use settings::Faults;
 
 use crate::address::{Address, Host};
-use crate::link::faults::{Injector, Lane};
-use crate::memory::{Directory, Heap, PeerMemory, Span};
-use crate::transport::{Network, Owner, Path, QpSetup, Refusal, Route, Source, Transport};
+use crate::link::faults::{DelayLine, Injector};
+use crate::memory::{Directory, Heap, PeerMemory, Published, Span, Terms};
+use crate::os::Lock;
+use crate::transport::{
+    CompletionQueue, Intake, Link, Network, Objects, Path, QpSetup, Refusal, Route, Source,
+    Transport, WorkLists,
+};
 use crate::wire::{Header, Key, Qpn};
 
 const HOST: Host = Host {
@@ -31,46 +36,73 @@ const DEPTH: u32 = 64;
 const MARGIN: usize = 64;
 
 /// One direction of a cable, in virtual time.
-struct Wire {
+struct Cable {
     now: Instant,
-    path: Path,
     injector: Injector,
-    lane: Lane,
+    line: DelayLine,
+    max_payload: u32,
+    window: Option<u32>,
+    has_probes: bool,
 }
 
-impl Network for Wire {
+struct Wire {
+    cable: Lock<Cable>,
+    /// The peer's, if the two share memory.
+    memory: OnceLock<Arc<PeerMemory>>,
+}
+
+impl Network for Arc<Wire> {
     fn now(&self) -> Instant {
-        self.now
+        self.cable.lock().now
     }
 
-    fn path(&mut self, _: Address) -> Option<Path> {
-        Some(self.path)
+    fn path(&self, _: Address) -> Option<Path> {
+        let Cable {
+            max_payload,
+            window,
+            has_probes,
+            ..
+        } = *self.cable.lock();
+        Some(Path {
+            route: Route(0),
+            link: self.clone(),
+            max_payload,
+            window,
+            has_probes,
+        })
     }
 
-    fn send(&mut self, _: Route, header: &Header, payload: &[Span<'_>]) -> Result<(), Refusal> {
-        let bytes = payload
-            .iter()
-            .map(|piece| piece.to_vec())
-            .collect::<Vec<_>>()
-            .concat();
-        self.injector
-            .inject(self.now, header, bytes, &mut self.lane);
+    fn multicast(&self, _: IpAddr, _: &Header, _: &[Span<'_>]) -> Result<(), Refusal> {
+        Ok(())
+    }
+}
+
+impl Link for Wire {
+    fn send(&self, _: usize, header: &Header, payload: &[Span<'_>]) -> Result<(), Refusal> {
+        let bytes = payload.iter().flat_map(|piece| piece.to_vec()).collect();
+        let Cable {
+            now,
+            injector,
+            line,
+            ..
+        } = &mut *self.cable.lock();
+        injector.inject(*now, header, bytes, line);
         Ok(())
     }
 
-    fn multicast(&mut self, _: IpAddr, _: &Header, _: &[Span<'_>]) -> Result<(), Refusal> {
-        Ok(())
+    fn memory(&self) -> Option<&Arc<PeerMemory>> {
+        self.memory.get()
     }
 
-    fn peer_memory(&self, _: Route) -> Option<&std::sync::Arc<PeerMemory>> {
-        None
+    fn is_established(&self) -> bool {
+        true
     }
 
-    fn probe(&mut self, _: Route) -> u64 {
+    fn probe(&self) -> u64 {
         1
     }
 
-    fn answered(&self, _: Route) -> u64 {
+    fn answered(&self) -> u64 {
         0
     }
 }
@@ -78,71 +110,97 @@ impl Network for Wire {
 /// A device with one queue pair, one completion queue, and one region that requests address from 0.
 struct Node {
     transport: Transport,
-    wire: Wire,
+    lists: WorkLists,
+    wire: Arc<Wire>,
+    cq: Arc<CompletionQueue>,
     qp: Qpn,
     service: QpType,
     key: Key,
-    /// Reached only through its pointer while the region lives.
-    memory: Vec<u64>,
+    /// The region, with its margins.
+    memory: std::ptr::NonNull<[u8]>,
+    #[cfg_attr(not(test), expect(dead_code, reason = "it holds the memory"))]
+    heap: Heap,
 }
 
 impl Node {
     fn new(slot: u16, service: QpType, len: usize, faults: &Faults, now: Instant) -> Self {
-        let directory = Directory::map(Heap::new().unwrap().file()).unwrap();
-        let mut transport = Transport::new(Address { host: HOST, slot }, directory, slot.into());
-        let mut memory = vec![0; len.div_ceil(8) + 2 * MARGIN];
-        let domain = transport.create_domain().unwrap();
-        // SAFETY: the range lies in `memory`, which the node keeps for as long as the transport.
-        let key = unsafe {
-            transport.register(
-                domain,
-                memory.as_mut_ptr().add(MARGIN).cast(),
-                len as u64,
-                0,
-                Access::LOCAL_WRITE | Access::REMOTE,
-            )
-        }
-        .unwrap();
-        let cq = transport
-            .create_cq(2 * DEPTH, None, Owner::default())
-            .unwrap();
-        let cap = QpCap {
-            max_send_wr: DEPTH,
-            max_recv_wr: DEPTH,
-            max_send_sge: 2,
-            max_recv_sge: 2,
-            max_inline_data: 0,
-        };
-        let qp = transport
-            .create_qp(&QpSetup {
-                service,
-                domain,
-                send_cq: cq,
-                recv_cq: cq,
-                srq: None,
-                cap,
-                signal_all: false,
-                owner: Owner::default(),
-            })
-            .unwrap();
-        let path = Path {
-            route: Route(0),
+        let mut heap = Heap::new().unwrap();
+        let directory = Arc::new(Directory::map(heap.file()).unwrap());
+        let cable = Cable {
+            now,
+            injector: Injector::new(faults),
+            line: DelayLine::default(),
             max_payload: 0,
             window: Some(16),
             has_probes: false,
         };
+        let wire = Arc::new(Wire {
+            cable: Lock::new(cable),
+            memory: OnceLock::new(),
+        });
+        let own = Address { host: HOST, slot };
+        let transport = Transport::new(
+            own,
+            directory,
+            Arc::new(wire.clone()),
+            Default::default(),
+            slot.into(),
+        );
+        let mut objects = Objects::new(slot.into());
+        let (domain, rights) = (
+            objects.create_domain().unwrap(),
+            Access::LOCAL_WRITE | Access::REMOTE,
+        );
+        let whole = len + 2 * 8 * MARGIN;
+        let memory = heap.allocate(whole).unwrap();
+        let start = memory.as_ptr().wrapping_add(8 * MARGIN);
+        // SAFETY: the range lies in the heap, which the node keeps for as long as the transport.
+        let key = unsafe {
+            (transport.shared.keys.write()).register(domain, start, len as u64, 0, rights)
+        }
+        .unwrap();
+        let (terms, offset) = (
+            Terms { domain, rights },
+            heap.offset_of(start, len).unwrap(),
+        );
+        (transport.shared.directory).open_key(
+            key,
+            &Published {
+                terms,
+                iova: 0,
+                len: len as u64,
+                offset,
+            },
+        );
+
+        let cq = Arc::new(CompletionQueue::new(2 * DEPTH, None, Box::new(drop)).unwrap());
+        let setup = QpSetup {
+            service,
+            domain,
+            send_cq: cq.clone(),
+            recv_cq: cq.clone(),
+            srq: None,
+            cap: QpCap {
+                max_send_wr: DEPTH,
+                max_recv_wr: DEPTH,
+                max_send_sge: 2,
+                max_recv_sge: 2,
+                max_inline_data: 0,
+            },
+            signal_all: false,
+            events: Box::new(drop),
+        };
+        let qp = objects.create_qp(&transport, setup).unwrap();
         Self {
             transport,
-            wire: Wire {
-                now,
-                path,
-                injector: Injector::new(faults),
-                lane: Lane::default(),
-            },
+            lists: WorkLists::new(qp.lane()),
+            wire,
+            cq,
             qp,
             service,
             key,
-            memory,
+            memory: std::ptr::NonNull::slice_from_raw_parts(memory, whole),
+            heap,
         }
     }
 
@@ -199,23 +257,18 @@ impl Node {
                 dest_qp_num: peer.get(),
                 ..attributes
             };
-            self.transport
-                .modify_qp(
-                    self.qp,
-                    &attributes,
-                    mask | Mask::STATE,
-                    mask.contains(Mask::AV).then_some(HOST),
-                )
-                .unwrap();
+            let host = mask.contains(Mask::AV).then_some(HOST);
+            let modified = (self.transport).with_qp(self.qp, |qp| {
+                qp.modify(&attributes, mask | Mask::STATE, host)
+            });
+            modified.unwrap().unwrap();
         }
     }
 
     /// The whole of the memory, with its margins. The transport is not running while it is borrowed.
     fn all_bytes(&mut self) -> &mut [u8] {
-        // SAFETY: the words are initialised, and `self` is borrowed exclusively.
-        unsafe {
-            std::slice::from_raw_parts_mut(self.memory.as_mut_ptr().cast(), 8 * self.memory.len())
-        }
+        // SAFETY: the bytes are the heap's, and `self` is borrowed exclusively.
+        unsafe { self.memory.as_mut() }
     }
 
     /// `len` bytes at `offset`, as two pieces.
@@ -259,34 +312,22 @@ impl Node {
             _ => request.wr.rdma = RdmaTarget { remote_addr, rkey },
         }
         // SAFETY: the request and its list are well formed.
-        unsafe {
-            self.transport.post_send(
-                self.qp,
-                &request,
-                MwType::TYPE_2,
-                WcStatus::SUCCESS,
-                &mut self.wire,
-            )
-        }
-        .map_err(|refusal| refusal.error)
-        .unwrap();
+        let posted = self.transport.with_qp(self.qp, |qp| unsafe {
+            qp.post_send(&request, MwType::TYPE_2, WcStatus::SUCCESS)
+        });
+        posted.unwrap().map_err(|refusal| refusal.error).unwrap();
     }
 
     fn post_receive(&mut self, wr_id: u64, offset: usize, len: usize) {
         let list = self.list(offset, len);
+        let request = RecvWr {
+            wr_id,
+            sg_list: list.as_ptr(),
+            num_sge: 2,
+            ..RecvWr::default()
+        };
         // SAFETY: the request and its list are well formed.
-        unsafe {
-            self.transport.post_recv(
-                self.qp,
-                &RecvWr {
-                    wr_id,
-                    sg_list: list.as_ptr(),
-                    num_sge: 2,
-                    ..RecvWr::default()
-                },
-            )
-        }
-        .unwrap();
+        unsafe { self.transport.named(self.qp).unwrap().post_recv(&request) }.unwrap();
     }
 
     fn receive(&mut self, from: Qpn, header: &Header, payload: &[u8]) {
@@ -297,28 +338,29 @@ impl Node {
                 slot: from.slot(),
             },
         };
-        self.transport.receive(&source, header, payload.into());
+        Intake::new(&self.transport, Some(&mut self.lists)).receive(
+            &source,
+            header,
+            payload.into(),
+        );
     }
 
     /// Does everything that is due at `now`, and returns when a timer is next due.
     fn work(&mut self, now: Instant) -> Option<Instant> {
-        self.wire.now = now;
-        self.transport.release_all_acks();
-        self.transport.resume(&mut self.wire);
-        self.transport.run(&mut self.wire);
-        let due = self.transport.sweep_timers(&mut self.wire);
-        self.transport.run(&mut self.wire);
-        if self.transport.is_blocked() {
-            Some(now)
-        } else {
+        self.wire.cable.lock().now = now;
+        self.transport.release_acks(&mut self.lists);
+        let due = self.transport.sweep_timers(&mut self.lists, now);
+        if self.lists.blocked.is_empty() {
             due
+        } else {
+            Some(now)
         }
     }
 
     fn poll(&mut self) -> Option<Wc> {
         let mut out = [MaybeUninit::uninit()];
         // SAFETY: the poll has filled the entry.
-        (self.transport.poll(0, &mut out).unwrap() == 1).then(|| unsafe { out[0].assume_init() })
+        (self.transport.poll(&self.cq, &mut out) == 1).then(|| unsafe { out[0].assume_init() })
     }
 }
 
@@ -330,17 +372,31 @@ impl Node {
 
     /// Lets both nodes work at `now`, and returns the next moment at which anything will happen.
     fn step(nodes: &mut [Self; 2], now: Instant) -> Option<Instant> {
-        let [a, b] = nodes;
-        a.wire.lane.release(now, |packet| {
-            (b.receive(a.qp, &packet.header, &packet.payload), true).1
-        });
-        b.wire.lane.release(now, |packet| {
-            (a.receive(b.qp, &packet.header, &packet.payload), true).1
-        });
         nodes
-            .iter_mut()
-            .flat_map(|node| [node.work(now), node.wire.lane.next_due()])
-            .flatten()
-            .min()
+            .iter()
+            .for_each(|node| node.wire.cable.lock().now = now);
+        let [a, b] = nodes;
+        a.deliver_to(b, now);
+        b.deliver_to(a, now);
+        let due = |node: &mut Self| [node.work(now), node.wire.cable.lock().line.next_due()];
+        nodes.iter_mut().flat_map(due).flatten().min()
+    }
+
+    fn deliver_to(&self, peer: &mut Self, now: Instant) {
+        self.wire.cable.lock().line.release(now, |packet| {
+            peer.receive(self.qp, &packet.header, &packet.payload);
+            true
+        });
+    }
+
+    /// Lets it do its one-sided requests on the memory of `peer` itself.
+    fn map(&self, peer: &Self) {
+        use crate::os::{Descriptor, Mapping, sealed_memfd};
+
+        let len = 2 * size_of::<crate::memory::Hazards>();
+        let hazards = Mapping::new(sealed_memfd("hazards", len as u64).unwrap(), 0, len).unwrap();
+        let heap = Descriptor::new(rustix::io::dup(peer.heap.file()).unwrap());
+        let memory = PeerMemory::new(heap, hazards, false).unwrap();
+        self.wire.memory.get_or_init(|| Arc::new(memory));
     }
 }

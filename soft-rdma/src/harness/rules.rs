@@ -4,9 +4,8 @@ use std::time::{Duration, Instant};
 
 use provider::abi::{QpAttr, QpState, QpType, SendFlags, WcStatus, WrOpcode};
 
-use super::{HOST, Node};
-use crate::address::Address;
-use crate::transport::{Route, Source};
+use super::Node;
+use crate::transport::Route;
 
 struct Connection {
     nodes: [Node; 2],
@@ -68,7 +67,7 @@ fn silence_fails_after_each_retry_has_timed_out_and_flushes_the_rest() {
     );
     let sender = &mut connection.nodes[0];
     assert_eq!(
-        sender.transport.query_qp(sender.qp).unwrap().qp_state,
+        sender.transport.named(sender.qp).unwrap().query().qp_state,
         QpState::ERR
     );
 }
@@ -84,14 +83,7 @@ fn a_peer_that_is_gone_fails_requests_when_a_card_would_and_within_half_a_second
             },
         );
         connection.send();
-        let source = Source {
-            route: Route(0),
-            address: Address {
-                host: HOST,
-                slot: 2,
-            },
-        };
-        connection.nodes[0].transport.lose(&source, |_| None);
+        connection.nodes[0].transport.lose(Route(0), None);
         assert_eq!(
             connection.outcome(MINUTE),
             Some((WcStatus::RETRY_EXC_ERR, millis))
@@ -155,7 +147,7 @@ fn a_slow_peer_costs_no_retry_while_it_has_not_answered_a_probe() {
             ..Node::attributes(0)
         },
     );
-    connection.nodes[0].wire.path.has_probes = true;
+    connection.nodes[0].wire.cable.lock().has_probes = true;
     connection.nodes[1].post_receive(2, 0, 8);
     connection.send();
     assert_eq!(

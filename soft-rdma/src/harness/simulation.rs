@@ -1,16 +1,17 @@
 //! Two queue pairs send each other random requests over a bad cable. Each message must arrive once
-//! and in order, and each atomic apply once, or the connection must end in the right error.
+//! and in order, and each atomic apply once, or the connection must end in the right error. In some runs
+//! a side has mapped its peer's memory, and does what it can directly, also through a prepared target.
 //!
 //! `SEEDS=first..end` picks other seeds.
 
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use provider::abi::{QpType, SendFlags, WcStatus, WrOpcode};
+use provider::abi::{QpType, SendFlags, Sge, WcStatus, WrOpcode};
 use settings::Faults;
 
 use super::Node;
-use crate::transport::Path;
+use crate::transport::DirectTarget;
 
 const REQUESTS: usize = 24;
 const LONGEST: usize = 6000;
@@ -27,13 +28,16 @@ fn peers_piece(index: usize) -> usize {
     own_piece(REQUESTS + index)
 }
 
-struct Request {
+/// A request that a side is to make.
+struct Planned {
     opcode: WrOpcode,
     is_signalled: bool,
+    /// It is offered to the prepared target before it is posted.
+    tries_target: bool,
     data: Vec<u8>,
 }
 
-impl Request {
+impl Planned {
     fn random(random: &mut Rng, is_last: bool) -> Self {
         use WrOpcode as Op;
         let opcode = [
@@ -65,6 +69,7 @@ impl Request {
         Self {
             opcode,
             is_signalled: is_last || random.bool(),
+            tries_target: !is_last && random.bool(),
             data,
         }
     }
@@ -80,7 +85,7 @@ impl Request {
 /// One node's requests, and how far they have got.
 #[derive(Default)]
 struct Side {
-    requests: Vec<Request>,
+    requests: Vec<Planned>,
     posted: usize,
     /// The requests before this one have ended, well or badly.
     completed: usize,
@@ -89,6 +94,8 @@ struct Side {
     /// The requests before these have a receive at the peer, and have arrived there.
     awaited: usize,
     delivered: usize,
+    target: DirectTarget,
+    done_by_target: usize,
 }
 
 /// Marks a receive's `wr_id`.
@@ -106,6 +113,27 @@ impl Side {
             WrOpcode::ATOMIC_FETCH_AND_ADD => remote = COUNTER,
             _ => own.bytes(local, len).copy_from_slice(&request.data),
         }
+        if request.tries_target && self.try_target(own, peer, local, remote) {
+            // Nothing earlier may be left to happen, and no completion may follow.
+            let written = self.requests[..index]
+                .iter()
+                .enumerate()
+                .filter(|(_, it)| it.opcode != WrOpcode::ATOMIC_FETCH_AND_ADD);
+            for (earlier, Planned { data, .. }) in written {
+                let pieces = [
+                    own.bytes(own_piece(earlier), data.len()),
+                    peer.bytes(peers_piece(earlier), data.len()),
+                ];
+                assert!(
+                    pieces.iter().all(|piece| *piece == data),
+                    "request {index} overtook {earlier}"
+                );
+            }
+            self.requests[index].is_signalled = false;
+            (self.posted, self.done_by_target) = (index + 1, self.done_by_target + 1);
+            return;
+        }
+        let request = &self.requests[index];
         let flags = if request.is_signalled {
             SendFlags::SIGNALED
         } else {
@@ -119,6 +147,36 @@ impl Side {
             (remote, peer.key),
         );
         self.posted += 1;
+    }
+
+    /// Says whether the prepared target has done the next request.
+    fn try_target(&mut self, own: &mut Node, peer: &Node, local: usize, remote: usize) -> bool {
+        let (request, target) = (&self.requests[self.posted], &mut self.target);
+        if !target.is_current() {
+            own.transport
+                .with_qp(own.qp, |qp| qp.prepare(peer.key, target))
+                .unwrap();
+        }
+        let (bytes, remote) = (own.bytes(local, request.data.len()), remote as u64);
+        let list = [Sge {
+            addr: bytes.as_mut_ptr().expose_provenance() as u64,
+            length: bytes.len() as u32,
+            lkey: 0,
+        }];
+        // SAFETY: the target is current, and the list names the node's own memory.
+        unsafe {
+            match request.opcode {
+                _ if !target.is_current() => false,
+                WrOpcode::RDMA_WRITE => target.write(remote, &list),
+                WrOpcode::RDMA_READ => target.read(remote, &list),
+                WrOpcode::ATOMIC_FETCH_AND_ADD => {
+                    let old = target.atomic(remote, None, 1);
+                    old.inspect(|old| bytes.copy_from_slice(&old.to_ne_bytes()))
+                        .is_some()
+                }
+                _ => false,
+            }
+        }
     }
 
     fn await_next(&mut self, peer: &mut Node) {
@@ -141,7 +199,7 @@ impl Side {
             self.delivered <= index
                 && !self.requests[self.delivered..index]
                     .iter()
-                    .any(Request::takes_receive),
+                    .any(Planned::takes_receive),
             "message {index} is out of order"
         );
         assert!(
@@ -177,7 +235,7 @@ impl Side {
         );
         self.has_failed = status != WcStatus::SUCCESS;
         for index in succeeded {
-            let Request { opcode, data, .. } = &self.requests[index];
+            let Planned { opcode, data, .. } = &self.requests[index];
             match *opcode {
                 WrOpcode::RDMA_READ => assert!(
                     own.bytes(own_piece(index), data.len()) == data,
@@ -199,8 +257,8 @@ impl Side {
     }
 }
 
-/// Returns whether the connection survived.
-fn simulate(seed: u64) -> bool {
+/// Returns whether the connection survived, and how many requests prepared targets did.
+fn simulate(seed: u64) -> (bool, usize) {
     let mut random = Rng::with_seed(seed);
     let mut now = Instant::now();
     let deadline = now + Duration::from_secs(60);
@@ -221,19 +279,22 @@ fn simulate(seed: u64) -> bool {
             [faults.drop, faults.duplicate, faults.reorder] =
                 [(); 3].map(|()| worst * random.f64());
         }
-        let mut node = Node::new(slot, QpType::RC, LEN, &faults, now);
+        let node = Node::new(slot, QpType::RC, LEN, &faults, now);
         let (max_payload, window) = if is_sound {
             (1024, None)
         } else {
             (0, Some(random.u32(1..40)))
         };
-        node.wire.path = Path {
-            max_payload,
-            window,
-            ..node.wire.path
-        };
+        let mut cable = node.wire.cable.lock();
+        (cable.max_payload, cable.window) = (max_payload, window);
+        drop(cable);
         node
     });
+    for [own, peer] in [[0, 1], [1, 0]] {
+        if random.u8(..3) == 0 {
+            nodes[own].map(&nodes[peer]);
+        }
+    }
     // The sequence numbers wrap during the run.
     let attributes = Node::attributes(0xff_ffff - random.u32(..60));
     let numbers = nodes.each_ref().map(|node| node.qp);
@@ -241,7 +302,7 @@ fn simulate(seed: u64) -> bool {
     nodes[1].connect(numbers[0], attributes);
     let mut sides = [(); 2].map(|()| Side {
         requests: (1..=REQUESTS)
-            .map(|count| Request::random(&mut random, count == REQUESTS))
+            .map(|count| Planned::random(&mut random, count == REQUESTS))
             .collect(),
         ..Side::default()
     });
@@ -293,7 +354,10 @@ fn simulate(seed: u64) -> bool {
         worst > 0.0 || !has_failed,
         "the connection fails with no faults"
     );
-    !has_failed
+    (
+        !has_failed,
+        sides[0].done_by_target + sides[1].done_by_target,
+    )
 }
 
 #[test]
@@ -301,11 +365,17 @@ fn a_bad_cable_loses_and_repeats_nothing() {
     let seeds = std::env::var("SEEDS").unwrap_or("0..1000".into());
     let (first, end) = seeds.split_once("..").expect("SEEDS is first..end");
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
-    let run = |&seed: &u64| {
+    let run = |seed: u64| {
         std::panic::catch_unwind(|| simulate(seed))
             .unwrap_or_else(|_| panic!("replay it with SEEDS={seed}..{}", seed + 1))
     };
-    let (total, survived) = (seeds.clone().count(), seeds.filter(run).count());
+    let runs: Vec<_> = seeds.map(run).collect();
+    let (total, survived) = (runs.len(), runs.iter().filter(|run| run.0).count());
+    let direct: usize = runs.iter().map(|run| run.1).sum();
+    assert!(
+        total < 100 || direct > total / 10,
+        "prepared targets did only {direct} requests"
+    );
     println!("{survived} of {total} connections survived");
     assert!(total < 100 || survived > total * 9 / 10, "too many gave up");
 }

@@ -5,10 +5,9 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::Fabric;
 use crate::limits::MAX_QUEUE_DEPTH;
 use crate::memory::Span;
-use crate::transport::{Network, Refusal, Route};
+use crate::transport::Refusal;
 use crate::wire::Header;
 
 /// How long a full link makes its senders wait. A peer that is only slow takes something sooner,
@@ -24,77 +23,54 @@ pub struct Backlog {
     full_since: Option<Instant>,
 }
 
-impl Fabric {
-    /// As [`Network::send_datagram`].
-    pub(super) fn send_or_keep(
+impl Backlog {
+    /// Whether the link has taken every datagram that it was offered.
+    pub fn is_clear(&self) -> bool {
+        self.full_since.is_none() && self.datagrams.is_empty()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.datagrams.is_empty()
+    }
+
+    /// Gives a datagram to `send` if its turn has come, and keeps it if the link has been full for long.
+    pub fn send_or_keep(
         &mut self,
-        route: Route,
         header: &Header,
         payload: &[Span<'_>],
+        send: impl FnOnce() -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
-        let is_next = self.backlog(route)?.datagrams.is_empty();
-        match is_next.then(|| self.send(route, header, payload)) {
+        match self.datagrams.is_empty().then(send) {
             None | Some(Err(Refusal::Full)) => {}
             Some(outcome) => {
-                self.backlog(route)?.full_since = None;
+                self.full_since = None;
                 return outcome;
             }
         }
-        let backlog = self.backlog(route)?;
-        if backlog
-            .full_since
-            .get_or_insert_with(Instant::now)
-            .elapsed()
-            < STALLED_AFTER
-        {
+        if self.full_since.get_or_insert_with(Instant::now).elapsed() < STALLED_AFTER {
             return Err(Refusal::Full);
-        } else if backlog.datagrams.len() == CAPACITY {
-            log::info!(
-                "a datagram to {} is dropped: {CAPACITY} wait for its process",
-                header.dest
-            );
+        } else if self.datagrams.len() == CAPACITY {
+            let qp = header.dest;
+            log::info!("a datagram to {qp} is dropped: {CAPACITY} wait for its process");
             return Ok(());
         }
         let mut bytes = Vec::with_capacity(header.len as usize);
-        payload
+        let copied = payload
             .iter()
-            .try_for_each(|piece| piece.append_to(&mut bytes))
-            .map_err(|_| Refusal::Fault)?;
-        backlog.datagrams.push_back((*header, bytes));
-        if backlog.datagrams.len() == 1 {
-            self.backlogged.push(route);
-        }
+            .try_for_each(|piece| piece.append_to(&mut bytes));
+        copied.map_err(|_| Refusal::Fault)?;
+        self.datagrams.push_back((*header, bytes));
         Ok(())
     }
 
-    fn backlog(&mut self, route: Route) -> Result<&mut Backlog, Refusal> {
-        let peer = self.peers.get_mut(route.0 as usize).ok_or(Refusal::Full)?;
-        Ok(&mut peer.backlog)
-    }
-
-    #[inline]
-    pub fn has_backlog(&self) -> bool {
-        !self.backlogged.is_empty()
-    }
-
-    /// Sends the kept datagrams that their links have room for.
-    #[cold]
-    pub fn send_backlog(&mut self) {
-        let mut routes = std::mem::take(&mut self.backlogged);
-        routes.retain(|&route| {
-            let mut backlog = std::mem::take(&mut self.peers[route.0 as usize].backlog);
-            while let Some((header, bytes)) = backlog.datagrams.front()
-                && self.send(route, header, &[bytes[..].into()]).is_ok()
-            {
-                backlog.datagrams.pop_front();
-                backlog.full_since = None;
-            }
-            let has_more = !backlog.datagrams.is_empty();
-            if has_more {
-                self.peers[route.0 as usize].backlog = backlog;
-            }
-            has_more
-        });
-        self.backlogged = routes;
+    /// Hands over the kept datagrams for as long as `send` takes them.
+    pub fn release(&mut self, mut send: impl FnMut(&Header, &[u8]) -> bool) {
+        while (self
+            .datagrams
+            .pop_front_if(|(header, bytes)| send(header, bytes)))
+        .is_some()
+        {
+            self.full_since = None;
+        }
     }
 }

@@ -85,8 +85,12 @@ impl Capture {
                 len: piece.len() as u32,
                 ..*header
             };
-            part.write_roce(&[Span::from(piece)], flow, &mut packet)
-                .expect("a slice can be read");
+            part.write_roce(
+                |packet| Span::from(piece).append_to(packet),
+                flow,
+                &mut packet,
+            )
+            .expect("a slice can be read");
             let headers = flow.headers(header.marking(), packet.len());
             let len = (headers.len() + packet.len()) as u32;
             records.extend_from_slice(bytemuck::bytes_of(&[

@@ -2,15 +2,18 @@
 //! dial at once.
 
 use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Release;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use settings::Link;
 
-use super::{Carrier, Fabric, Failure, Hello, Peer, Station, Step, shm, tcp};
+use super::fabric::{Entry, Fabric, Stage};
+use super::handshake::{Arrival, Handshake};
+use super::{Failure, Hello, Step, shm, tcp};
 use crate::address::Address;
-use crate::os::{Descriptor, Listener, Token};
-use crate::transport::Route;
+use crate::memory::Held;
+use crate::os::{Listener, Token};
+use crate::transport::{Route, Source};
 
 const RETRY_AFTER: Duration = Duration::from_millis(50);
 /// Enough to outlast a peer's stale link to an earlier holder of this address.
@@ -18,50 +21,49 @@ const MOST_TRIES: u32 = 400;
 /// TCP connections that may be waiting to prove the key. One more ends the oldest.
 const MOST_STRANGERS: usize = 128;
 
-pub enum Handshake {
-    Shm(shm::handshake::Handshake),
-    Tcp(tcp::handshake::Handshake),
-}
-
-pub struct Arrival {
-    handshake: Handshake,
-    since: Instant,
-    /// Where a TCP connection comes from.
-    origin: Option<SocketAddr>,
-}
-
-impl Handshake {
-    fn dial(station: &mut Station, peer: Address) -> Result<Self, Failure> {
-        if peer.host.is_local && station.link != Link::Tcp {
-            match shm::handshake::Handshake::dial(station.own, station.heap.file(), peer.slot) {
-                Err(Failure::Absent(_)) if station.link == Link::Auto => {}
-                dialled => return dialled.map(Self::Shm),
-            }
-        }
-        if station.link == Link::Shm {
-            return Err(Failure::Refused(
-                "it is on another host, and FARSIDE_LINK is shm".into(),
-            ));
-        }
-        tcp::handshake::Handshake::dial(station.own, peer).map(Self::Tcp)
-    }
-
-    fn socket(&self) -> &Descriptor {
-        match self {
-            Self::Shm(handshake) => &handshake.socket,
-            Self::Tcp(handshake) => &handshake.socket,
-        }
-    }
-
-    fn advance(&mut self, station: &mut Station) -> Result<Step, Failure> {
-        match self {
-            Self::Shm(handshake) => handshake.advance(station.own),
-            Self::Tcp(handshake) => handshake.advance(|| station.key()),
-        }
-    }
-}
-
 impl Fabric {
+    /// Queues a message for a peer's connection manager, and says whether anything may be there.
+    pub fn post(&mut self, to: Address, message: &[u8]) -> bool {
+        let Some(route) = self.route(to) else {
+            return false;
+        };
+        (self.peers[route.0 as usize].control.messages).push_back(message.to_vec());
+        self.status.has_control_work.raise();
+        true
+    }
+
+    /// Acts on a descriptor of the fabric's that is ready.
+    pub fn on_readable(&mut self, token: Token) {
+        match token {
+            Token::Listener(kind) => self.accept(kind),
+            Token::Arrival(index) => self.greet(index as usize),
+            Token::Peer(index) => match self
+                .peers
+                .get(index as usize)
+                .map(|entry| entry.peer.shm.get())
+            {
+                Some(Some(link)) if !link.answer_bell() => self.fail(
+                    Route(index),
+                    Failure::Absent("it has closed its device".into()),
+                ),
+                Some(None) => self.continue_dial(Route(index)),
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+
+    /// A live same-host peer that is using `held`, if there is one.
+    pub fn holder(&mut self, held: Held) -> Option<Address> {
+        self.take_answers();
+        let holds = |link: &shm::ShmLink| link.peer.holds(held) && link.is_alive();
+        let holder = self
+            .rings
+            .iter()
+            .find(|peer| peer.shm.get().is_some_and(holds));
+        holder.map(|peer| peer.source.address)
+    }
+
     /// The route to a peer, which is dialled if it is new. `None` if nothing is there.
     pub(super) fn route(&mut self, address: Address) -> Option<Route> {
         if let Some(&route) = self.routes.get(&address) {
@@ -70,7 +72,6 @@ impl Fabric {
         let route = self.add_peer(address);
         self.dial(route);
         if self.lost.pop_if(|lost| *lost == route).is_some() {
-            self.routes.remove(&address);
             self.peers.remove(route.0 as usize);
             return None;
         }
@@ -78,33 +79,36 @@ impl Fabric {
     }
 
     fn add_peer(&mut self, address: Address) -> Route {
-        let route = Route(self.peers.insert(Peer::new(address)) as u32);
+        let route = Route(self.peers.vacant_key() as u32);
+        self.peers.insert(Entry::new(Source { route, address }));
         self.routes.entry(address).or_insert(route);
         route
     }
 
     fn dial(&mut self, route: Route) {
         let peer = &mut self.peers[route.0 as usize];
-        if self.roce.is_some() {
-            return peer.carrier = Carrier::Roce;
+        if self.output.sockets.io.roce.is_some() {
+            peer.peer.is_established.set(true);
+            return peer.stage = Stage::Open;
         }
         peer.tries += 1;
-        let dialled = Handshake::dial(&mut self.station, peer.address).and_then(|handshake| {
-            self.station
-                .poller
-                .add(handshake.socket(), Token::Peer(route.0))?;
-            if let Handshake::Tcp(_) = handshake {
-                peer.max_payload = tcp::MAX_PAYLOAD;
-            }
-            peer.carrier = Carrier::Dialling(Box::new(handshake));
-            Ok(())
-        });
+        let dialled =
+            Handshake::dial(&mut self.node, peer.peer.source.address).and_then(|handshake| {
+                self.node
+                    .poller
+                    .add(handshake.socket(), Token::Peer(route.0))?;
+                if let Handshake::Tcp(_) = handshake {
+                    peer.max_payload = tcp::MAX_PAYLOAD;
+                }
+                peer.stage = Stage::Dialling(Box::new(handshake));
+                Ok(())
+            });
         dialled.unwrap_or_else(|failure| self.dial_failed(route, failure));
     }
 
     fn dial_failed(&mut self, route: Route, failure: Failure) {
         let peer = &mut self.peers[route.0 as usize];
-        peer.carrier = Carrier::Postponed;
+        peer.stage = Stage::Postponed;
         match failure {
             Failure::TryLater if peer.tries < MOST_TRIES => self.retry_later(),
             failure => self.fail(route, failure),
@@ -119,33 +123,27 @@ impl Fabric {
     /// Does what was put off, if its time has come, and returns when the next such time is.
     pub fn retry(&mut self, now: Instant) -> Option<Instant> {
         if self.retry_at.take_if(|due| *due <= now).is_some() {
-            if self.station.watch_listeners().is_err() {
+            if self.node.watch_listeners().is_err() {
                 self.retry_later();
             }
-            let postponed = self
-                .peers
-                .iter()
-                .filter(|(_, peer)| matches!(peer.carrier, Carrier::Postponed));
-            for route in postponed
-                .map(|(index, _)| Route(index as u32))
-                .filter(|route| !self.lost.contains(route))
-                .collect::<Vec<_>>()
-            {
+            let is_postponed = |entry: &Entry| {
+                matches!(entry.stage, Stage::Postponed) && !entry.peer.is_lost.get()
+            };
+            for route in self.routes_where(is_postponed) {
                 self.dial(route);
             }
         }
         self.retry_at
     }
 
-    pub(super) fn continue_dial(&mut self, route: Route) {
+    fn continue_dial(&mut self, route: Route) {
         let peer = &mut self.peers[route.0 as usize];
-        let Carrier::Dialling(mut handshake) =
-            std::mem::replace(&mut peer.carrier, Carrier::Postponed)
-        else {
-            return;
+        let mut handshake = match std::mem::replace(&mut peer.stage, Stage::Postponed) {
+            Stage::Dialling(handshake) => handshake,
+            other => return peer.stage = other,
         };
-        let outcome = match handshake.advance(&mut self.station) {
-            Ok(Step::Waiting) => return peer.carrier = Carrier::Dialling(handshake),
+        let outcome = match handshake.advance(&mut self.node) {
+            Ok(Step::Waiting) => return peer.stage = Stage::Dialling(handshake),
             Ok(Step::Met(_)) => self.establish(route, *handshake),
             Err(failure) => Err(failure),
         };
@@ -154,48 +152,49 @@ impl Fabric {
 
     /// Takes up the `shm` dials that have been answered. Such a peer has had this side's heap since
     /// it answered, and may be at work there.
-    pub(super) fn take_answers(&mut self) {
-        let is_dialling = |peer: &Peer| matches!(&peer.carrier, Carrier::Dialling(it) if matches!(**it, Handshake::Shm(_)));
-        let dialling = self.peers.iter().filter(|(_, peer)| is_dialling(peer));
-        let routes: Vec<_> = dialling.map(|(index, _)| Route(index as u32)).collect();
-        routes
-            .into_iter()
-            .for_each(|route| self.continue_dial(route));
+    fn take_answers(&mut self) {
+        let is_dialling = |entry: &Entry| matches!(&entry.stage, Stage::Dialling(it) if matches!(**it, Handshake::Shm(_)));
+        for route in self.routes_where(is_dialling) {
+            self.continue_dial(route);
+        }
     }
 
     fn establish(&mut self, route: Route, handshake: Handshake) -> Result<(), Failure> {
-        let (station, peer) = (&mut self.station, &mut self.peers[route.0 as usize]);
-        station.poller.remove(handshake.socket());
-        (peer.carrier, peer.max_payload) = match handshake {
+        let (node, entry) = (&mut self.node, &mut self.peers[route.0 as usize]);
+        node.poller.remove(handshake.socket());
+        entry.max_payload = match handshake {
             Handshake::Shm(handshake) => {
-                station
-                    .poller
-                    .add(&handshake.socket, Token::Peer(route.0))?;
-                let link = handshake.finish(station.own, station.heap.file())?;
-                self.rings.push(route);
-                (Carrier::Shm(link), shm::MAX_PAYLOAD)
+                node.poller.add(&handshake.socket, Token::Peer(route.0))?;
+                let link = handshake.finish(node.own, node.heap.file())?;
+                entry.peer.shm.get_or_init(|| link);
+                self.rings.push(entry.peer.clone());
+                self.status.has_rings.set(true);
+                self.status.rings_version.fetch_add(1, Release);
+                shm::MAX_PAYLOAD
             }
             Handshake::Tcp(handshake) => {
-                let link = handshake.finish(station.key()?)?;
-                self.streams.add(route, &link)?;
-                (Carrier::Tcp(link), tcp::MAX_PAYLOAD)
+                let link = handshake.finish(node.key()?)?;
+                self.output.sockets.add(&entry.peer, link)?;
+                tcp::MAX_PAYLOAD
             }
         };
+        entry.stage = Stage::Open;
+        entry.peer.is_established.set(true);
         Ok(())
     }
 
-    pub(super) fn accept(&mut self, kind: Listener) {
-        let Some(listener) = self.station.listener(kind) else {
+    fn accept(&mut self, kind: Listener) {
+        let Some(listener) = self.node.listener(kind) else {
             return;
         };
-        let socket = match self.station.accept(listener) {
+        let socket = match self.node.accept(listener) {
             Ok(Some(socket)) => socket,
             Ok(None) => return,
             Err(errno) => {
                 if let (Errno::NOMEM | Errno::NOBUFS, None) = (errno, self.retry_at) {
                     runtime::error!("a peer waits to connect: {errno}");
                 }
-                self.station.poller.remove(listener);
+                self.node.poller.remove(listener);
                 return self.retry_later();
             }
         };
@@ -206,7 +205,7 @@ impl Fabric {
         let handshake = match kind {
             Listener::Unix => shm::handshake::Handshake::accepted(socket).map(Handshake::Shm),
             Listener::Tcp => {
-                tcp::handshake::Handshake::accepted(socket, self.station.own).map(Handshake::Tcp)
+                tcp::handshake::Handshake::accepted(socket, self.node.own).map(Handshake::Tcp)
             }
         };
         let strangers = || {
@@ -221,7 +220,7 @@ impl Fabric {
         }
         let token = Token::Arrival(self.arrivals.vacant_key() as u32);
         if let Some(handshake) =
-            handshake.filter(|handshake| self.station.poller.add(handshake.socket(), token).is_ok())
+            handshake.filter(|handshake| self.node.poller.add(handshake.socket(), token).is_ok())
         {
             self.arrivals.insert(Arrival {
                 handshake,
@@ -231,11 +230,11 @@ impl Fabric {
         }
     }
 
-    pub(super) fn greet(&mut self, index: usize) {
+    fn greet(&mut self, index: usize) {
         let Some(arrival) = self.arrivals.get_mut(index) else {
             return;
         };
-        let step = arrival.handshake.advance(&mut self.station);
+        let step = arrival.handshake.advance(&mut self.node);
         if let Ok(Step::Waiting) = step {
             return;
         }
@@ -258,13 +257,13 @@ impl Fabric {
 
     fn welcome(&mut self, handshake: Handshake, hello: &Hello, origin: Option<SocketAddr>) {
         // A peer on another host that has only a loopback address is known by where it calls from.
-        let origin = origin.map(|origin| self.station.hosts.identify(origin.ip()));
+        let origin = origin.map(|origin| self.node.hosts.identify(origin.ip()));
         let host = origin.filter(|origin| !origin.is_local && hello.ip().is_loopback());
         let address = Address {
-            host: host.unwrap_or_else(|| self.station.hosts.identify(hello.ip())),
+            host: host.unwrap_or_else(|| self.node.hosts.identify(hello.ip())),
             slot: hello.slot,
         };
-        let own = self.station.own;
+        let own = self.node.own;
         let route = match self
             .routes
             .get(&address)
@@ -274,18 +273,16 @@ impl Fabric {
             None => self.add_peer(address),
             Some(route) => {
                 // Of two calls that cross, the one from the lower address is kept.
-                let gives_way = match self.peers[route.0 as usize].carrier {
-                    Carrier::Postponed => true,
-                    Carrier::Dialling(_) => {
-                        (address.slot, address.host.ip) < (own.slot, own.host.ip)
-                    }
+                let gives_way = match self.peers[route.0 as usize].stage {
+                    Stage::Postponed => true,
+                    Stage::Dialling(_) => (address.slot, address.host.ip) < (own.slot, own.host.ip),
                     _ => false,
                 };
-                if !gives_way || self.lost.contains(&route) {
+                if !gives_way {
                     return match handshake {
                         Handshake::Shm(handshake) => handshake.decline(own),
                         Handshake::Tcp(handshake) => {
-                            self.station.key().map_or((), |key| handshake.decline(key))
+                            self.node.key().map_or((), |key| handshake.decline(key))
                         }
                     };
                 }
@@ -300,11 +297,10 @@ impl Fabric {
 #[cfg(test)]
 mod tests {
     use provider::abi::Access;
-    use settings::Settings;
+    use settings::{Link, Settings};
 
     use super::*;
-    use crate::memory::{Directory, Domain, Held, Published, Terms};
-    use crate::transport::Network;
+    use crate::memory::{Directory, Domain, Published, Terms};
     use crate::wire::{Key, Qpn};
 
     #[test]
@@ -312,7 +308,7 @@ mod tests {
         let open = || Fabric::new(&Settings::default().with_link(Link::Shm)).unwrap();
         let (mut owner, mut peer) = (open(), open());
         let (qp, key, right) = (Qpn::new(1), Key(0x100), Access::REMOTE_WRITE);
-        let heap = &mut owner.station.heap;
+        let heap = &mut owner.node.heap;
         let memory = heap.allocate(8).unwrap();
         let offset = heap.offset_of(memory.as_ptr(), 8).unwrap();
         let directory = Directory::map(heap.file()).unwrap();
@@ -331,12 +327,13 @@ mod tests {
             },
         );
 
-        let callee = peer.station.own;
+        let callee = peer.node.own;
         owner.route(callee).unwrap();
         peer.accept(Listener::Unix);
         peer.greet(0);
-        let back = peer.route(owner.station.own).unwrap();
-        let grant = peer.peer_memory(back).unwrap().grant(qp, qp, key).unwrap();
+        let back = peer.route(owner.node.own).unwrap();
+        let link = peer.peers[back.0 as usize].peer.shm.get().unwrap();
+        let grant = link.peer.grant(qp, qp, key).unwrap();
         let admission = grant.admit(right, 0, 8).unwrap();
         assert_eq!(owner.holder(Held::Key(key)), Some(callee));
         drop(admission);

@@ -20,12 +20,12 @@ pub struct Delayed {
 
 /// The packets on their way to one peer, the earliest first.
 #[derive(Default)]
-pub struct Lane {
+pub struct DelayLine {
     packets: VecDeque<Delayed>,
     bytes: usize,
 }
 
-impl Lane {
+impl DelayLine {
     pub fn is_full(&self) -> bool {
         self.bytes >= MOST_BYTES
     }
@@ -79,7 +79,13 @@ impl Injector {
         self.faults.drop > 0.0 || self.faults.reorder > 0.0 || self.faults.down.is_some()
     }
 
-    pub fn inject(&mut self, now: Instant, header: &Header, payload: Vec<u8>, lane: &mut Lane) {
+    pub fn inject(
+        &mut self,
+        now: Instant,
+        header: &Header,
+        payload: Vec<u8>,
+        line: &mut DelayLine,
+    ) {
         let bits = 8 * (payload.len() + ROCE_OVERHEAD) as u64;
         let sending = self.faults.rate.map_or(Duration::ZERO, |rate| {
             Duration::from_nanos(bits * 1_000_000_000 / rate.max(1))
@@ -90,8 +96,8 @@ impl Injector {
             + self.faults.delay;
         if header.opcode == Opcode::CONTROL {
             // A probe vouches for everything before it, so it is only ever late.
-            return lane.insert(
-                lane.packets.back().map_or(due, |last| last.due.max(due)),
+            return line.insert(
+                line.packets.back().map_or(due, |last| last.due.max(due)),
                 header,
                 payload,
             );
@@ -100,10 +106,10 @@ impl Injector {
             [self.faults.drop, self.faults.duplicate, self.faults.reorder]
                 .map(|share| self.random.f64() < share);
         if is_repeated {
-            lane.insert(due, header, payload.clone());
+            line.insert(due, header, payload.clone());
         }
         if !is_lost {
-            lane.insert(if lags { due + LAG } else { due }, header, payload);
+            line.insert(if lags { due + LAG } else { due }, header, payload);
         }
     }
 }
@@ -114,7 +120,10 @@ mod tests {
     use crate::wire::Psn;
 
     fn arrivals(faults: &str, start: Instant) -> Vec<(u32, Duration)> {
-        let (mut injector, mut lane) = (Injector::new(&faults.parse().unwrap()), Lane::default());
+        let (mut injector, mut line) = (
+            Injector::new(&faults.parse().unwrap()),
+            DelayLine::default(),
+        );
         for psn in (0..1000).map(Psn::new) {
             injector.inject(
                 start,
@@ -123,10 +132,10 @@ mod tests {
                     ..Header::default()
                 },
                 vec![0; 1000 - ROCE_OVERHEAD],
-                &mut lane,
+                &mut line,
             );
         }
-        lane.packets
+        line.packets
             .iter()
             .map(|packet| (packet.header.psn.get(), packet.due - start))
             .collect()

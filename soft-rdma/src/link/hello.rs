@@ -5,14 +5,15 @@ use std::net::IpAddr;
 use bytemuck::{Pod, Zeroable};
 use provider::abi::Gid;
 
-use super::shortage::OUT_OF_DESCRIPTORS;
 use crate::address::Address;
 use crate::limits::SLOTS;
 
 const MAGIC: [u8; 8] = *b"farside\n";
 /// Changes whenever a frame, a message or shared memory changes its layout. A peer of the other
 /// byte order reads it as another number.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
+
+pub const OUT_OF_DESCRIPTORS: &str = "is out of descriptors; raise the limit with `ulimit -n`";
 
 /// Why a connection is refused that does not start with a hello.
 pub const STRANGER: &str = "it is not a Farside device";

@@ -13,7 +13,7 @@ use rustix::net::{
     SocketAddrUnix, SocketType, sockopt,
 };
 
-use super::Station;
+use super::LocalNode;
 use crate::limits::{MAX_GROUP_MEMBERS, PORT_MTU};
 use crate::memory::Span;
 use crate::os::{Descriptor, Doing, socket};
@@ -77,19 +77,19 @@ impl Membership {
 
 /// A member whose socket is full misses the datagram.
 pub fn send(
-    station: &Station,
+    node: &LocalNode,
     group: IpAddr,
     header: &Header,
     payload: &[Span<'_>],
 ) -> std::result::Result<(), Refusal> {
-    let mut bytes = Gid::from(station.own.host.ip).0.to_vec();
+    let mut bytes = Gid::from(node.own.host.ip).0.to_vec();
     header.write_to(&mut bytes);
     payload
         .iter()
         .try_for_each(|piece| piece.append_to(&mut bytes))
         .map_err(|_| Refusal::Fault)?;
     let send = || send_to_members(group, &bytes);
-    if let Err(errno) = send().or_else(|_| station.spare.lend(send)) {
+    if let Err(errno) = send().or_else(|_| node.spare.lend(send)) {
         runtime::error!("a datagram to {group} is lost: {errno}");
     }
     Ok(())

@@ -6,11 +6,9 @@ use std::time::{Duration, Instant};
 use rustix::io::{Errno, Result};
 use rustix::net::{self, RecvFlags, SendFlags};
 
-use super::{Hello, Verdict};
+use super::hello::{Hello, OUT_OF_DESCRIPTORS, Verdict};
 use crate::address::Address;
 use crate::os::{Bell, Descriptor, socket};
-
-pub const OUT_OF_DESCRIPTORS: &str = "is out of descriptors; raise the limit with `ulimit -n`";
 
 /// How long callers wait for the program to close something.
 const GRACE: Duration = Duration::from_secs(1);

@@ -6,16 +6,19 @@ use std::time::{Duration, Instant};
 use provider::Result;
 use settings::Settings;
 
-use super::Fabric;
 use super::capture::Capture;
-use super::faults::Injector;
+use super::faults::{DelayLine, Injector};
 use crate::address::Address;
 use crate::memory::Span;
-use crate::transport::{Refusal, Route, Source};
+use crate::transport::{Refusal, Source};
 use crate::wire::{Header, Opcode};
 
 /// How long a packet that is due waits when its link is full.
 const NO_ROOM: Duration = Duration::from_micros(200);
+
+type Sent = std::result::Result<(), Refusal>;
+/// Puts a packet on its link.
+type Transmit<'a> = dyn FnMut(&Header, &[Span<'_>]) -> Sent + 'a;
 
 pub struct Tap {
     own: Address,
@@ -24,7 +27,7 @@ pub struct Tap {
     /// No packet comes or goes.
     pub is_down: bool,
     /// When the first delayed packet is due, or earlier.
-    due: Option<Instant>,
+    pub due: Option<Instant>,
 }
 
 impl Tap {
@@ -63,106 +66,67 @@ impl Tap {
         }
         !self.is_down
     }
-}
 
-impl Fabric {
+    /// Takes a packet for the peer at `to`, whose delayed packets are in `line`.
     #[cold]
-    pub(super) fn send_tapped(
+    pub fn send(
         &mut self,
-        route: Route,
+        to: Address,
+        line: &mut DelayLine,
         header: &Header,
         payload: &[Span<'_>],
-    ) -> std::result::Result<(), Refusal> {
-        let (Some(tap), Some(peer)) = (&mut self.tap, self.peers.get_mut(route.0 as usize)) else {
-            return Err(Refusal::Full);
-        };
-        if tap.is_down && header.opcode != Opcode::CONTROL {
+        transmit: &mut Transmit<'_>,
+    ) -> Sent {
+        if self.is_down && header.opcode != Opcode::CONTROL {
             return Ok(());
-        } else if peer.lane.is_full() || !peer.carrier.is_open() {
+        } else if line.is_full() {
             return Err(Refusal::Full);
         }
         let mut bytes = Vec::new();
-        payload
+        let copied = payload
             .iter()
-            .try_for_each(|piece| piece.append_to(&mut bytes))
-            .map_err(|_| Refusal::Fault)?;
-        let Some(injector) = &mut tap.injector else {
-            return self.send_recorded(route, header, &bytes);
+            .try_for_each(|piece| piece.append_to(&mut bytes));
+        copied.map_err(|_| Refusal::Fault)?;
+        let Some(injector) = &mut self.injector else {
+            return self.record(to, header, &bytes, transmit);
         };
         let now = Instant::now();
-        injector.inject(now, header, bytes, &mut peer.lane);
-        self.release_lane(route, now);
+        injector.inject(now, header, bytes, line);
+        self.release(to, line, now, transmit);
         Ok(())
     }
 
-    fn send_recorded(
+    fn record(
         &mut self,
-        route: Route,
+        to: Address,
         header: &Header,
         payload: &[u8],
-    ) -> std::result::Result<(), Refusal> {
-        self.transmit(route, header, &[payload.into()])?;
-        if let Some(Tap {
-            capture: Some(capture),
-            own,
-            ..
-        }) = self.tap.as_deref_mut()
+        transmit: &mut Transmit<'_>,
+    ) -> Sent {
+        transmit(header, &[payload.into()])?;
+        if let Some(capture) = &mut self.capture
             && header.opcode != Opcode::CONTROL
         {
-            capture.record(
-                *own,
-                self.peers[route.0 as usize].address.host.ip,
-                header,
-                payload,
-            );
+            capture.record(self.own, to.host.ip, header, payload);
         }
         Ok(())
     }
 
-    fn release_lane(&mut self, route: Route, now: Instant) {
-        let mut lane = std::mem::take(&mut self.peers[route.0 as usize].lane);
-        lane.release(now, |packet| {
-            self.send_recorded(route, &packet.header, &packet.payload)
+    /// Sends the packets of `line` whose time has come.
+    pub fn release(
+        &mut self,
+        to: Address,
+        line: &mut DelayLine,
+        now: Instant,
+        transmit: &mut Transmit<'_>,
+    ) {
+        line.release(now, |packet| {
+            self.record(to, &packet.header, &packet.payload, transmit)
                 .is_ok()
         });
-        if let Some(tap) = &mut self.tap {
-            tap.due = tap
-                .due
-                .into_iter()
-                .chain(
-                    lane.next_due()
-                        .map(|due| if due > now { due } else { now + NO_ROOM }),
-                )
-                .min();
-        }
-        self.peers[route.0 as usize].lane = lane;
-    }
-
-    /// When a delayed packet is next due.
-    #[inline]
-    pub fn delayed_until(&self) -> Option<Instant> {
-        self.tap.as_ref()?.due
-    }
-
-    /// Sends the delayed packets whose time has come.
-    #[cold]
-    pub fn release_delayed(&mut self) {
-        let now = Instant::now();
-        if self
-            .tap
-            .as_mut()
-            .and_then(|tap| tap.due.take_if(|due| *due <= now))
-            .is_some()
-        {
-            for index in 0..self.peers.capacity() {
-                if self
-                    .peers
-                    .get(index)
-                    .is_some_and(|peer| peer.lane.next_due().is_some())
-                {
-                    self.release_lane(Route(index as u32), now);
-                }
-            }
-        }
+        let next = line
+            .next_due()
+            .map(|due| if due > now { due } else { now + NO_ROOM });
+        self.due = self.due.into_iter().chain(next).min();
     }
 }

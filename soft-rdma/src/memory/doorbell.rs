@@ -26,9 +26,31 @@ struct Line<T>(T);
 pub struct Doorbell {
     interest: Line<AtomicU32>,
     rung: Line<AtomicBool>,
+    /// A bit for each lane whose rings the owner reads.
+    lanes: Line<AtomicU32>,
 }
 
 impl Doorbell {
+    /// Relaxed: a peer learns of a queue pair of the lane only later.
+    pub fn open_lane(&self, lane: usize) {
+        self.lanes.0.fetch_or(1 << lane, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn lanes(&self) -> u32 {
+        self.lanes.0.load(Relaxed)
+    }
+
+    /// The lane whose ring takes the packets for `lane`: the first, if that has had no queue pair.
+    #[inline(always)]
+    pub fn served_lane(&self, lane: usize) -> usize {
+        if self.lanes() >> lane & 1 == 1 {
+            lane
+        } else {
+            0
+        }
+    }
+
     /// Says which packets should wake the owner. The owner must look at its rings afterwards: the
     /// fence pairs with the one in [`Self::should_ring`], so one side sees the other's store.
     pub fn set_interest(&self, interest: Interest) {

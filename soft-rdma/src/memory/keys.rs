@@ -120,6 +120,8 @@ pub struct Keys {
 
 // SAFETY: the pointers name registered memory, which any thread may touch.
 unsafe impl Send for Keys {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Keys {}
 
 impl Keys {
     pub fn new(seed: u64) -> Self {

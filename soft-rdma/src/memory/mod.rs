@@ -19,10 +19,11 @@ use std::sync::atomic;
 
 pub use directory::{Directory, Published, Terms};
 pub use doorbell::Interest;
+pub use guard::Fault;
 pub use heap::Heap;
 pub use keys::{Domain, KeyError, Keys};
 pub use peer::{Grant, Hazards, Held, PeerMemory};
-pub use span::{Fault, Span, Spans};
+pub use span::{Span, Spans};
 pub use stores::{Chooser, Landing, Stores};
 pub use window::Binding;
 

@@ -122,6 +122,12 @@ impl<'a> Grant<'a> {
         Some(Admission { target, _hazard })
     }
 
+    /// The bytes of a range that may be read and written, if the gates are open now.
+    pub fn map(&self, address: u64, len: usize) -> Option<Span<'a>> {
+        self.admit(Access::REMOTE_READ, address, len)?;
+        Some(self.admit(Access::REMOTE_WRITE, address, len)?.target)
+    }
+
     /// Starts to take the cache lines of a range from other cores.
     #[inline(always)]
     pub fn prefetch(&self, address: u64, len: usize) {

@@ -3,12 +3,9 @@
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
-use super::{LINE, Stores, guard};
+use super::guard::{self, Fault};
+use super::{LINE, Stores};
 use crate::limits::MAX_SGES;
-
-/// Registered memory was unmapped or protected after its registration.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fault;
 
 /// The pieces of one packet's payload.
 pub type Spans<'a> = arrayvec::ArrayVec<Span<'a>, MAX_SGES>;

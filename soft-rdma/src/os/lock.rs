@@ -1,15 +1,13 @@
-//! The device's one lock.
+//! The lock of a queue, a lane or a table.
 //!
 //! A mutex releases with an atomic swap, to learn whether anyone sleeps. This lock releases with a
 //! plain store and a plain load, which may miss a new sleeper, so sleepers also look again by
-//! themselves. A thread that polls takes it back at once, so the background thread can ask to go
-//! first.
+//! themselves. A thread that polls takes it back at once, so another thread can ask to go first.
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::time::Duration;
 
 use rustix::thread::{Timespec, futex};
 
@@ -21,9 +19,8 @@ const NAP: Timespec = Timespec {
 
 pub struct Lock<T> {
     held: AtomicBool,
-    /// Hints, which order nothing: the background thread waits, or another thread does.
+    /// A hint, which orders nothing: a caller of [`Self::lock_first`] waits.
     give_way: AtomicBool,
-    is_wanted: AtomicBool,
     /// A futex, which is 1 if a thread may be asleep on it.
     has_sleepers: AtomicU32,
     value: UnsafeCell<T>,
@@ -39,7 +36,6 @@ impl<T> Lock<T> {
         Self {
             held: false.into(),
             give_way: false.into(),
-            is_wanted: false.into(),
             has_sleepers: 0.into(),
             value: value.into(),
         }
@@ -55,34 +51,26 @@ impl<T> Lock<T> {
 
     #[cold]
     fn contend(&self) {
-        self.wait_until(|| {
-            self.is_wanted.store(true, Relaxed);
-            !self.held.load(Relaxed) && self.take_in_turn()
-        });
-        self.is_wanted.store(false, Relaxed);
+        self.wait_until(|| !self.is_held() && self.take_in_turn());
     }
 
-    /// Whether a caller of [`Self::lock`] is waiting.
-    pub fn is_wanted(&self) -> bool {
-        self.is_wanted.load(Relaxed)
+    /// A hint, which orders nothing.
+    #[inline]
+    pub fn is_held(&self) -> bool {
+        self.held.load(Relaxed)
     }
 
     /// Locks ahead of the callers of [`Self::lock`].
+    #[inline]
     pub fn lock_first(&self) -> Guard<'_, T> {
-        self.give_way.store(true, Relaxed);
-        self.wait_until(|| self.take());
-        self.give_way.store(false, Relaxed);
+        if !self.take() {
+            self.wait_until(|| {
+                self.give_way.store(true, Relaxed);
+                self.take()
+            });
+            self.give_way.store(false, Relaxed);
+        }
         Guard(self)
-    }
-
-    /// Gives up after `patience`, for callers whose own thread may hold the lock.
-    pub fn lock_within(&self, patience: Duration) -> Option<Guard<'_, T>> {
-        let (start, mut taken) = (std::time::Instant::now(), false);
-        self.wait_until(|| {
-            taken = self.take();
-            taken || start.elapsed() > patience
-        });
-        taken.then(|| Guard(self))
     }
 
     #[inline]
@@ -161,13 +149,5 @@ mod tests {
             (0..2_000).for_each(|_| *count.lock_first() += 1);
         });
         assert_eq!(*count.lock(), 22_000);
-    }
-
-    #[test]
-    fn giving_up_leaves_the_lock_with_its_holder() {
-        let lock = Lock::new(());
-        let _held = lock.lock();
-        assert!(lock.lock_within(Duration::from_millis(1)).is_none());
-        assert!(lock.lock_within(Duration::from_millis(1)).is_none());
     }
 }

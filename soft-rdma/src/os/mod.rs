@@ -7,6 +7,7 @@ mod lock;
 mod mapping;
 pub mod placement;
 mod poller;
+mod read_mostly;
 pub mod socket;
 
 use rustix::process::Resource;
@@ -17,12 +18,23 @@ pub use fork::Descriptor;
 pub use lock::{Guard, Lock};
 pub use mapping::{Mapping, check_file_size, sealed_memfd};
 pub use poller::{Listener, Poller, Token};
+pub use read_mostly::{ReadGuard, ReadMostly};
 
 /// The process's limit, which is `u64::MAX` if it has none.
 pub fn limit(resource: Resource) -> u64 {
     rustix::process::getrlimit(resource)
         .current
         .unwrap_or(u64::MAX)
+}
+
+/// The positions of the bits that are set.
+#[inline(always)]
+pub fn bits(mut mask: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = std::num::NonZero::new(mask)?.trailing_zeros();
+        mask &= mask - 1;
+        Some(lowest as usize)
+    })
 }
 
 /// Random bytes from the kernel.

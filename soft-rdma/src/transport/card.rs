@@ -4,12 +4,12 @@ use std::net::IpAddr;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use provider::abi::{QpState, Wc, WcFlags};
+use provider::abi::{Wc, WcFlags};
 
-use super::Resources;
-use super::agenda::List;
-use super::qp::{QueuePair, Way};
-use crate::memory::{Fault, Span, Stores};
+use super::context::Context;
+use super::network::Path;
+use super::send_queue::SendQueue;
+use crate::memory::{Fault, Keys, Span, Stores};
 use crate::wire::Key;
 
 /// A few microseconds, in which another core can see a step that is half done.
@@ -17,12 +17,11 @@ fn pause() {
     (0..100).for_each(|_| std::hint::spin_loop());
 }
 
-impl Resources {
-    /// Whether a WRITE through `key` lands out of order.
-    #[inline(always)]
-    pub fn reorders(&self, key: u32) -> bool {
-        self.rules.is_card && (self.rules.reorders_writes || self.keys.is_relaxed(Key(key)))
-    }
+/// Whether a WRITE through `key` lands out of order.
+#[inline(always)]
+pub fn reorders(qp: &Context, keys: &Keys, key: u32) -> bool {
+    let rules = &qp.shared.rules;
+    rules.is_card && (rules.reorders_writes || keys.is_relaxed(Key(key)))
 }
 
 /// Copies the back half of `payload` and then the front, without tearing an aligned word.
@@ -71,22 +70,10 @@ pub fn address_by_lid(wc: &mut Wc, from: IpAddr, to: IpAddr) -> (IpAddr, IpAddr)
     (cards::port_gid_of(from).ip(), group.into())
 }
 
-impl QueuePair {
-    /// Whether what it has sent may complete now, as on iWARP, where TCP answers for the delivery.
-    /// A route that loses packets needs the request's memory until the acknowledgement.
-    #[inline(always)]
-    pub fn completes_when_sent(&self, shared: &Resources) -> bool {
-        shared.rules.is_iwarp
-            && self.requester.reads == 0
-            && matches!(self.way, Way::Open(path) if path.window.is_none())
-    }
-
-    /// On iWARP, the first request to arrive lets the side that accepted send.
-    #[cold]
-    pub fn on_first_request(&mut self, shared: &mut Resources) {
-        if shared.rules.is_iwarp && self.state() == QpState::SQD {
-            self.attr.qp_state = QpState::RTS;
-            self.schedule(List::Ready, shared);
-        }
-    }
+/// Whether what has been sent may complete now, as on iWARP, where TCP answers for the delivery.
+/// A route that loses packets needs the request's memory until the acknowledgement.
+#[inline(always)]
+pub fn completes_when_sent(qp: &Context, queue: &SendQueue) -> bool {
+    let is_lossless = |path: &Path| path.window.is_none();
+    qp.shared.rules.is_iwarp && queue.sequence.reads == 0 && qp.path().is_some_and(is_lossless)
 }

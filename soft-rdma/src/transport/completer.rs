@@ -1,74 +1,91 @@
-//! The completer: takes responses, and completes the send queue's requests in order.
+//! The completer: takes responses and timeouts, and completes the send queue's requests in order.
 
 use std::fmt;
+use std::sync::Arc;
+use std::time::Instant;
 
-use provider::abi::{EventType, QpState, QpType, SendFlags, Wc, WcOpcode, WcStatus};
+use provider::abi::{EventType, QpState, SendFlags, Wc, WcOpcode, WcStatus};
 
-use super::Resources;
-use super::agenda::List;
-use super::cq::Frees;
-use super::qp::QueuePair;
-use super::requester::Requester;
-use super::send_queue::{Detail, SendRequest};
-use crate::memory::{Span, Spans};
-use crate::wire::{Header, Key, Nak, Psn, Syndrome, Traits, packets};
+use super::context::{Context, UNMAPPED};
+use super::cq::{CompletionQueue, Frees};
+use super::send_queue::{Detail, SendQueue};
+use super::timer::{Exhausted, Expiry, Timer};
+use super::work::Work;
+use crate::memory::{Keys, Landing, Span, Spans};
+use crate::wire::{Header, Key, Nak, Psn, Syndrome, Traits, packets, rnr_delay};
 
-impl QueuePair {
-    /// The count that `psn` stands for, if it is from the oldest unacknowledged number to just
-    /// past the last one sent. Anything else is stale.
-    #[inline]
-    fn count_of(&self, psn: Psn) -> Option<u64> {
-        let acknowledged = self.requester.acknowledged;
-        let count = acknowledged + u64::from(psn.since(self.psn(acknowledged)));
-        (count <= self.requester.sent).then_some(count)
+/// Why the oldest request fails.
+type Failure = (WcStatus, String);
+
+pub struct Completer {
+    pub cq: Arc<CompletionQueue>,
+    pub timer: Timer,
+    /// The queue pair is in SQD, and requests that had started are still outstanding.
+    pub is_draining: bool,
+    landing: Landing,
+}
+
+impl Completer {
+    pub fn new(cq: Arc<CompletionQueue>) -> Self {
+        Self {
+            cq,
+            timer: Timer::default(),
+            is_draining: false,
+            landing: Landing::default(),
+        }
     }
 
     /// The peer has executed everything before `expected`.
     #[inline]
-    pub fn on_ack(&mut self, expected: Psn, shared: &mut Resources) {
-        if let Some(count) = self.count_of(expected) {
-            self.accept_ack(count, shared);
+    pub fn on_ack(&mut self, qp: &Context, queue: &mut SendQueue, expected: Psn) {
+        if let Some(count) = count_of(qp, queue, expected) {
+            self.accept_ack(qp, queue, count);
         }
     }
 
-    pub fn on_response(&mut self, header: &Header, payload: Span<'_>, shared: &mut Resources) {
-        let Some(count) = self
-            .count_of(header.psn)
-            .filter(|&count| count < self.requester.sent)
+    pub fn on_response(
+        &mut self,
+        qp: &Context,
+        queue: &mut SendQueue,
+        header: &Header,
+        payload: Span<'_>,
+    ) {
+        let Some(count) =
+            count_of(qp, queue, header.psn).filter(|&count| count < queue.sequence.sent)
         else {
             return;
         };
-        if header
-            .opcode
-            .traits()
-            .intersects(Traits::READ | Traits::ATOMIC)
-        {
-            if self.accept_ack(count, shared) {
-                self.accept_data(header, payload, shared);
+        if (header.opcode.traits()).intersects(Traits::READ | Traits::ATOMIC) {
+            if self.accept_ack(qp, queue, count) {
+                match self.accept_data(qp, queue, header, payload) {
+                    Ok(end) => self.accept_progress(qp, queue, end),
+                    Err((status, cause)) => self.fail_oldest(qp, queue, status, cause),
+                }
             }
             return;
         }
         match Syndrome::decode(header.detail) {
-            Some(Syndrome::Ack) => _ = self.accept_ack(count + 1, shared),
+            Some(Syndrome::Ack) => _ = self.accept_ack(qp, queue, count + 1),
             Some(syndrome) => {
-                if self.accept_ack(count, shared) {
-                    self.on_refusal(syndrome, shared);
+                if self.accept_ack(qp, queue, count) {
+                    self.on_refusal(qp, queue, syndrome);
                 }
             }
             None => self.fail_oldest(
+                qp,
+                queue,
                 WcStatus::BAD_RESP_ERR,
                 "the peer's acknowledgement is malformed",
-                shared,
             ),
         }
     }
 
     #[cold]
-    fn on_refusal(&mut self, syndrome: Syndrome, shared: &mut Resources) {
+    fn on_refusal(&mut self, qp: &Context, queue: &mut SendQueue, syndrome: Syndrome) {
         let (status, cause) = match syndrome {
             Syndrome::Ack => return,
-            Syndrome::NotReady(code) => return self.back_off(code, shared),
-            Syndrome::Nak(Nak::Sequence) => return self.recover(shared),
+            Syndrome::NotReady(code) => return self.back_off(qp, queue, code),
+            Syndrome::Nak(Nak::Sequence) => return self.recover(qp, queue),
             Syndrome::Nak(Nak::InvalidRequest) => (
                 WcStatus::REM_INV_REQ_ERR,
                 "the peer's receive is too small, its queue pair does not allow the operation, or an atomic is misaligned",
@@ -82,213 +99,302 @@ impl QueuePair {
             ),
         };
         self.fail_oldest(
+            qp,
+            queue,
             status,
             format_args!("{cause}; the peer's log says more"),
-            shared,
         );
     }
 
     /// Takes note that everything before `count` has executed. Returns whether that is now the
     /// oldest unacknowledged number, which it is not if a READ's or atomic's response went missing.
     #[inline]
-    fn accept_ack(&mut self, count: u64, shared: &mut Resources) -> bool {
-        let mut reached = count;
-        if self.requester.reads > 0 {
-            let oldest_read = self
-                .send_queue
-                .requests
-                .iter()
-                .find(|request| request.reads() && request.first < request.end);
-            reached = oldest_read.map_or(count, |read| {
-                count.min(read.first.max(self.requester.acknowledged))
-            });
+    fn accept_ack(&mut self, qp: &Context, queue: &mut SendQueue, count: u64) -> bool {
+        let (mut reached, acknowledged) = (count, queue.sequence.acknowledged);
+        if queue.sequence.reads > 0
+            && let Some(read) = queue.requests.iter().find(|request| request.awaits_data())
+        {
+            reached = count.min(read.first.max(acknowledged));
         }
-        if reached > self.requester.acknowledged {
-            self.accept_progress(reached, shared);
+        if reached > acknowledged {
+            self.accept_progress(qp, queue, reached);
         }
-        let is_working = self.state() != QpState::ERR;
+        let is_working = qp.state() != QpState::ERR;
         if reached < count && is_working {
-            self.recover(shared);
+            self.recover(qp, queue);
         }
         reached == count && is_working
     }
 
+    /// Everything before `count` is done.
     #[inline]
-    pub fn accept_progress(&mut self, count: u64, shared: &mut Resources) {
-        let requester = &mut self.requester;
-        requester.acknowledged = count;
-        requester.cursor = requester.cursor.max(count);
-        requester.timer.restart();
-        self.retire(shared);
-        if self.requester.current < self.send_queue.requests.len() {
-            self.schedule(List::Ready, shared);
+    pub fn accept_progress(&mut self, qp: &Context, queue: &mut SendQueue, count: u64) {
+        let sequence = &mut queue.sequence;
+        (sequence.acknowledged, sequence.cursor) = (count, sequence.cursor.max(count));
+        self.timer = Timer::default();
+        self.retire(qp, queue);
+        if queue.current().is_some() {
+            qp.schedule(Work::SEND);
         }
-    }
-
-    /// Where `len` bytes that answer the oldest request go among its own, and the count that follows
-    /// them, if they fit it.
-    fn fit_response(&self, len: u32, is_atomic: bool) -> Option<(&SendRequest, u32, u64)> {
-        let request = self
-            .send_queue
-            .requests
-            .front()
-            .filter(|request| request.reads())?;
-        let offset = ((self.requester.acknowledged - request.first) as u32) << self.mtu_shift;
-        let left = request.len - offset;
-        let end = self.requester.acknowledged + u64::from(packets(len, self.mtu_shift));
-        let fits =
-            len == left || (0 < len && len < left && len.is_multiple_of(1 << self.mtu_shift));
-        (fits && is_atomic != (request.kind() == WcOpcode::RDMA_READ) && end <= self.requester.sent)
-            .then_some((request, offset, end))
     }
 
     /// The memory that a READ's response would fill, if it is the next and that is one piece.
-    pub fn read_sink<'a>(&'a self, header: &Header, shared: &'a Resources) -> Option<Span<'a>> {
-        let Requester {
-            acknowledged, sent, ..
-        } = self.requester;
-        if header.psn != self.psn(acknowledged) || acknowledged == sent {
+    pub fn sink<'a>(
+        qp: &Context,
+        queue: &'a SendQueue,
+        keys: &'a Keys,
+        header: &Header,
+    ) -> Option<Span<'a>> {
+        let (mut sink, sequence) = (Spans::new(), &queue.sequence);
+        if header.psn != qp.psn(sequence.acknowledged) || sequence.acknowledged == sequence.sent {
             return None;
         }
-        let (request, offset, _) = self.fit_response(header.len, false)?;
-        let mut sink = Spans::new();
-        self.local_memory(request, &shared.keys, offset, header.len, &mut sink)
-            .ok()?;
+        locate_response(qp, queue, keys, header, 0, &mut sink).ok()?;
         (sink.len() == 1).then(|| sink[0])
     }
 
-    /// Takes a READ's or atomic's response to the oldest request.
-    fn accept_data(&mut self, header: &Header, payload: Span<'_>, shared: &mut Resources) {
+    /// Stores a READ's or atomic's response to the oldest request, and returns the count that follows it.
+    fn accept_data(
+        &mut self,
+        qp: &Context,
+        queue: &SendQueue,
+        header: &Header,
+        payload: Span<'_>,
+    ) -> Result<u64, Failure> {
         let original = header.extension.operand.to_ne_bytes();
-        let is_atomic = header.opcode.traits().contains(Traits::ATOMIC);
-        let (data, len) = if is_atomic {
-            (Span::from(&original[..]), 8)
-        } else {
-            (payload, header.len)
+        let (data, placed) = match header.opcode.traits().contains(Traits::ATOMIC) {
+            true => (Span::from(&original[..]), 0),
+            false => (payload, header.len - payload.len() as u32),
         };
-        let Some((request, offset, end)) = self.fit_response(len, is_atomic) else {
-            return self.fail_oldest(
-                WcStatus::BAD_RESP_ERR,
-                "the peer's response does not fit the request",
-                shared,
-            );
-        };
-        let (mut sink, brought) = (Spans::new(), data.len() as u32);
-        let stored = self
-            .local_memory(
-                request,
-                &shared.keys,
-                offset + len - brought,
-                brought,
-                &mut sink,
-            )
-            .map(|()| {
-                shared.landing.run(data.len(), request.len, |stores| {
-                    data.scatter(&sink, stores)
-                })
-            });
-        drop(sink);
-        match stored {
-            Ok(Ok(())) => self.accept_progress(end, shared),
-            Ok(Err(_)) => self.fail_oldest(WcStatus::LOC_PROT_ERR, super::UNMAPPED, shared),
-            Err(error) => self.fail_oldest(
-                WcStatus::LOC_PROT_ERR,
-                error.explain("lkey", "response"),
-                shared,
-            ),
-        }
+        let keys = qp.keys();
+        let mut sink = Spans::new();
+        let end = locate_response(qp, queue, &keys, header, placed, &mut sink)?;
+        let store = |stores| data.scatter(&sink, stores);
+        let stored = self.landing.run(data.len(), queue.requests[0].len, store);
+        stored
+            .map(|()| end)
+            .map_err(|_| (WcStatus::LOC_PROT_ERR, UNMAPPED.into()))
     }
 
     /// Completes the requests at the front that are done.
     #[inline]
-    pub fn retire(&mut self, shared: &mut Resources) {
-        while let Some(request) = self.send_queue.requests.front() {
-            let requester = &mut self.requester;
+    pub fn retire(&mut self, qp: &Context, queue: &mut SendQueue) {
+        while let Some(request) = queue.requests.front() {
+            let sequence = &mut queue.sequence;
             if request.status != WcStatus::SUCCESS {
-                return self.complete_in_error(request.status, shared);
-            } else if requester.started == 0 || request.end > requester.acknowledged {
+                return self.complete_in_error(qp, request.status, queue);
+            } else if sequence.started == 0 || request.end > sequence.acknowledged {
                 break;
             }
-            requester.started -= 1;
-            requester.current = requester.current.saturating_sub(1);
-            requester.reads -= u8::from(request.reads() && request.first < request.end);
-            self.complete_oldest(WcStatus::SUCCESS, shared);
+            sequence.started -= 1;
+            sequence.current = sequence.current.saturating_sub(1);
+            sequence.reads -= u8::from(request.awaits_data());
+            self.complete_oldest(qp, WcStatus::SUCCESS, queue);
         }
-        if self.attr.sq_draining != 0 && self.requester.started == 0 {
-            self.attr.sq_draining = 0;
-            if self.attr.en_sqd_async_notify != 0 {
-                self.raise(EventType::SQ_DRAINED, shared);
+        if self.is_draining && queue.sequence.started == 0 {
+            self.is_draining = false;
+            if qp.attr.en_sqd_async_notify != 0 {
+                qp.raise(EventType::SQ_DRAINED);
             }
         }
     }
 
-    #[inline]
-    pub fn complete_oldest(&mut self, status: WcStatus, shared: &mut Resources) {
-        let Some(request) = self.send_queue.requests.front() else {
+    #[inline(always)]
+    fn complete_oldest(&self, qp: &Context, status: WcStatus, queue: &mut SendQueue) {
+        let Some(request) = queue.requests.front() else {
             return;
         };
         if status != WcStatus::SUCCESS || request.flags.contains(SendFlags::SIGNALED) {
             let mut wc = Wc {
                 wr_id: request.wr_id,
                 status,
-                qp_num: self.number.get(),
+                qp_num: qp.number.get(),
                 ..Wc::default()
             };
             if status == WcStatus::SUCCESS {
-                (wc.opcode, wc.byte_len) = (request.kind(), request.len);
+                (wc.opcode, wc.byte_len) = (request.kind, request.len);
             }
-            let frees = Frees::SendSlots(self.send_queue.completed().wrapping_add(1));
-            shared.cqs.push(self.send_cq, wc, frees, false);
+            self.cq.push(
+                wc,
+                Frees::SendSlots(queue.completed().wrapping_add(1)),
+                false,
+            );
         }
-        self.send_queue.requests.pop_front();
+        queue.requests.pop_front();
+    }
+
+    /// Completes every request as flushed.
+    #[cold]
+    pub fn flush(&mut self, qp: &Context, queue: &mut SendQueue) {
+        let flushed = queue.requests.len();
+        (0..flushed).for_each(|_| self.complete_oldest(qp, WcStatus::WR_FLUSH_ERR, queue));
+        queue.forget_progress();
+        self.timer = Timer::default();
+        qp.explain_flush(flushed, "send requests");
     }
 
     /// Fails the oldest request, and with it the queue.
     #[cold]
-    pub fn fail_oldest(
+    fn fail_oldest(
         &mut self,
+        qp: &Context,
+        queue: &mut SendQueue,
         status: WcStatus,
         cause: impl fmt::Display,
-        shared: &mut Resources,
     ) {
-        let Some(request) = self.send_queue.requests.front() else {
+        let Some(request) = queue.requests.front() else {
             return;
         };
         let target = fmt::from_fn(|f| match request.detail {
-            Detail::Connected(target) if request.kind() != WcOpcode::SEND => {
+            Detail::Connected(target) if request.kind != WcOpcode::SEND => {
                 write!(f, " at {:#x} with rkey {}", target.address, Key(target.key))
             }
             _ => Ok(()),
         });
         let (opcode, wr_id, len) = (request.opcode, request.wr_id, request.len);
-        self.explain(
+        qp.explain(
             format_args!("{opcode} {wr_id:#x} of {len} bytes{target} fails with {status}"),
             cause,
         );
-        self.complete_in_error(status, shared);
+        self.complete_in_error(qp, status, queue);
     }
 
     #[cold]
-    fn complete_in_error(&mut self, status: WcStatus, shared: &mut Resources) {
-        self.complete_oldest(status, shared);
-        if self.service == QpType::RC {
-            self.enter_error(shared);
-        } else {
+    fn complete_in_error(&mut self, qp: &Context, status: WcStatus, queue: &mut SendQueue) {
+        match qp.is_reliable() {
+            true => qp.fail(),
             // An unreliable queue pair goes on receiving.
-            self.attr.qp_state = QpState::SQE;
-            self.flush_sends(shared);
+            false => qp.state.set(QpState::SQE),
+        }
+        // Before the program can see the failure, and use a target.
+        queue.counts.note_change();
+        self.complete_oldest(qp, status, queue);
+        self.flush(qp, queue);
+    }
+
+    /// The peer had no receive, and asks for the wait of `code`.
+    fn back_off(&mut self, qp: &Context, queue: &mut SendQueue, code: u8) {
+        if self.timer.is_backing_off() {
+            return;
+        }
+        match self
+            .timer
+            .back_off(qp.shared.network.now() + rnr_delay(code), &qp.attr)
+        {
+            Ok(()) => go_back(qp, queue),
+            Err(Exhausted(tries)) => self.fail_oldest(
+                qp,
+                queue,
+                WcStatus::RNR_RETRY_EXC_ERR,
+                format_args!("the peer had no receive posted, in {tries} tries"),
+            ),
         }
     }
 
-    /// Fails whatever is outstanding on a reliable connection whose peer is gone.
-    #[cold]
-    pub fn fail_for_lost_peer(&mut self, shared: &mut Resources) {
-        if let Some(peer) = self.peer {
-            self.fail_oldest(
+    /// A response shows that a packet was lost.
+    fn recover(&mut self, qp: &Context, queue: &mut SendQueue) {
+        if !self.timer.is_recovering {
+            self.retransmit(qp, queue);
+        }
+    }
+
+    fn retransmit(&mut self, qp: &Context, queue: &mut SendQueue) {
+        let Err(Exhausted(tries)) = self.timer.retry(&qp.attr) else {
+            return go_back(qp, queue);
+        };
+        let peer = qp.peer_qp();
+        let cause = format_args!(
+            "{peer} did not answer, in {tries} tries: it must exist, be in RTR or RTS, be connected \
+             to this queue pair, and have an rq_psn equal to this one's sq_psn"
+        );
+        self.fail_oldest(qp, queue, WcStatus::RETRY_EXC_ERR, cause);
+    }
+
+    /// Starts the timer, or acts on it if it has run out. Returns when to look again, if ever.
+    pub fn check_timer(
+        &mut self,
+        qp: &Context,
+        queue: &mut SendQueue,
+        now: Instant,
+    ) -> Option<Instant> {
+        queue.requests.front()?;
+        let peer = qp.peer?;
+        let expiry = match qp.path() {
+            None => self.timer.check_lost(now, &qp.attr),
+            Some(_) if queue.sequence.acknowledged == queue.sequence.sent => return None,
+            Some(path) => self.timer.check(now, &qp.attr, path),
+        };
+        match expiry {
+            None => {}
+            Some(Expiry::Resume) => qp.schedule(Work::SEND),
+            Some(Expiry::Retransmit) => self.retransmit(qp, queue),
+            Some(Expiry::GiveUp) => self.fail_oldest(
+                qp,
+                queue,
                 WcStatus::RETRY_EXC_ERR,
                 format_args!("the process at {peer} is gone or cannot be reached"),
-                shared,
-            );
+            ),
         }
+        queue.requests.front()?;
+        self.timer.start(now, &qp.attr)
     }
+}
+
+/// The count that `psn` stands for, if it is from the oldest unacknowledged number to just past the
+/// last one sent. Anything else is stale.
+#[inline]
+fn count_of(qp: &Context, queue: &SendQueue, psn: Psn) -> Option<u64> {
+    let acknowledged = queue.sequence.acknowledged;
+    let count = acknowledged + u64::from(psn.since(qp.psn(acknowledged)));
+    (count <= queue.sequence.sent).then_some(count)
+}
+
+fn go_back(qp: &Context, queue: &mut SendQueue) {
+    let sequence = &mut queue.sequence;
+    (sequence.cursor, sequence.probed, sequence.current) =
+        (sequence.acknowledged, sequence.acknowledged, 0);
+    qp.schedule(Work::SEND | Work::TIMER);
+}
+
+/// Checks that a response fits the oldest request, and appends the memory for all but its first
+/// `placed` bytes to `sink`. Returns the count that follows it.
+fn locate_response<'a>(
+    qp: &Context,
+    queue: &'a SendQueue,
+    keys: &'a Keys,
+    header: &Header,
+    placed: u32,
+    sink: &mut Spans<'a>,
+) -> Result<u64, Failure> {
+    let misfit = || {
+        (
+            WcStatus::BAD_RESP_ERR,
+            "the peer's response does not fit the request".into(),
+        )
+    };
+    let is_atomic = header.opcode.traits().contains(Traits::ATOMIC);
+    let len = if is_atomic { 8 } else { header.len };
+    let request = queue.requests.front().filter(|request| request.reads());
+    let request = request.ok_or_else(misfit)?;
+    let offset = ((queue.sequence.acknowledged - request.first) as u32) << qp.mtu_shift;
+    let left = request.len - offset;
+    let end = queue.sequence.acknowledged + u64::from(packets(len, qp.mtu_shift));
+    let fits = len == left || (0 < len && len < left && len.is_multiple_of(1 << qp.mtu_shift));
+    if !fits || is_atomic == (request.kind == WcOpcode::RDMA_READ) || end > queue.sequence.sent {
+        return Err(misfit());
+    }
+    let found = queue.memory(
+        request,
+        qp.domain,
+        || keys,
+        offset + placed,
+        len - placed,
+        sink,
+    );
+    found.map(|()| end).map_err(|error| {
+        (
+            WcStatus::LOC_PROT_ERR,
+            error.explain("lkey", "response").to_string(),
+        )
+    })
 }

@@ -1,48 +1,23 @@
-//! Completion queues, and the events that they raise.
+//! A completion queue, and the events that it raises.
 
 use std::collections::VecDeque;
+use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use provider::abi::{EventType, Wc, WcStatus};
-use provider::{AsyncEvent, Error, EventSource, Result};
-use slab::Slab;
+use provider::{Error, Result};
 
 use crate::limits::MAX_CQ_ENTRIES;
 use crate::memory::Interest;
+use crate::os::Lock;
 use crate::wire::Qpn;
 
-/// Whom to tell about an object, and what they call it.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Owner {
-    pub context: usize,
-    pub token: u64,
-}
+/// Takes the asynchronous events of one object.
+pub type EventSink = Box<dyn Fn(EventType) + Send + Sync>;
 
-/// An event for the program, which the transport leaves for its caller to deliver.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Notice {
-    Completion {
-        channel: usize,
-        token: u64,
-    },
-    Async {
-        context: usize,
-        event: AsyncEvent,
-    },
-    /// Under an iWARP model, a queue pair has entered ERR, and its connection must end.
-    IwarpFailed,
-}
-
-impl Notice {
-    pub fn about(owner: Owner, source: fn(u64) -> EventSource, event_type: EventType) -> Self {
-        Self::Async {
-            context: owner.context,
-            event: AsyncEvent {
-                event_type,
-                source: source(owner.token),
-            },
-        }
-    }
-}
+/// Takes a queue's completion event, with what the queue was armed for.
+pub type Notifier = Box<dyn Fn(Interest) + Send + Sync>;
 
 /// What polling a completion gives back to its queue pair.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,162 +28,142 @@ pub enum Frees {
     SharedReceive,
 }
 
-pub struct Completion {
-    pub wc: Wc,
-    pub frees: Frees,
-}
-
-pub struct CompletionQueue {
-    pub entries: VecDeque<Completion>,
+struct Entries {
+    queue: VecDeque<(Wc, Frees)>,
     capacity: u32,
     /// Which completions make an event; empty if the queue is not armed.
     armed: Interest,
-    overrun: bool,
-    pub channel: Option<usize>,
-    pub owner: Owner,
-    /// How many work queues complete here.
-    pub users: u32,
+    has_overrun: bool,
 }
 
-#[derive(Default)]
-pub struct CompletionQueues {
-    pub queues: Slab<CompletionQueue>,
-    pub notices: Vec<Notice>,
-    armed_for_any: u32,
-    armed_for_solicited: u32,
+#[repr(align(128))]
+pub struct CompletionQueue {
+    entries: Lock<Entries>,
+    /// Follows `entries`, so that an empty poll takes no lock.
+    is_empty: AtomicBool,
+    /// A bit for each lane that has had a queue pair that completes here.
+    lanes: AtomicU32,
+    notifier: Option<Notifier>,
+    events: EventSink,
 }
 
-impl CompletionQueues {
-    pub fn create(&mut self, capacity: u32, channel: Option<usize>, owner: Owner) -> Result<usize> {
+impl CompletionQueue {
+    pub fn new(capacity: u32, notifier: Option<Notifier>, events: EventSink) -> Result<Self> {
         check_capacity(capacity)?;
-        // It grows to the depth that the program really uses, so that a large queue costs nothing.
-        let entries = VecDeque::with_capacity(capacity.min(256) as usize);
-        let queue = CompletionQueue {
-            entries,
+        let entries = Entries {
+            // It grows to the depth that the program really uses, so that a large queue costs nothing.
+            queue: VecDeque::with_capacity(capacity.min(256) as usize),
             capacity,
             armed: Interest::empty(),
-            overrun: false,
-            channel,
-            owner,
-            users: 0,
+            has_overrun: false,
         };
-        Ok(self.queues.insert(queue))
+        Ok(Self {
+            entries: Lock::new(entries),
+            is_empty: true.into(),
+            lanes: 0.into(),
+            notifier,
+            events,
+        })
     }
 
     #[inline]
-    pub fn get(&mut self, cq: usize) -> Result<&mut CompletionQueue> {
-        #[cold]
-        fn missing() -> Error {
-            Error::invalid("the completion queue does not exist")
-        }
-        self.queues.get_mut(cq).ok_or_else(missing)
+    pub fn lanes(&self) -> u32 {
+        self.lanes.load(Relaxed)
     }
 
-    pub fn resize(&mut self, cq: usize, capacity: u32) -> Result<()> {
+    /// Relaxed: a thread that pushed, armed or was woken since has been through the lock.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.is_empty.load(Relaxed)
+    }
+
+    pub fn join_lane(&self, lane: usize) {
+        self.lanes.fetch_or(1 << lane, Relaxed);
+    }
+
+    pub fn resize(&self, capacity: u32) -> Result<()> {
         check_capacity(capacity)?;
-        let queue = self.get(cq)?;
-        let held = queue.entries.len();
+        let mut entries = self.entries.lock();
+        let held = entries.queue.len();
         if held > capacity as usize {
             return Err(Error::invalid(format!(
                 "the completion queue holds {held} completions, more than {capacity}"
             )));
         }
-        queue.capacity = capacity;
+        entries.capacity = capacity;
         Ok(())
     }
 
-    pub fn destroy(&mut self, cq: usize) -> Result<CompletionQueue> {
-        if self.get(cq)?.users > 0 {
-            return Err(Error::new(
-                libc::EBUSY,
-                "a queue pair still uses the completion queue",
-            ));
+    /// Widens what it is armed for, and returns what that was and what it now is.
+    pub fn arm(&self, wanted: Interest) -> [Interest; 2] {
+        let mut entries = self.entries.lock();
+        let earlier = entries.armed;
+        if self.notifier.is_some() && earlier != Interest::ANY {
+            entries.armed = wanted;
         }
-        self.set_armed(cq, Interest::empty());
-        Ok(self.queues.remove(cq))
+        [earlier, entries.armed]
     }
 
-    pub fn arm(&mut self, cq: usize, solicited_only: bool) -> Result<()> {
-        let queue = self.get(cq)?;
-        if queue.channel.is_some() && queue.armed != Interest::ANY {
-            self.set_armed(
-                cq,
-                if solicited_only {
-                    Interest::SOLICITED
-                } else {
-                    Interest::ANY
-                },
-            );
-        }
-        Ok(())
-    }
-
-    fn set_armed(&mut self, cq: usize, armed: Interest) {
-        let earlier = std::mem::replace(&mut self.queues[cq].armed, armed);
-        for (kind, count) in [
-            (Interest::ANY, &mut self.armed_for_any),
-            (Interest::SOLICITED, &mut self.armed_for_solicited),
-        ] {
-            *count = *count + u32::from(armed == kind) - u32::from(earlier == kind);
-        }
-    }
-
-    /// The packets that the program may be asleep waiting for.
-    #[inline]
-    pub fn interest(&self) -> Interest {
-        let mut interest = Interest::empty();
-        interest.set(Interest::ANY, self.armed_for_any > 0);
-        interest.set(Interest::SOLICITED, self.armed_for_solicited > 0);
-        interest
+    /// Returns what it was armed for.
+    pub fn disarm(&self) -> Interest {
+        std::mem::take(&mut self.entries.lock().armed)
     }
 
     #[inline(always)]
-    pub fn push(&mut self, cq: usize, wc: Wc, frees: Frees, solicited: bool) {
-        let queue = &mut self.queues[cq];
-        if queue.entries.len() >= queue.capacity as usize {
-            return self.overrun(cq);
+    pub fn push(&self, wc: Wc, frees: Frees, is_solicited: bool) {
+        let mut entries = self.entries.lock();
+        if entries.queue.len() >= entries.capacity as usize {
+            return self.overrun(&mut entries);
         }
-        queue.entries.push_back(Completion { wc, frees });
-        if !queue.armed.is_empty()
-            && (queue.armed == Interest::ANY || solicited || wc.status != WcStatus::SUCCESS)
+        entries.queue.push_back((wc, frees));
+        self.is_empty.store(false, Relaxed);
+        let armed = entries.armed;
+        if !armed.is_empty()
+            && (armed == Interest::ANY || is_solicited || wc.status != WcStatus::SUCCESS)
         {
-            self.fire(cq);
+            entries.armed = Interest::empty();
+            // Still under the lock, so that whoever has polled the completion finds the event too.
+            self.notifier.iter().for_each(|notify| notify(armed));
         }
     }
 
     #[cold]
-    fn fire(&mut self, cq: usize) {
-        self.set_armed(cq, Interest::empty());
-        let queue = &self.queues[cq];
-        self.notices
-            .extend(queue.channel.map(|channel| Notice::Completion {
-                channel,
-                token: queue.owner.token,
-            }));
-    }
-
-    #[cold]
-    fn overrun(&mut self, cq: usize) {
-        let queue = &mut self.queues[cq];
-        if !std::mem::replace(&mut queue.overrun, true) {
+    fn overrun(&self, entries: &mut Entries) {
+        if !std::mem::replace(&mut entries.has_overrun, true) {
             log::warn!(
                 "a completion queue of {} entries overflowed, and completions are lost",
-                queue.capacity
+                entries.capacity
             );
-            self.notices.push(Notice::about(
-                queue.owner,
-                EventSource::Cq,
-                EventType::CQ_ERR,
-            ));
+            (self.events)(EventType::CQ_ERR);
         }
+    }
+
+    /// Fills the front of `out`, and returns how much it filled. `free` is told of each send queue
+    /// how many of its requests have ever been given back.
+    #[inline(always)]
+    pub fn poll(&self, out: &mut [MaybeUninit<Wc>], free: impl Fn(Qpn, u32)) -> usize {
+        if self.is_empty() {
+            return 0;
+        }
+        let (mut entries, mut filled) = (self.entries.lock(), 0);
+        while filled < out.len()
+            && let Some((wc, frees)) = entries.queue.pop_front()
+        {
+            if let Frees::SendSlots(count) = frees {
+                free(Qpn::new(wc.qp_num), count);
+            }
+            out[filled].write(wc);
+            filled += 1;
+        }
+        self.is_empty.store(entries.queue.is_empty(), Relaxed);
+        filled
     }
 
     /// Removes a queue pair's completions. Those of shared receives stay, as they are the only
     /// word that those buffers are free.
-    pub fn purge(&mut self, cq: usize, qp: Qpn) {
-        self.queues[cq]
-            .entries
-            .retain(|entry| entry.wc.qp_num != qp.get() || entry.frees == Frees::SharedReceive);
+    pub fn purge(&self, qp: Qpn) {
+        let queue = &mut self.entries.lock().queue;
+        queue.retain(|(wc, frees)| wc.qp_num != qp.get() || *frees == Frees::SharedReceive);
     }
 }
 

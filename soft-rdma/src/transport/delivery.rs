@@ -1,73 +1,85 @@
-//! Puts a message, of any service, into a posted receive.
+//! Puts messages, of any service, into a queue pair's posted receives, and completes them.
+
+use std::sync::Arc;
 
 use provider::abi::{Access, Wc, WcFlags, WcStatus};
 
-use super::Resources;
-use super::qp::QueuePair;
-use super::responder::Rejection;
+use super::context::{Context, UNMAPPED};
+use super::cq::{CompletionQueue, Frees};
+use super::receive_queue::{Receive, ReceiveQueue, SharedQueue};
+use super::rejection::Rejection;
 use crate::limits::MAX_MESSAGE;
-use crate::memory::{Span, Spans};
+use crate::memory::{Landing, Span, Spans};
 use crate::wire::{Flags, Header, Traits};
 
-impl QueuePair {
-    /// Makes sure that a receive has been taken for the message.
-    #[inline]
-    pub fn take_receive(&mut self, shared: &mut Resources) -> Result<(), Rejection> {
-        let receive = &mut self.responder.receive;
-        let taken = receive.wr_id.is_some()
-            || match self.srq {
-                Some(srq) => shared.srqs[srq].take(receive, &mut shared.cqs.notices),
-                None => self.receive_queue.take(receive),
-            };
-        if taken {
-            Ok(())
-        } else {
-            Err(Rejection::NotReady)
+pub struct Delivery {
+    /// Empty for ever if `srq` is set.
+    pub queue: ReceiveQueue,
+    pub srq: Option<Arc<SharedQueue>>,
+    pub cq: Arc<CompletionQueue>,
+    taken: Receive,
+    pub landing: Landing,
+}
+
+impl Delivery {
+    pub fn new(
+        queue: ReceiveQueue,
+        srq: Option<Arc<SharedQueue>>,
+        cq: Arc<CompletionQueue>,
+    ) -> Self {
+        Self {
+            queue,
+            srq,
+            cq,
+            taken: Receive::default(),
+            landing: Landing::default(),
         }
     }
 
+    /// Makes sure that a receive has been taken for the message.
+    #[inline(always)]
+    pub fn take(&mut self) -> Result<(), Rejection> {
+        let is_taken = self.taken.wr_id.is_some()
+            || match &self.srq {
+                Some(srq) => srq.take(&mut self.taken),
+                None => self.queue.take(&mut self.taken),
+            };
+        is_taken.then_some(()).ok_or(Rejection::NotReady)
+    }
+
     /// Copies `data` into the taken receive, `offset` bytes in.
-    #[inline]
-    pub fn fill_receive(
-        &self,
-        offset: u32,
-        data: Span<'_>,
-        shared: &Resources,
-    ) -> Result<(), Rejection> {
-        let receive = &self.responder.receive;
-        let (end, capacity) = (
-            u64::from(offset) + data.len() as u64,
-            receive.capacity.min(MAX_MESSAGE.into()),
-        );
+    #[inline(always)]
+    pub fn fill(&self, qp: &Context, offset: u32, data: Span<'_>) -> Result<(), Rejection> {
+        let (receive, end) = (&self.taken, u64::from(offset) + data.len() as u64);
+        let capacity = receive.capacity.min(MAX_MESSAGE.into());
         if end > capacity {
             return Err(Rejection::Receive(
                 WcStatus::LOC_LEN_ERR,
                 format!("the receive holds {capacity} bytes, and the message needs at least {end}"),
             ));
         }
+        let keys = qp.keys();
         let mut sink = Spans::new();
         let unwritable = |cause: String| Rejection::Receive(WcStatus::LOC_PROT_ERR, cause);
-        shared
-            .keys
-            .resolve(
-                &receive.sges,
-                receive.domain,
-                Access::LOCAL_WRITE,
-                offset,
-                data.len() as u32,
-                &mut sink,
-            )
-            .map_err(|error| unwritable(error.explain("lkey", "receive").to_string()))?;
+        keys.resolve(
+            &receive.sges,
+            receive.domain,
+            Access::LOCAL_WRITE,
+            offset,
+            data.len() as u32,
+            &mut sink,
+        )
+        .map_err(|error| unwritable(error.explain("lkey", "receive").to_string()))?;
         // Nothing tells how long a SEND will be, so what counts is how much of it has come.
-        shared
+        let stored = self
             .landing
-            .run(data.len(), end as u32, |stores| data.scatter(&sink, stores))
-            .map_err(|_| unwritable(super::UNMAPPED.into()))
+            .run(data.len(), end as u32, |stores| data.scatter(&sink, stores));
+        stored.map_err(|_| unwritable(UNMAPPED.into()))
     }
 
     /// Completes the taken receive with `wc`, and with what the message's last packet carries.
-    #[inline]
-    pub fn complete_receive(&mut self, header: &Header, mut wc: Wc, shared: &mut Resources) {
+    #[inline(always)]
+    pub fn complete(&mut self, qp: &Context, header: &Header, mut wc: Wc) {
         let traits = header.opcode.traits();
         if traits.intersects(Traits::IMMEDIATE | Traits::INVALIDATE) {
             wc.imm_data = header.extension.operand as u32;
@@ -77,13 +89,50 @@ impl QueuePair {
                 WcFlags::WITH_INV
             };
         }
-        wc.wr_id = self.responder.receive.wr_id.take().unwrap_or_default();
-        wc.qp_num = self.number.get();
-        shared.cqs.push(
-            self.recv_cq,
-            wc,
-            self.receive_kind(),
-            header.flags.contains(Flags::SOLICITED),
+        (wc.wr_id, wc.qp_num) = (self.taken.wr_id.take().unwrap_or_default(), qp.number.get());
+        let frees = if self.srq.is_some() {
+            Frees::SharedReceive
+        } else {
+            Frees::OwnReceive
+        };
+        self.cq
+            .push(wc, frees, header.flags.contains(Flags::SOLICITED));
+    }
+
+    /// Completes the taken receive with `status`, and returns its id.
+    #[cold]
+    pub fn fail(&mut self, qp: &Context, status: WcStatus) -> u64 {
+        let wr_id = self.taken.wr_id.unwrap_or_default();
+        self.complete(
+            qp,
+            &Header::default(),
+            Wc {
+                status,
+                ..Wc::default()
+            },
         );
+        wr_id
+    }
+
+    /// Completes the taken receive, and the queue pair's own, as flushed.
+    #[cold]
+    pub fn flush(&mut self, qp: &Context) {
+        let mut flushed = 0;
+        while self.taken.wr_id.is_some() || self.queue.take(&mut self.taken) {
+            self.fail(qp, WcStatus::WR_FLUSH_ERR);
+            flushed += 1;
+        }
+        qp.explain_flush(flushed, "receives");
+    }
+
+    /// Drops the queue pair's own receives and their completions.
+    pub fn reset(&mut self, qp: &Context) {
+        self.queue.clear();
+        match self.srq {
+            // The receive being filled belongs to a queue that lives on, and must come back.
+            Some(_) => self.flush(qp),
+            None => self.taken.wr_id = None,
+        }
+        self.cq.purge(qp.number);
     }
 }

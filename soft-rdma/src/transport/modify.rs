@@ -3,13 +3,10 @@
 use provider::abi::{QpAttr, QpAttrMask as Mask, QpState, QpType};
 use provider::{Error, Result};
 
-use super::agenda::List;
-use super::qp::{QueuePair, Way, mtu_shift};
-use super::{Resources, check_limit};
-use crate::address::{Address, Host};
+use super::checks::check_limit;
+use super::context::{Context, mtu_shift};
 use crate::limits::MAX_READS;
-use crate::memory::Terms;
-use crate::wire::{Psn, Qpn};
+use crate::wire::Qpn;
 
 /// The attributes that a transition requires, and the others that it allows.
 fn transition(service: QpType, from: QpState, to: QpState) -> Option<(Mask, Mask)> {
@@ -112,112 +109,56 @@ fn check_values(attr: &QpAttr, mask: Mask) -> Result<()> {
     }
 }
 
-impl QueuePair {
-    /// Changes everything or nothing. `host` is where the attributes' address vector leads.
-    pub fn modify(
-        &mut self,
-        attr: &QpAttr,
-        mask: Mask,
-        host: Option<Host>,
-        shared: &mut Resources,
-    ) -> Result<()> {
-        let from = self.state();
-        let to = if mask.contains(Mask::STATE) {
-            attr.qp_state
-        } else {
-            from
-        };
-        let refuse = |why: String| {
-            Err(Error::invalid(format!(
-                "{} cannot move from {from} to {to}{why}",
-                self.number
-            )))
-        };
-        let Some((required, allowed)) = transition(self.service, from, to) else {
-            return refuse(String::new());
-        };
-        let surplus = mask - required - allowed - Mask::STATE;
-        if !mask.contains(required) {
-            return refuse(format!(" without {}", names(required - mask)));
-        } else if !surplus.is_empty() {
-            return refuse(format!(
-                " with {}, which that step does not set",
-                names(surplus)
-            ));
-        } else if mask.contains(Mask::CUR_STATE) && attr.cur_qp_state != from {
-            return refuse(format!(": cur_qp_state says {}", attr.cur_qp_state));
-        }
-        check_values(attr, mask)?;
-
-        self.send_queue.changes.count();
-        self.copy_attributes(attr, mask);
-        if let Some(host) = host {
-            (self.peer, self.way) = (
-                Some(Address {
-                    host,
-                    slot: self.peer_qp().slot(),
-                }),
-                Way::Unknown,
-            );
-        }
-        match to {
-            QpState::RESET => self.reset(shared),
-            QpState::ERR => self.enter_error(shared),
-            _ => self.attr.qp_state = to,
-        }
-        if mask.contains(Mask::RQ_PSN) {
-            self.responder.expected = Psn::new(attr.rq_psn);
-            shared
-                .directory
-                .set_expected(self.number, self.responder.expected);
-        }
-        if self.service == QpType::RC && self.is_receiving() {
-            let (domain, rights) = (self.domain, self.served_rights());
-            shared
-                .directory
-                .open_qp(self.number, self.peer_qp(), Terms { domain, rights });
-        }
-        if (from, to) == (QpState::RTS, QpState::SQD) {
-            self.attr.en_sqd_async_notify = if mask.contains(Mask::EN_SQD_ASYNC_NOTIFY) {
-                attr.en_sqd_async_notify
-            } else {
-                0
-            };
-            self.attr.sq_draining = 1;
-            self.retire(shared);
-        } else if to != QpState::SQD {
-            self.attr.sq_draining = 0;
-        }
-        self.schedule(List::Ready, shared);
-        Ok(())
+/// Takes the attributes that `mask` names, all or none, and returns the state to move to.
+pub fn apply(qp: &mut Context, attr: &QpAttr, mask: Mask) -> Result<QpState> {
+    let from = qp.state();
+    let to = if mask.contains(Mask::STATE) {
+        attr.qp_state
+    } else {
+        from
+    };
+    let refuse = |why: String| {
+        Err(Error::invalid(format!(
+            "{} cannot move from {from} to {to}{why}",
+            qp.number
+        )))
+    };
+    let Some((required, allowed)) = transition(qp.service, from, to) else {
+        return refuse(String::new());
+    };
+    let surplus = mask - required - allowed - Mask::STATE;
+    if !mask.contains(required) {
+        return refuse(format!(" without {}", names(required - mask)));
+    } else if !surplus.is_empty() {
+        return refuse(format!(
+            " with {}, which that step does not set",
+            names(surplus)
+        ));
+    } else if mask.contains(Mask::CUR_STATE) && attr.cur_qp_state != from {
+        return refuse(format!(": cur_qp_state says {}", attr.cur_qp_state));
     }
+    check_values(attr, mask)?;
 
-    fn copy_attributes(&mut self, attr: &QpAttr, mask: Mask) {
-        macro_rules! copy {
-            ($($bit:ident: $field:ident),*) => {$(
-                if mask.contains(Mask::$bit) {
-                    self.attr.$field = attr.$field;
-                }
-            )*};
-        }
-        copy!(
-            ACCESS_FLAGS: qp_access_flags, PORT: port_num, QKEY: qkey, AV: ah_attr,
-            PATH_MTU: path_mtu, TIMEOUT: timeout, RETRY_CNT: retry_cnt, RNR_RETRY: rnr_retry,
-            MAX_QP_RD_ATOMIC: max_rd_atomic, MIN_RNR_TIMER: min_rnr_timer, SQ_PSN: sq_psn,
-            MAX_DEST_RD_ATOMIC: max_dest_rd_atomic, DEST_QPN: dest_qp_num
-        );
-        self.attr.dest_qp_num = Qpn::new(self.attr.dest_qp_num).get();
-        if mask.contains(Mask::PATH_MTU) {
-            self.mtu_shift = mtu_shift(attr.path_mtu);
-        }
+    if (from, to) == (QpState::RTS, QpState::SQD) {
+        qp.attr.en_sqd_async_notify = 0;
     }
-
-    pub fn query(&self) -> QpAttr {
-        QpAttr {
-            cur_qp_state: self.state(),
-            sq_psn: self.psn(self.requester.cursor).get(),
-            rq_psn: self.responder.expected.get(),
-            ..self.attr
-        }
+    macro_rules! copy {
+        ($($bit:ident: $field:ident),*) => {$(
+            if mask.contains(Mask::$bit) {
+                qp.attr.$field = attr.$field;
+            }
+        )*};
     }
+    copy!(
+        ACCESS_FLAGS: qp_access_flags, PORT: port_num, QKEY: qkey, AV: ah_attr,
+        PATH_MTU: path_mtu, TIMEOUT: timeout, RETRY_CNT: retry_cnt, RNR_RETRY: rnr_retry,
+        MAX_QP_RD_ATOMIC: max_rd_atomic, MIN_RNR_TIMER: min_rnr_timer, SQ_PSN: sq_psn,
+        MAX_DEST_RD_ATOMIC: max_dest_rd_atomic, DEST_QPN: dest_qp_num,
+        EN_SQD_ASYNC_NOTIFY: en_sqd_async_notify
+    );
+    qp.attr.dest_qp_num = Qpn::new(qp.attr.dest_qp_num).get();
+    if mask.contains(Mask::PATH_MTU) {
+        qp.mtu_shift = mtu_shift(attr.path_mtu);
+    }
+    Ok(to)
 }

@@ -17,9 +17,10 @@ impl Route {
     pub const NONE: Self = Self(u32::MAX);
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone)]
 pub struct Path {
     pub route: Route,
+    pub link: Arc<dyn Link>,
     /// The most payload in one packet: a multiple of every MTU, or zero for the path MTU.
     pub max_payload: u32,
     /// For a route that can lose packets, how many may be unacknowledged. `None` on one that
@@ -44,46 +45,56 @@ pub enum Refusal {
     Fault,
 }
 
-pub trait Network {
-    fn now(&self) -> Instant;
-
-    /// The path to `address`, which starts to connect if it must. `None` if nothing is there.
-    fn path(&mut self, address: Address) -> Option<Path>;
-
-    /// Takes a copy of one packet.
-    fn send(&mut self, route: Route, header: &Header, payload: &[Span<'_>]) -> Result<(), Refusal>;
+/// The way to one peer. Its methods are called under a queue pair's lock, and never call the transport.
+pub trait Link: Send + Sync {
+    /// Takes a copy of one packet, from a queue pair of `lane`.
+    fn send(&self, lane: usize, header: &Header, payload: &[Span<'_>]) -> Result<(), Refusal>;
 
     /// As [`Self::send`], but a peer that has stopped makes it refuse only for a moment.
     fn send_datagram(
-        &mut self,
-        route: Route,
+        &self,
+        lane: usize,
         header: &Header,
         payload: &[Span<'_>],
     ) -> Result<(), Refusal> {
-        self.send(route, header, payload)
+        self.send(lane, header, payload)
     }
 
     /// Gives the kernel a packet to send with the next one, or when this process ends. Says whether
-    /// the route can do that.
-    fn send_corked(&mut self, _route: Route, _header: &Header) -> bool {
+    /// the link can do that.
+    fn send_corked(&self, _header: &Header) -> bool {
         false
     }
 
+    /// The peer's memory, if this process can reach it.
+    fn memory(&self) -> Option<&Arc<PeerMemory>>;
+
+    /// Whether the link is up, or has been.
+    fn is_established(&self) -> bool;
+
+    /// Asks the peer to say when it has handled and acknowledged everything sent so far, and
+    /// returns the question's number.
+    fn probe(&self) -> u64;
+
+    /// The number of the last probe that the peer answered.
+    fn answered(&self) -> u64;
+}
+
+/// Finds links. Its methods are called as a [`Link`]'s are.
+pub trait Network: Send + Sync {
+    fn now(&self) -> Instant;
+
+    /// The path to `address`, which starts to connect if it must. `None` if nothing is there.
+    fn path(&self, address: Address) -> Option<Path>;
+
     /// Sends a datagram to a group's members on this host.
     fn multicast(
-        &mut self,
+        &self,
         group: IpAddr,
         header: &Header,
         payload: &[Span<'_>],
     ) -> Result<(), Refusal>;
 
-    /// The peer's memory, if this process can reach it.
-    fn peer_memory(&self, route: Route) -> Option<&Arc<PeerMemory>>;
-
-    /// Asks the peer to say when it has handled and acknowledged everything sent so far, and
-    /// returns the question's number.
-    fn probe(&mut self, route: Route) -> u64;
-
-    /// The number of the last probe that the peer answered.
-    fn answered(&self, route: Route) -> u64;
+    /// Under an iWARP model, a queue pair has entered ERR, and its connection must end.
+    fn report_failure(&self) {}
 }

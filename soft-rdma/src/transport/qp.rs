@@ -1,266 +1,389 @@
-//! A queue pair: its state, and what its roles have in common. The roles are in the files beside
-//! this one.
+//! A queue pair: hands each call and packet to the role that it is for.
 
-use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
 
-use provider::abi::{EventType, Mtu, QpAttr, QpState, QpType, Wc, WcStatus};
-use provider::{EventSource, Result};
+use provider::abi::{
+    EventType, MwType, QpAttr, QpAttrMask as Mask, QpCap, QpState, QpType, RecvWr, SendWr, WcStatus,
+};
+use provider::{Error, Result};
 
-use super::agenda::{List, Listing};
-use super::cq::Frees;
-use super::receive_queue::ReceiveQueue;
-use super::requester::Requester;
+use super::checks::{Posted, refuse};
+use super::completer::Completer;
+use super::context::{Context, Resources};
+use super::cq::{CompletionQueue, EventSink};
+use super::delivery::Delivery;
+use super::modify;
+use super::network::{Route, Source};
+use super::receive_queue::{ReceiveQueue, SharedQueue};
+use super::requester::{self, Requester};
 use super::responder::Responder;
-use super::send_queue::SendQueue;
-use super::{Network, Notice, Owner, Path, QpSetup, Resources, Route, Source};
-use crate::address::Address;
-use crate::memory::{Chooser, Domain};
-use crate::wire::Qpn;
+use super::send_queue::{SendCounts, SendQueue};
+use super::target::DirectTarget;
+use super::work::{Listing, Work};
+use crate::address::{Address, Host};
+use crate::memory::{Directory, Domain, Keys, Span, Terms};
+use crate::wire::{Flags, Header, Key, Psn, Qpn, Traits};
 
-/// What is known of the way to the peer.
-#[derive(Clone, Copy, Default)]
-pub enum Way {
-    /// Nothing has been sent yet.
-    #[default]
-    Unknown,
-    Open(Path),
-    Lost,
-}
-
-/// A role has more to send, once there is room on this route or its turn comes again.
-pub struct Blocked(pub Route);
-
-/// Packets that one queue pair sends before the others, and receiving, get a turn.
-pub const BURST: usize = 64;
-
-pub struct QueuePair {
-    pub number: Qpn,
+pub struct QpSetup {
     pub service: QpType,
     pub domain: Domain,
-    pub owner: Owner,
-    /// As the program set them, but for `qp_state`, which errors change too.
-    pub attr: QpAttr,
-    pub mtu_shift: u8,
-    /// Where the connected peer is; for UD, where the last datagram went.
-    pub peer: Option<Address>,
-    pub way: Way,
+    pub send_cq: Arc<CompletionQueue>,
+    pub recv_cq: Arc<CompletionQueue>,
+    pub srq: Option<Arc<SharedQueue>>,
+    pub cap: QpCap,
+    pub signal_all: bool,
+    pub events: EventSink,
+}
+
+/// Every method that can change it leaves work for [`Self::settle`].
+#[repr(align(128))]
+pub struct QueuePair {
+    pub context: Context,
     pub send_queue: SendQueue,
-    pub send_cq: usize,
-    /// Empty for ever if `srq` is set.
-    pub receive_queue: ReceiveQueue,
-    pub srq: Option<usize>,
-    pub recv_cq: usize,
     pub requester: Requester,
-    pub responder: Responder,
-    pub listing: Listing,
-    /// For the WRITEs that it does on its peer's memory.
-    pub stores: Chooser,
-    /// A type 2 window may be bound to it.
-    pub has_windows: bool,
+    completer: Completer,
+    responder: Responder,
+    /// The lists that it is on, so that it is on each only once.
+    pub listed: Work,
 }
 
 impl QueuePair {
-    pub fn new(number: Qpn, setup: &QpSetup) -> Result<Self> {
+    pub fn new(
+        number: Qpn,
+        setup: QpSetup,
+        counts: Arc<SendCounts>,
+        shared: Arc<Resources>,
+    ) -> Result<Self> {
         let QpSetup {
             service,
             domain,
             cap,
             ..
-        } = *setup;
+        } = setup;
+        let send_queue = SendQueue::new(cap, setup.signal_all, counts)?;
+        let receives = ReceiveQueue::new(domain, cap.max_recv_wr, cap.max_recv_sge)?;
         Ok(Self {
-            number,
-            service,
-            domain,
-            owner: setup.owner,
-            attr: QpAttr {
-                cap,
-                ..QpAttr::default()
-            },
-            mtu_shift: mtu_shift(Mtu::MTU_4096),
-            peer: None,
-            way: Way::Unknown,
-            send_queue: SendQueue::new(service, cap, setup.signal_all)?,
-            send_cq: setup.send_cq,
-            receive_queue: ReceiveQueue::new(domain, cap.max_recv_wr, cap.max_recv_sge)?,
-            srq: setup.srq,
-            recv_cq: setup.recv_cq,
-            requester: Requester::default(),
-            responder: Responder::default(),
-            listing: Listing::default(),
-            stores: Chooser::awaited(),
-            has_windows: false,
+            context: Context::new(number, service, domain, cap, setup.events, shared),
+            send_queue,
+            requester: Requester::new(),
+            completer: Completer::new(setup.send_cq),
+            responder: Responder::new(Delivery::new(receives, setup.srq, setup.recv_cq)),
+            listed: Work::empty(),
         })
     }
 
-    #[inline]
-    pub fn state(&self) -> QpState {
-        self.attr.qp_state
-    }
-
-    #[inline]
-    pub fn peer_qp(&self) -> Qpn {
-        Qpn::new(self.attr.dest_qp_num)
-    }
-
-    /// Whether it takes incoming requests.
-    #[inline]
-    pub fn is_receiving(&self) -> bool {
-        (QpState::RTR..=QpState::SQE).contains(&self.state())
-    }
-
-    /// The path to the peer, or `None` if the peer is gone.
-    #[inline]
-    pub fn path(&mut self, net: &mut impl Network) -> Option<Path> {
-        if let Way::Unknown = self.way {
-            self.way = self
-                .peer
-                .and_then(|peer| net.path(peer))
-                .map_or(Way::Lost, Way::Open);
-        }
-        match self.way {
-            Way::Open(path) => Some(path),
-            _ => None,
-        }
-    }
-
-    #[inline]
-    pub fn uses(&self, route: Route) -> bool {
-        matches!(self.way, Way::Open(path) if path.route == route)
-    }
-
-    /// Whether a packet from `source` may be from its connected peer.
-    #[inline]
-    pub fn hears(&self, source: &Source) -> bool {
-        self.uses(source.route) || self.peer.is_some_and(|peer| source.address.covers(peer))
-    }
-
-    /// The most payload in one of its packets on `path`.
-    #[inline]
-    pub fn max_payload(&self, path: Path) -> u32 {
-        path.max_payload.max(1 << self.mtu_shift)
-    }
-
-    #[inline]
-    pub fn schedule(&mut self, list: List, shared: &mut Resources) {
-        shared.agenda.add(list, self.number, &mut self.listing);
-    }
-
-    /// Sends what it can. Responses go first, and an acknowledgement last, so that a request can
-    /// carry it. Returns whether it must run again later.
-    #[inline]
-    pub fn run(&mut self, shared: &mut Resources, net: &mut impl Network) -> bool {
-        let responded = self.respond(shared, net);
-        let requested = self.request(shared, net);
-        let acknowledged = self.acknowledge(shared, net);
-        let Err(Blocked(route)) = responded.and(requested).and(acknowledged) else {
-            return false;
-        };
-        shared.agenda.block(route, self.number, &mut self.listing);
-        true
-    }
-
-    pub fn raise(&self, event_type: EventType, shared: &mut Resources) {
-        shared
-            .cqs
-            .notices
-            .push(Notice::about(self.owner, EventSource::Qp, event_type));
-    }
-
-    /// Says in the log why something failed.
-    #[cold]
-    pub fn explain(&self, outcome: impl fmt::Display, cause: impl fmt::Display) {
-        log::info!("{}: {outcome}: {cause}", self.number);
-    }
-
-    /// Moves to ERR, and flushes both queues.
-    #[cold]
-    pub fn enter_error(&mut self, shared: &mut Resources) {
-        let was_in_error = std::mem::replace(&mut self.attr.qp_state, QpState::ERR) == QpState::ERR;
-        shared.directory.close_qp(self.number);
-        self.send_queue.changes.count();
-        self.flush_sends(shared);
-        self.flush_receives(shared);
-        self.responder.stop();
-        if shared.rules.is_iwarp {
-            shared.cqs.notices.push(Notice::IwarpFailed);
-        }
-        if self.srq.is_some() && !was_in_error {
-            self.raise(EventType::QP_LAST_WQE_REACHED, shared);
-        }
-    }
-
-    pub fn flush_sends(&mut self, shared: &mut Resources) {
-        let flushed = self.send_queue.requests.len();
-        for _ in 0..flushed {
-            self.complete_oldest(WcStatus::WR_FLUSH_ERR, shared);
-        }
-        self.requester.stop();
-        self.explain_flush(flushed, "send requests");
-    }
-
-    pub fn flush_receives(&mut self, shared: &mut Resources) {
-        let (frees, mut flushed) = (self.receive_kind(), 0);
-        for wr_id in self
-            .responder
-            .receive
-            .wr_id
-            .take()
-            .into_iter()
-            .chain(self.receive_queue.drain())
+    /// Does what must be done before its lock is released, and returns the lists that it must join.
+    #[inline(always)]
+    pub fn settle(&mut self) -> Option<Listing> {
+        if self
+            .context
+            .pending
+            .get()
+            .intersects(Work::SEND | Work::FLUSH)
         {
-            let wc = Wc {
-                wr_id,
-                status: WcStatus::WR_FLUSH_ERR,
-                qp_num: self.number.get(),
-                ..Wc::default()
-            };
-            shared.cqs.push(self.recv_cq, wc, frees, false);
-            flushed += 1;
+            self.run();
         }
-        self.explain_flush(flushed, "receives");
+        let work = self.context.pending.take() - self.listed;
+        self.listed |= work;
+        (!work.is_empty()).then(|| Listing {
+            qp: self.context.number,
+            work,
+            route: self.context.blocked_on.get(),
+        })
     }
 
-    fn explain_flush(&self, count: usize, what: &str) {
-        if count > 0 {
-            self.explain(
-                WcStatus::WR_FLUSH_ERR,
-                format_args!(
-                    "{count} {what} are flushed, as the queue pair is in {}",
-                    self.state()
-                ),
+    /// Sends what it can. Responses go first, and an acknowledgement last, so that a request can carry it.
+    #[inline(never)]
+    fn run(&mut self) {
+        let (qp, responder) = (&self.context, &mut self.responder);
+        while qp.pending.get().intersects(Work::SEND | Work::FLUSH) {
+            if qp
+                .pending
+                .replace(qp.pending.get() - Work::SEND - Work::FLUSH)
+                .contains(Work::FLUSH)
+            {
+                self.completer.flush(qp, &mut self.send_queue);
+                responder.flush(qp);
+                if responder.delivery.srq.is_some() {
+                    qp.raise(EventType::QP_LAST_WQE_REACHED);
+                }
+            }
+            responder.respond(qp);
+            let offered = responder.replies.ack_to_carry();
+            let mut ack = offered;
+            self.requester
+                .run(qp, &mut self.send_queue, &mut self.completer, &mut ack);
+            if ack != offered {
+                responder.replies.ack_was_carried();
+            }
+            responder.acknowledge(qp);
+        }
+    }
+
+    /// Queues a list of requests. Binds in it are for windows of `mw_type`. Unless `fate` is success,
+    /// they fail with it in their turn.
+    ///
+    /// # Safety
+    /// `next` must be null or start a well-formed list.
+    #[inline(always)]
+    pub unsafe fn post_send(
+        &mut self,
+        mut next: *const SendWr,
+        mw_type: MwType,
+        fate: WcStatus,
+    ) -> Posted<SendWr> {
+        let (qp, queue, mut outcome) = (&self.context, &mut self.send_queue, Ok(()));
+        if qp.state() < QpState::RTS {
+            return Err(refuse(next, not_yet(qp, "RTS")));
+        }
+        // SAFETY: the caller's promise.
+        while let Some(request) = unsafe { next.as_ref() } {
+            // SAFETY: the caller's promise.
+            if let Err(error) = unsafe { queue.push(qp, request, mw_type, fate) } {
+                outcome = Err(refuse(next, error));
+                break;
+            }
+            next = request.next;
+        }
+        if qp.state() >= QpState::SQE {
+            self.completer.flush(qp, queue);
+        } else if fate != WcStatus::SUCCESS {
+            qp.explain(
+                format_args!("a request fails with {fate}"),
+                "FARSIDE_FAULTS asks for it",
             );
+            self.completer.retire(qp, queue);
+        }
+        qp.schedule(Work::SEND);
+        outcome
+    }
+
+    /// Whether it takes messages, and has no receive for one.
+    #[inline(always)]
+    pub fn lacks_receives(&self) -> bool {
+        self.responder.delivery.queue.is_empty() && self.context.is_receiving()
+    }
+
+    /// # Safety
+    /// `first` must be null or start a well-formed list.
+    #[inline(always)]
+    pub unsafe fn post_recv(&mut self, first: *const RecvWr) -> Posted<RecvWr> {
+        let (qp, delivery) = (&self.context, &mut self.responder.delivery);
+        if delivery.srq.is_some() {
+            return Err(refuse(
+                first,
+                Error::invalid("the queue pair takes its receives from a shared queue"),
+            ));
+        } else if qp.state() == QpState::RESET {
+            return Err(refuse(first, not_yet(qp, "INIT")));
+        }
+        // SAFETY: the caller's promise.
+        let outcome = unsafe { delivery.queue.post(first) };
+        if qp.state() == QpState::ERR {
+            delivery.flush(qp);
+        }
+        outcome
+    }
+
+    /// Prepares `target` for the peer's region of `key`, if a request could reach it directly now.
+    /// Says whether one ever might.
+    pub fn prepare(&mut self, key: Key, target: &mut DirectTarget) -> bool {
+        let (qp, queue) = (&self.context, &mut self.send_queue);
+        let Some(Some(path)) = qp.path.get().filter(|_| qp.state() == QpState::RTS) else {
+            return true;
+        };
+        // In this order, as a link that is found established has had its memory for a while.
+        let (is_established, memory) = (path.link.is_established(), path.link.memory());
+        if let Some(memory) = memory
+            && requester::grant(qp, queue, path, key).is_some()
+        {
+            requester::catch_up(qp, queue, &mut self.completer);
+            if queue.requests.is_empty() && qp.state() == QpState::RTS {
+                target.prepare(memory, [qp.number, qp.peer_qp()], key, &queue.counts);
+            }
+        }
+        memory.is_some() || !is_established
+    }
+
+    #[inline(always)]
+    fn accepts(&self, source: &Source, header: &Header) -> bool {
+        let qp = &self.context;
+        qp.is_receiving()
+            && header.opcode.belongs_to(qp.service)
+            && !header.opcode.traits().is_empty()
+            && (qp.service == QpType::UD || qp.hears(source))
+    }
+
+    /// Where the payload of a WRITE or of a READ's response would go, if its packet came now and passed
+    /// every check.
+    pub fn sink<'a>(
+        &'a self,
+        keys: &'a Keys,
+        source: &Source,
+        header: &Header,
+    ) -> Option<Span<'a>> {
+        let traits = header.opcode.traits();
+        if !self.accepts(source, header) {
+            None
+        } else if traits.contains(Traits::READ | Traits::RESPONSE) {
+            Completer::sink(&self.context, &self.send_queue, keys, header)
+        } else if traits.contains(Traits::WRITE) && !traits.contains(Traits::IMMEDIATE) {
+            self.responder.sink(&self.context, keys, header)
+        } else {
+            None
+        }
+    }
+
+    /// Takes one packet, whatever it holds. `payload` lacks any front that is at its [`Self::sink`].
+    #[inline(always)]
+    pub fn receive(&mut self, source: &Source, header: &Header, payload: Span<'_>) {
+        let qp = &self.context;
+        if !self.accepts(source, header) {
+            return;
+        } else if qp.service == QpType::UD {
+            return self.receive_datagram(
+                source.address.host.ip,
+                qp.shared.own.host.ip,
+                header,
+                payload,
+            );
+        } else if header.opcode.traits().contains(Traits::RESPONSE) {
+            return self
+                .completer
+                .on_response(qp, &mut self.send_queue, header, payload);
+        } else if header.flags.contains(Flags::CARRIES_ACK) {
+            self.completer.on_ack(qp, &mut self.send_queue, header.ack);
+        }
+        if qp.is_receiving() {
+            self.responder.on_request(qp, header, payload);
+        }
+    }
+
+    pub fn receive_datagram(
+        &mut self,
+        from: IpAddr,
+        to: IpAddr,
+        header: &Header,
+        payload: Span<'_>,
+    ) {
+        if self.context.is_receiving() {
+            self.responder
+                .on_datagram(&self.context, from, to, header, payload);
         }
     }
 
     #[inline]
-    pub fn receive_kind(&self) -> Frees {
-        if self.srq.is_some() {
-            Frees::SharedReceive
-        } else {
-            Frees::OwnReceive
+    pub fn release_ack(&mut self) {
+        self.responder.replies.release_ack(&self.context);
+    }
+
+    /// Makes a held acknowledgement outlive this process, where the peer cannot read it from the directory.
+    pub fn secure_ack(&mut self) {
+        self.responder
+            .replies
+            .secure_ack(&self.context, self.send_queue.sequence.sent);
+    }
+
+    /// Starts its timer, or acts on it. Returns when to look again, if ever.
+    pub fn check_timer(&mut self, now: Instant) -> Option<Instant> {
+        let due = self
+            .completer
+            .check_timer(&self.context, &mut self.send_queue, now);
+        due.inspect(|_| self.context.schedule(Work::TIMER))
+    }
+
+    /// The peer at the end of `route` is gone. Its `directory` tells how far it had got.
+    pub fn lose(&mut self, route: Route, directory: Option<&Directory>) {
+        let (qp, queue) = (&mut self.context, &mut self.send_queue);
+        if self.requester.forget(route, queue) {
+            qp.schedule(Work::SEND);
+        } else if qp.uses(route) {
+            qp.path = None.into();
+            queue.counts.note_change();
+            // It may have died owing an acknowledgement.
+            if let Some(directory) = directory
+                && qp.is_reliable()
+                && queue.sequence.started > 0
+                && queue.sequence.reads == 0
+            {
+                self.completer
+                    .on_ack(qp, queue, directory.expected(qp.peer_qp()));
+            }
+            qp.schedule(Work::SEND | Work::TIMER);
         }
+    }
+
+    /// Changes everything or nothing. `host` is where the attributes' address vector leads.
+    pub fn modify(&mut self, attr: &QpAttr, mask: Mask, host: Option<Host>) -> Result<()> {
+        let qp = &mut self.context;
+        let (from, to) = (qp.state(), modify::apply(qp, attr, mask)?);
+        self.send_queue.counts.note_change();
+        if let Some(host) = host {
+            let slot = qp.peer_qp().slot();
+            (qp.peer, qp.path) = (Some(Address { host, slot }), Default::default());
+        }
+        match to {
+            QpState::RESET => self.reset(),
+            QpState::ERR => qp.fail(),
+            _ => qp.state.set(to),
+        }
+        let qp = &self.context;
+        if mask.contains(Mask::RQ_PSN) {
+            self.responder.replies.expected = Psn::new(attr.rq_psn);
+            qp.shared
+                .directory
+                .set_expected(qp.number, Psn::new(attr.rq_psn));
+        }
+        if qp.is_reliable() && qp.is_receiving() {
+            let (domain, rights) = (qp.domain, qp.served_rights());
+            qp.shared
+                .directory
+                .open_qp(qp.number, qp.peer_qp(), Terms { domain, rights });
+        }
+        self.completer.is_draining =
+            to == QpState::SQD && (from == QpState::RTS || self.completer.is_draining);
+        if self.completer.is_draining {
+            self.completer.retire(qp, &mut self.send_queue);
+        }
+        qp.schedule(Work::SEND);
+        Ok(())
     }
 
     /// Moves to RESET: requests and completions vanish, and attributes are forgotten.
-    pub fn reset(&mut self, shared: &mut Resources) {
-        shared.directory.close_qp(self.number);
-        self.send_queue.clear();
-        self.receive_queue.drain().for_each(drop);
-        if self.srq.is_some() {
-            // The receive being filled belongs to a queue that lives on, and must come back.
-            self.flush_receives(shared);
-        }
-        shared.cqs.purge(self.send_cq, self.number);
-        shared.cqs.purge(self.recv_cq, self.number);
-        self.attr = QpAttr {
-            cap: self.attr.cap,
+    pub fn reset(&mut self) {
+        let qp = &mut self.context;
+        qp.shared.directory.close_qp(qp.number);
+        self.completer.cq.purge(qp.number);
+        self.completer.timer = Default::default();
+        self.send_queue.reset();
+        self.responder.reset(qp);
+        qp.attr = QpAttr {
+            cap: qp.attr.cap,
             ..QpAttr::default()
         };
-        (self.peer, self.way) = (None, Way::Unknown);
-        (self.requester, self.responder) = Default::default();
+        (qp.peer, qp.path, qp.state) = (None, Default::default(), QpState::RESET.into());
+    }
+
+    pub fn query(&self) -> QpAttr {
+        let qp = &self.context;
+        QpAttr {
+            qp_state: qp.state(),
+            cur_qp_state: qp.state(),
+            sq_psn: qp.psn(self.send_queue.sequence.cursor).get(),
+            rq_psn: self.responder.replies.expected.get(),
+            sq_draining: self.completer.is_draining.into(),
+            ..qp.attr
+        }
     }
 }
 
-pub fn mtu_shift(mtu: Mtu) -> u8 {
-    mtu.0 as u8 + 7
+#[cold]
+fn not_yet(qp: &Context, needed: &str) -> Error {
+    Error::invalid(format!(
+        "{} is in {}, and takes this request only from {needed} on",
+        qp.number,
+        qp.state()
+    ))
 }

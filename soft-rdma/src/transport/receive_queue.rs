@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 
 use provider::abi::{EventType, RecvWr, Sge, SrqAttr, SrqAttrMask};
-use provider::{Error, EventSource, PostError, Result};
+use provider::{Error, Result};
 
-use super::{Notice, Owner, check_limit, scatter_gather_list};
+use super::checks::{Posted, check_limit, refuse, scatter_gather_list};
+use super::cq::EventSink;
 use crate::limits::{MAX_QUEUE_DEPTH, MAX_SGES};
 use crate::memory::Domain;
+use crate::os::Lock;
 
 pub struct ReceiveQueue {
     /// Each receive's `wr_id`, and how many of `sges` are its.
@@ -48,17 +50,11 @@ impl ReceiveQueue {
     /// # Safety
     /// `first` must be null or start a well-formed list.
     #[inline]
-    pub unsafe fn post(
-        &mut self,
-        first: *const RecvWr,
-    ) -> std::result::Result<(), PostError<RecvWr>> {
+    pub unsafe fn post(&mut self, first: *const RecvWr) -> Posted<RecvWr> {
         let mut next = first;
         // SAFETY: the caller's promise.
         while let Some(request) = unsafe { next.as_ref() } {
-            let refuse = |error| PostError {
-                first_refused: next,
-                error,
-            };
+            let refuse = |error| refuse(next, error);
             // SAFETY: the caller's promise.
             let list =
                 unsafe { scatter_gather_list(request.sg_list, request.num_sge, self.max_sges) }
@@ -104,83 +100,89 @@ impl ReceiveQueue {
         true
     }
 
-    /// Empties the queue, and gives each receive's `wr_id`.
-    pub fn drain(&mut self) -> impl Iterator<Item = u64> {
+    pub fn clear(&mut self) {
         self.sges.clear();
-        self.requests.drain(..).map(|(wr_id, _)| wr_id)
+        self.requests.clear();
     }
 }
 
-pub struct SharedQueue {
-    pub queue: ReceiveQueue,
+struct Receives {
+    queue: ReceiveQueue,
     /// An event is raised when fewer receives than this are left; zero if not armed.
     limit: u32,
-    pub owner: Owner,
-    /// How many queue pairs take from it.
-    pub users: u32,
+}
+
+#[repr(align(128))]
+pub struct SharedQueue {
+    receives: Lock<Receives>,
+    pub domain: Domain,
+    events: EventSink,
 }
 
 impl SharedQueue {
-    pub fn new(domain: Domain, attr: &SrqAttr, owner: Owner) -> Result<Self> {
+    pub fn new(domain: Domain, attr: &SrqAttr, events: EventSink) -> Result<Self> {
         if attr.max_wr == 0 {
             return Err(Error::invalid(
                 "a shared receive queue must hold at least one receive",
             ));
         }
+        let queue = ReceiveQueue::new(domain, attr.max_wr, attr.max_sge)?;
         Ok(Self {
-            queue: ReceiveQueue::new(domain, attr.max_wr, attr.max_sge)?,
-            limit: 0,
-            owner,
-            users: 0,
+            receives: Lock::new(Receives { queue, limit: 0 }),
+            domain,
+            events,
         })
     }
 
-    pub fn domain(&self) -> Domain {
-        self.queue.domain
-    }
-
     pub fn attr(&self) -> SrqAttr {
+        let Receives { queue, limit } = &*self.receives.lock();
         SrqAttr {
-            max_wr: self.queue.depth,
-            max_sge: self.queue.max_sges,
-            srq_limit: self.limit,
+            max_wr: queue.depth,
+            max_sge: queue.max_sges,
+            srq_limit: *limit,
         }
     }
 
-    pub fn modify(&mut self, attr: &SrqAttr, mask: SrqAttrMask) -> Result<()> {
+    /// # Safety
+    /// `first` must be null or start a well-formed list.
+    #[inline]
+    pub unsafe fn post(&self, first: *const RecvWr) -> Posted<RecvWr> {
+        // SAFETY: the caller's promise.
+        unsafe { self.receives.lock().queue.post(first) }
+    }
+
+    pub fn modify(&self, attr: &SrqAttr, mask: SrqAttrMask) -> Result<()> {
+        let receives = &mut *self.receives.lock();
         let depth = if mask.contains(SrqAttrMask::MAX_WR) {
             attr.max_wr
         } else {
-            self.queue.depth
+            receives.queue.depth
         };
         let limit = if mask.contains(SrqAttrMask::LIMIT) {
             attr.srq_limit
         } else {
-            self.limit
+            receives.limit
         };
         check_limit("receives in a queue", depth, MAX_QUEUE_DEPTH)?;
-        let posted = self.queue.requests.len();
+        let posted = receives.queue.requests.len();
         if limit > depth || posted.max(1) > depth as usize {
             let reason = format!(
                 "a shared queue of {depth} cannot have {posted} receives posted and a limit of {limit}"
             );
             return Err(Error::invalid(reason));
         }
-        (self.queue.depth, self.limit) = (depth, limit);
+        (receives.queue.depth, receives.limit) = (depth, limit);
         Ok(())
     }
 
     #[inline]
-    pub fn take(&mut self, receive: &mut Receive, notices: &mut Vec<Notice>) -> bool {
-        let taken = self.queue.take(receive);
-        if taken && self.queue.requests.len() < self.limit as usize {
-            self.limit = 0;
-            notices.push(Notice::about(
-                self.owner,
-                EventSource::Srq,
-                EventType::SRQ_LIMIT_REACHED,
-            ));
+    pub fn take(&self, receive: &mut Receive) -> bool {
+        let Receives { queue, limit } = &mut *self.receives.lock();
+        let is_taken = queue.take(receive);
+        if is_taken && queue.requests.len() < *limit as usize {
+            *limit = 0;
+            (self.events)(EventType::SRQ_LIMIT_REACHED);
         }
-        taken
+        is_taken
     }
 }

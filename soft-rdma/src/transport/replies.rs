@@ -1,265 +1,294 @@
-//! What the responder sends back: READ data, atomics' results and acknowledgements.
+//! What a responder has yet to send back: READ data, atomics' results and acknowledgements.
+
+use std::collections::VecDeque;
 
 use provider::abi::Access;
 
-use super::agenda::List;
-use super::qp::{BURST, Blocked, QueuePair};
-use super::responder::{Rejection, Responder};
-use super::{Network, Refusal, Resources, Route};
+use super::context::{BURST, Context, UNMAPPED};
+use super::network::Refusal;
+use super::rejection::{Rejection, check_target, denied};
+use super::work::Work;
+use crate::limits::MAX_READS;
 use crate::wire::{Extension, Flags, Header, Opcode, Psn, Syndrome, Traits, packets};
 
-/// The acknowledgement that the responder owes.
+/// The acknowledgement that is owed.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Debt {
+enum Ack {
     #[default]
     None,
-    /// It is on the agenda, and a request may carry it first.
-    Ack,
-    AckNow,
+    /// A request may carry it first. The list that it waits on says for how long.
+    Held(Work),
+    Due,
     Refusal(Syndrome, Psn),
 }
 
 /// The answer to a READ or an atomic.
-pub struct Response {
+#[derive(Clone, Copy)]
+struct Response {
     /// Of its next packet.
-    pub psn: Psn,
+    psn: Psn,
     /// A READ's target, or in `operand` what an atomic found.
     detail: Extension,
     is_atomic: bool,
     /// The bytes of a READ that have been sent.
     sent: u32,
     /// It answers a request that had executed before.
-    pub is_repeat: bool,
+    is_repeat: bool,
 }
 
-impl Response {
-    pub fn read(request: &Header) -> Self {
-        Self {
-            psn: request.psn,
-            detail: request.extension,
-            is_atomic: false,
-            sent: 0,
-            is_repeat: false,
+#[derive(Default)]
+pub struct Replies {
+    /// The sequence number that the next request must have. Acknowledgements cover all before it.
+    pub expected: Psn,
+    /// Messages completed, which acknowledgements report.
+    messages: Psn,
+    /// Acknowledgements wait behind these.
+    responses: VecDeque<Response>,
+    /// What the latest atomics found, for when they are repeated.
+    originals: VecDeque<(Psn, u64)>,
+    ack: Ack,
+    /// `expected`, and how much the requester had sent, when the kernel was last left an acknowledgement.
+    corked: Option<(Psn, u64)>,
+}
+
+impl Replies {
+    /// Drops the responses. An acknowledgement is still owed if it does not wait behind one.
+    pub fn stop(&mut self) {
+        if !self.responses.is_empty() {
+            self.ack = Ack::None;
         }
+        self.responses.clear();
     }
 
-    pub fn atomic(psn: Psn, original: u64) -> Self {
-        let detail = Extension {
-            operand: original,
+    /// How many READs and atomics have yet to be answered for the first time.
+    pub fn unanswered(&self) -> usize {
+        self.responses
+            .iter()
+            .filter(|response| !response.is_repeat)
+            .count()
+    }
+
+    /// Queues the response to a READ, or to an atomic that found `original`.
+    pub fn respond_to(&mut self, request: &Header, original: Option<u64>) {
+        if let Some(original) = original {
+            if self.originals.len() == MAX_READS.into() {
+                self.originals.pop_front();
+            }
+            self.originals.push_back((request.psn, original));
+        }
+        self.push_response(request, original, false);
+    }
+
+    fn push_response(&mut self, request: &Header, original: Option<u64>, is_repeat: bool) {
+        let atomic = original.map(|operand| Extension {
+            operand,
             ..Extension::default()
-        };
-        Self {
-            psn,
-            detail,
-            is_atomic: true,
+        });
+        self.responses.push_back(Response {
+            psn: request.psn,
+            detail: atomic.unwrap_or(request.extension),
+            is_atomic: atomic.is_some(),
             sent: 0,
-            is_repeat: false,
+            is_repeat,
+        });
+    }
+
+    /// Notes that a packet of `count` sequence numbers has executed, and what it is owed.
+    #[inline(always)]
+    pub fn on_executed(&mut self, qp: &Context, header: &Header, count: u32) {
+        let traits = header.opcode.traits();
+        self.expected = header.psn.plus(count);
+        self.messages = self.messages.plus(traits.contains(Traits::LAST).into());
+        if !qp.is_reliable() {
+            return;
         }
-    }
-
-    pub fn repeated(self) -> Self {
-        Self {
-            is_repeat: true,
-            ..self
-        }
-    }
-}
-
-impl Responder {
-    #[inline]
-    pub fn ack_can_ride(&self) -> bool {
-        matches!(self.debt, Debt::Ack | Debt::AckNow) && self.responses.is_empty()
-    }
-
-    #[inline]
-    pub fn ack_was_sent(&mut self) {
-        self.debt = Debt::None;
-    }
-
-    #[inline]
-    pub fn holds_unsecured_ack(&self) -> bool {
-        self.debt == Debt::Ack
-            && self.responses.is_empty()
-            && self.secured.is_none_or(|(psn, _)| psn != self.expected)
-    }
-
-    /// Stops waiting for a request to carry the acknowledgement. Returns whether one is owed.
-    #[inline]
-    pub fn call_in_debt(&mut self) -> bool {
-        let is_owed = self.debt == Debt::Ack;
-        if is_owed {
-            self.debt = Debt::AckNow;
-        }
-        is_owed
-    }
-}
-
-impl QueuePair {
-    /// Notes what a packet that has just executed is owed.
-    #[inline]
-    pub fn owe_for(&mut self, header: &Header, traits: Traits, shared: &mut Resources) {
-        let (debt, list) = if traits.intersects(Traits::READ | Traits::ATOMIC) {
+        qp.shared.directory.set_expected(qp.number, self.expected);
+        let (ack, work) = if traits.intersects(Traits::READ | Traits::ATOMIC) {
             // The response acknowledges everything before it.
-            (Debt::None, List::Ready)
-        } else if self.responder.debt == Debt::AckNow {
+            (Ack::None, Work::SEND)
+        } else if self.ack == Ack::Due
+            || self.ack == Ack::Held(Work::ACK_SOON) && traits.contains(Traits::FIRST)
+        {
             return;
         } else if !header.flags.contains(Flags::ACK_REQUEST) {
-            (Debt::Ack, List::AckLater)
+            (Ack::Held(Work::ACK_LATER), Work::ACK_LATER)
         } else if traits.contains(Traits::FIRST) {
             // A message of one packet may well be answered at once, and the answer can carry this.
-            (Debt::Ack, List::AckSoon)
+            (Ack::Held(Work::ACK_SOON), Work::ACK_SOON)
         } else {
-            (Debt::AckNow, List::Ready)
+            (Ack::Due, Work::SEND)
         };
-        self.responder.debt = debt;
-        self.schedule(list, shared);
+        self.ack = ack;
+        qp.schedule(work);
     }
 
-    /// Leaves a copy of the acknowledgement that is held on `list` with the kernel, or else stops
-    /// holding it. One that was asked for waits only if the last message was answered: otherwise
-    /// nothing is gained, and a socket that closes with unread input discards its corked output.
-    pub fn secure_ack(
-        &mut self,
-        route: Route,
-        list: List,
-        shared: &mut Resources,
-        net: &mut impl Network,
-    ) {
-        let (expected, sent) = (self.responder.expected, self.requester.sent);
-        let earlier = self.responder.secured.replace((expected, sent));
-        let was_answered = earlier.is_some_and(|(_, then)| then != sent);
-        let header = self.reply_header(Opcode::ACKNOWLEDGE, expected.previous(), Syndrome::Ack);
-        if !((was_answered || matches!(list, List::AckLater)) && net.send_corked(route, &header)) {
-            self.responder.call_in_debt();
-            self.schedule(List::Ready, shared);
+    /// Answers again a packet that has executed before.
+    pub fn on_repeat(&mut self, qp: &Context, header: &Header) {
+        let traits = header.opcode.traits();
+        if traits.intersects(Traits::READ | Traits::ATOMIC) {
+            let original = match self.originals.iter().rfind(|(psn, _)| *psn == header.psn) {
+                _ if traits.contains(Traits::READ) => None,
+                Some(&(_, original)) => Some(original),
+                None => return,
+            };
+            // The requester has gone back, and will ask again for the later responses too.
+            self.responses
+                .retain(|earlier| earlier.psn.is_behind(header.psn));
+            if self.responses.len() <= MAX_READS.into() {
+                self.push_response(header, original, true);
+            }
+        } else if !matches!(self.ack, Ack::Refusal(..)) {
+            self.ack = Ack::Due;
+        }
+        qp.schedule(Work::SEND);
+    }
+
+    pub fn refuse(&mut self, qp: &Context, syndrome: Syndrome, psn: Psn) {
+        self.ack = Ack::Refusal(syndrome, psn);
+        qp.schedule(Work::SEND);
+    }
+
+    /// The acknowledgement that a request could carry.
+    #[inline(always)]
+    pub fn ack_to_carry(&self) -> Option<Psn> {
+        (matches!(self.ack, Ack::Held(_) | Ack::Due) && self.responses.is_empty())
+            .then_some(self.expected)
+    }
+
+    #[inline(always)]
+    pub fn ack_was_carried(&mut self) {
+        self.ack = Ack::None;
+    }
+
+    /// Stops waiting for a request to carry the acknowledgement.
+    #[inline]
+    pub fn release_ack(&mut self, qp: &Context) {
+        if let Ack::Held(_) = self.ack {
+            self.ack = Ack::Due;
+            qp.schedule(Work::SEND);
         }
     }
 
-    fn reply_header(&self, opcode: Opcode, psn: Psn, syndrome: Syndrome) -> Header {
+    /// Sees to it that a held acknowledgement would outlive this process, which may leave by `_exit`
+    /// at its next completion: leaves a copy with the kernel, or else stops holding it. One that was
+    /// asked for waits only if the requester, which has now `sent` this much, answered the last
+    /// message. Otherwise nothing is gained, and a socket that closes with unread input discards
+    /// its corked output.
+    pub fn secure_ack(&mut self, qp: &Context, sent: u64) {
+        let Ack::Held(list) = self.ack else {
+            return;
+        };
+        if !self.responses.is_empty() || self.corked.is_some_and(|(psn, _)| psn == self.expected) {
+            return;
+        }
+        let earlier = self.corked.replace((self.expected, sent));
+        let may_wait = list == Work::ACK_LATER || earlier.is_some_and(|(_, then)| then != sent);
+        let header = self.header(
+            qp,
+            Opcode::ACKNOWLEDGE,
+            self.expected.previous(),
+            Syndrome::Ack,
+        );
+        if !(may_wait && qp.path().is_some_and(|path| path.link.send_corked(&header))) {
+            self.release_ack(qp);
+        }
+    }
+
+    fn header(&self, qp: &Context, opcode: Opcode, psn: Psn, syndrome: Syndrome) -> Header {
         Header {
             opcode,
-            dest: self.peer_qp(),
+            dest: qp.peer_qp(),
             psn,
-            ack: self.responder.messages,
+            ack: self.messages,
             detail: syndrome.encode(),
             ..Header::default()
         }
     }
 
-    /// Sends the answers to READs and atomics.
-    #[inline]
-    pub fn respond(
-        &mut self,
-        shared: &mut Resources,
-        net: &mut impl Network,
-    ) -> Result<(), Blocked> {
-        if self.responder.responses.is_empty() {
-            Ok(())
-        } else {
-            self.send_responses(shared, net)
-        }
+    #[inline(always)]
+    pub fn has_responses(&self) -> bool {
+        !self.responses.is_empty()
     }
 
-    fn send_responses(
-        &mut self,
-        shared: &mut Resources,
-        net: &mut impl Network,
-    ) -> Result<(), Blocked> {
-        let Some(path) = self.path(net) else {
-            self.responder.stop();
+    /// Sends the answers to READs and atomics. One that cannot be given ends them all.
+    pub fn send_responses(&mut self, qp: &Context) -> Result<(), (Psn, Rejection)> {
+        let Some(path) = qp.path() else {
+            self.stop();
             return Ok(());
         };
         for _ in 0..BURST {
-            let Some(response) = self.responder.responses.front() else {
+            let Some(
+                &response @ Response {
+                    psn, detail, sent, ..
+                },
+            ) = self.responses.front()
+            else {
                 return Ok(());
             };
-            let Response {
-                psn, detail, sent, ..
-            } = *response;
-            let len = (detail.length - sent).min(self.max_payload(path));
-            let last = sent + len == detail.length;
+            let len = (detail.length - sent).min(qp.max_payload(path));
+            let is_last = sent + len == detail.length;
             let outcome = if response.is_atomic {
-                let header = Header {
-                    extension: detail,
-                    ..self.reply_header(Opcode::ATOMIC_ACKNOWLEDGE, psn, Syndrome::Ack)
-                };
-                Ok(net.send(path.route, &header, &[]))
+                let header = self.header(qp, Opcode::ATOMIC_ACKNOWLEDGE, psn, Syndrome::Ack);
+                Ok(qp.send(
+                    path,
+                    &Header {
+                        extension: detail,
+                        ..header
+                    },
+                    &[],
+                ))
             } else {
-                let header = Header {
-                    len,
-                    ..self.reply_header(
-                        Opcode::of_read_response(sent == 0, last),
-                        psn,
-                        Syndrome::Ack,
-                    )
-                };
+                let header = self.header(
+                    qp,
+                    Opcode::of_read_response(sent == 0, is_last),
+                    psn,
+                    Syndrome::Ack,
+                );
                 // Checked again for each packet, as the key may have been revoked since the last.
-                self.target(&detail, sent, len, Access::REMOTE_READ, "READ", shared)
-                    .map(|data| net.send(path.route, &header, &[data]))
+                check_target(qp, &qp.keys(), &detail, sent, len, Access::REMOTE_READ)
+                    .map(|data| qp.send(path, &Header { len, ..header }, &[data]))
             };
             let rejection = match outcome {
-                Ok(Ok(())) => {
-                    if let Some(response) = self.responder.responses.front_mut() {
-                        (response.psn, response.sent) =
-                            (psn.plus(packets(len, self.mtu_shift)), sent + len);
-                    }
-                    self.responder.responses.pop_front_if(|_| last);
+                Ok(Ok(())) if !is_last => {
+                    let (psn, sent) = (psn.plus(packets(len, qp.mtu_shift)), sent + len);
+                    self.responses[0] = Response {
+                        psn,
+                        sent,
+                        ..response
+                    };
                     continue;
                 }
-                Ok(Err(Refusal::Full)) => break,
-                Ok(Err(Refusal::Fault)) => Rejection::Access(super::UNMAPPED.into()),
-                Err(rejection) => rejection,
+                Ok(Ok(())) => None,
+                Ok(Err(Refusal::Full)) => return Ok(()),
+                Ok(Err(Refusal::Fault)) => Some(denied(UNMAPPED)),
+                Err(rejection) => Some(rejection),
             };
+            self.responses.pop_front();
             // A stray copy of an old READ must not end the connection: its key may be long revoked.
-            if self
-                .responder
-                .responses
-                .pop_front()
-                .is_some_and(|response| !response.is_repeat)
-            {
-                self.responder.responses.clear();
-                self.reject_at(psn, rejection, shared);
+            if let Some(rejection) = rejection.filter(|_| !response.is_repeat) {
+                self.responses.clear();
+                return Err((psn, rejection));
             }
         }
-        Err(Blocked(path.route))
-    }
-
-    /// Sends the acknowledgement or refusal that is due now.
-    #[inline]
-    pub fn acknowledge(
-        &mut self,
-        shared: &mut Resources,
-        net: &mut impl Network,
-    ) -> Result<(), Blocked> {
-        match self.responder.debt {
-            Debt::None | Debt::Ack => Ok(()),
-            _ if !self.responder.responses.is_empty() => Ok(()),
-            Debt::AckNow => self.send_acknowledgement(
-                Syndrome::Ack,
-                self.responder.expected.previous(),
-                shared,
-                net,
-            ),
-            Debt::Refusal(syndrome, psn) => self.send_acknowledgement(syndrome, psn, shared, net),
-        }
-    }
-
-    fn send_acknowledgement(
-        &mut self,
-        syndrome: Syndrome,
-        psn: Psn,
-        shared: &mut Resources,
-        net: &mut impl Network,
-    ) -> Result<(), Blocked> {
-        if let Some(path) = self.path(net) {
-            let header = self.reply_header(Opcode::ACKNOWLEDGE, psn, syndrome);
-            net.send(path.route, &header, &[])
-                .map_err(|_| Blocked(path.route))?;
-        }
-        self.responder.debt = Debt::None;
-        if self.responder.doomed {
-            self.enter_error(shared);
-        }
+        qp.wait_for_room(path.route);
         Ok(())
+    }
+
+    /// Sends the acknowledgement or refusal that is due now, and says whether it did.
+    #[inline(always)]
+    pub fn send_ack(&mut self, qp: &Context) -> bool {
+        let (syndrome, psn) = match self.ack {
+            Ack::Due if self.responses.is_empty() => (Syndrome::Ack, self.expected.previous()),
+            Ack::Refusal(syndrome, psn) if self.responses.is_empty() => (syndrome, psn),
+            _ => return false,
+        };
+        let header = self.header(qp, Opcode::ACKNOWLEDGE, psn, syndrome);
+        let is_sent = qp
+            .path()
+            .is_none_or(|path| qp.send(path, &header, &[]).is_ok());
+        if is_sent {
+            self.ack = Ack::None;
+        }
+        is_sent
     }
 }

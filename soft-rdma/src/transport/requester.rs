@@ -1,411 +1,429 @@
 //! The requester: starts the send queue's requests in order, and turns them into packets.
+//!
+//! A one-sided request that a same-host peer's gates admit needs none: the requester does it itself.
 
 use std::fmt;
 
-use provider::abi::{Access, QpState, QpType, SendFlags, WcOpcode, WcStatus, WrOpcode};
+use provider::abi::{Access, MULTICAST_QPN, QpState, SendFlags, WcOpcode, WcStatus, WrOpcode};
 
-use super::agenda::List;
-use super::qp::{BURST, Blocked, QueuePair};
-use super::send_queue::{Data, Detail, SendRequest};
-use super::timer::Timer;
-use super::{Network, Path, Refusal, Resources};
-use crate::memory::{KeyError, Keys, Spans};
-use crate::wire::{Extension, Flags, Header, Opcode, Psn, packets};
+use super::completer::Completer;
+use super::context::{BURST, Context, UNMAPPED};
+use super::network::{Path, Refusal, Route};
+use super::send_queue::{Destination, Detail, SendQueue, SendRequest};
+use super::work::Work;
+use super::{card, datagram};
+use crate::address::Address;
+use crate::limits::PORT_MTU;
+use crate::memory::{Chooser, Fault, Grant, KeyError, Span, Stores};
+use crate::wire::{Extension, Flags, Header, Key, Opcode, Psn, packets};
 
 /// Sequence numbers in flight on a lossless route: far fewer than could be mistaken for old ones.
-pub const LOSSLESS_WINDOW: u32 = 1 << 22;
+const LOSSLESS_WINDOW: u32 = 1 << 22;
+/// A WRITE with immediate data this small fits in the packet that must notify the peer anyway.
+const FITS_IN_NOTIFICATION: u32 = 64;
 
-/// Sequence numbers here are counts from the queue pair's first, which do not wrap:
-/// `acknowledged <= cursor`, and `acknowledged <= sent <= assigned`.
-#[derive(Default)]
 pub struct Requester {
-    /// Everything before it has executed, and any response has arrived.
-    pub acknowledged: u64,
-    /// The next to send, which goes back to `acknowledged` for a retransmission.
-    pub cursor: u64,
-    /// One past the highest ever sent.
-    pub sent: u64,
-    /// One past the highest that belongs to a request.
-    pub assigned: u64,
-    /// How many requests at the front of the queue have started.
-    pub started: usize,
-    /// The first request with packets at or after `cursor`; at most `started`.
-    pub current: usize,
-    /// Started READs and atomics that have not completed.
-    pub reads: u8,
-    /// The `sent` that the peer was last asked to acknowledge at once.
-    pub hurried: u64,
-    pub timer: Timer,
-}
-
-impl Requester {
-    /// Forgets the requests, which have been flushed.
-    pub fn stop(&mut self) {
-        let end = self.assigned;
-        *self = Self {
-            acknowledged: end,
-            cursor: end,
-            sent: end,
-            assigned: end,
-            hurried: end,
-            ..Self::default()
-        };
-    }
+    /// For the WRITEs that it does on its peer's memory.
+    stores: Chooser,
+    /// Where the last datagram went, with no path if nothing is there.
+    datagram_path: Option<(Address, Option<Path>)>,
+    /// A type 2 window may be bound to the queue pair.
+    pub has_windows: bool,
 }
 
 /// Why the requester goes no further for now.
-pub enum Pause {
-    /// Until a response, a timer or the program changes something.
+enum Stop {
+    /// Until a response, a timer, room on the link or the program changes something.
     Waiting,
-    Blocked(Blocked),
+    /// The current request fails in its turn.
+    Failed(WcStatus, String),
 }
 
-impl QueuePair {
-    #[inline]
-    pub fn psn(&self, count: u64) -> Psn {
-        Psn::new(self.attr.sq_psn).plus(count as u32)
+#[cold]
+fn failure(status: WcStatus, cause: impl fmt::Display) -> Stop {
+    Stop::Failed(status, cause.to_string())
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Full => Self::Waiting,
+            Refusal::Fault => failure(WcStatus::LOC_PROT_ERR, UNMAPPED),
+        }
+    }
+}
+
+impl From<KeyError> for Stop {
+    fn from(error: KeyError) -> Self {
+        failure(WcStatus::LOC_PROT_ERR, error.explain("lkey", "request"))
+    }
+}
+
+impl Requester {
+    pub fn new() -> Self {
+        Self {
+            stores: Chooser::awaited(),
+            datagram_path: None,
+            has_windows: false,
+        }
     }
 
-    /// Sends as much as may be sent.
+    /// Sends as much as may be sent. A packet that carries `ack`, for the other direction, takes it.
     #[inline]
-    pub fn request(
+    pub fn run(
         &mut self,
-        shared: &mut Resources,
-        net: &mut impl Network,
-    ) -> Result<(), Blocked> {
+        qp: &Context,
+        queue: &mut SendQueue,
+        completer: &mut Completer,
+        ack: &mut Option<Psn>,
+    ) {
         let mut budget = BURST;
-        while self.requester.current < self.send_queue.requests.len() && !self.is_backing_off(net) {
-            match self.step(&mut budget, shared, net) {
+        while queue.current().is_some() && !completer.timer.is_backing_off() {
+            match self.step(qp, queue, completer, ack, &mut budget) {
                 Ok(()) => {}
-                Err(Pause::Waiting) => break,
-                Err(Pause::Blocked(blocked)) => return Err(blocked),
+                Err(Stop::Waiting) => break,
+                Err(Stop::Failed(status, cause)) => {
+                    fail_current(qp, queue, completer, status, &cause)
+                }
             }
         }
-        if self.requester.acknowledged < self.requester.sent && self.is_waited_on() {
-            self.hurry(net);
+        if queue.sequence.acknowledged < queue.sequence.sent && is_waited_on(qp, queue) {
+            ask_for_acks(qp, queue);
         }
-        Ok(())
     }
 
     /// Starts the current request, or sends one packet of it.
-    #[inline]
+    #[inline(always)]
     fn step(
         &mut self,
+        qp: &Context,
+        queue: &mut SendQueue,
+        completer: &mut Completer,
+        ack: &mut Option<Psn>,
         budget: &mut usize,
-        shared: &mut Resources,
-        net: &mut impl Network,
-    ) -> Result<(), Pause> {
-        let index = self.requester.current;
-        let request = &self.send_queue.requests[index];
-        let is_new = index == self.requester.started;
-        if request.status != WcStatus::SUCCESS || (is_new && !self.may_start(request)) {
-            return Err(Pause::Waiting);
-        } else if !is_new && request.end <= self.requester.cursor {
-            self.requester.current += 1;
+    ) -> Result<(), Stop> {
+        let (request, sequence) = (&queue.requests[queue.sequence.current], &queue.sequence);
+        let is_new = sequence.current == sequence.started;
+        if request.status != WcStatus::SUCCESS || (is_new && !may_start(qp, queue, request)) {
+            return Err(Stop::Waiting);
+        } else if !is_new && request.end <= sequence.cursor {
+            queue.sequence.current += 1;
             return Ok(());
         }
-        let extension = match request.detail {
-            Detail::Connected(extension) => extension,
-            Detail::Datagram { .. } => return self.send_datagram(shared, net),
-            Detail::Bind(_) | Detail::Invalidate(_) => return self.execute_locally(shared),
+        let has_packets = match (&request.detail, request.kind) {
+            (Detail::Connected(_), kind) => match qp.path() {
+                None => abandon(qp, queue)?,
+                Some(path) => {
+                    let is_one_sided = is_new && kind != WcOpcode::SEND;
+                    let is_placed =
+                        is_one_sided && self.execute_directly(qp, queue, completer, path)?;
+                    let has_packets = !is_new || queue.start(is_placed, qp.mtu_shift);
+                    if has_packets {
+                        if *budget == 0 {
+                            qp.wait_for_room(path.route);
+                            return Err(Stop::Waiting);
+                        }
+                        *budget -= 1;
+                        send_packet(qp, queue, path, ack)?;
+                    }
+                    has_packets
+                }
+            },
+            (&Detail::Datagram(destination), _) => self
+                .send_datagram(qp, queue, &destination)
+                .map(|()| false)?,
+            (local, _) => self.execute_locally(qp, local).map(|()| false)?,
         };
-        let Some(path) = self.path(net) else {
-            return self.abandon(shared);
-        };
-        if is_new && !self.start(path, &extension, shared, net)? {
+        if !has_packets {
+            queue.start_without_packets();
+        } else if qp.is_reliable() && !card::completes_when_sent(qp, queue) {
+            qp.schedule(Work::TIMER);
             return Ok(());
+        } else {
+            queue.sequence.acknowledged = queue.sequence.cursor;
         }
-        *budget = budget
-            .checked_sub(1)
-            .ok_or(Pause::Blocked(Blocked(path.route)))?;
-        self.send_packet(path, extension, shared, net)
+        completer.retire(qp, queue);
+        Ok(())
     }
 
+    /// Executes the current request if the peer admits it, and says whether it did.
     #[inline]
-    fn may_start(&self, request: &SendRequest) -> bool {
-        let fenced = request.flags.contains(SendFlags::FENCE);
-        // A fenced invalidation waits for every earlier request, and others for READs and atomics.
-        let held_by_fence = fenced
-            && (self.requester.reads > 0
-                || (request.opcode == WrOpcode::LOCAL_INV && self.requester.started > 0));
-        // A card takes a `max_rd_atomic` of zero as one.
-        let too_many_reads =
-            request.reads() && self.requester.reads >= self.attr.max_rd_atomic.max(1);
-        self.state() == QpState::RTS && !held_by_fence && !too_many_reads
-    }
-
-    /// Gives the current request its sequence numbers. Returns whether it has packets to send.
-    #[inline]
-    fn start(
+    fn execute_directly(
         &mut self,
-        path: Path,
-        target: &Extension,
-        shared: &mut Resources,
-        net: &mut impl Network,
-    ) -> Result<bool, Pause> {
-        let request = &self.send_queue.requests[self.requester.current];
-        let (kind, len) = (request.kind(), request.len);
-        if matches!(kind, WcOpcode::COMP_SWAP | WcOpcode::FETCH_ADD) && len != 8 {
-            return self.fail_current(
-                WcStatus::LOC_LEN_ERR,
-                format_args!("an atomic's result is 8 bytes, and its list holds {len}"),
-                shared,
-            );
-        }
-        let placed = kind != WcOpcode::SEND && self.execute_directly(path, target, shared, net)?;
-        let request = &mut self.send_queue.requests[self.requester.current];
-        if placed && request.opcode != WrOpcode::RDMA_WRITE_WITH_IMM {
-            self.finish_without_packets(shared);
+        qp: &Context,
+        queue: &mut SendQueue,
+        completer: &mut Completer,
+        path: &Path,
+    ) -> Result<bool, Stop> {
+        let request = &queue.requests[queue.sequence.current];
+        let (target, len) = (request.extension(), request.len);
+        let right = match request.kind {
+            WcOpcode::RDMA_WRITE => Access::REMOTE_WRITE,
+            WcOpcode::RDMA_READ => Access::REMOTE_READ,
+            _ if len == 8 => Access::REMOTE_ATOMIC,
+            _ => {
+                let cause = format_args!("an atomic's result is 8 bytes, and its list holds {len}");
+                return Err(failure(WcStatus::LOC_LEN_ERR, cause));
+            }
+        };
+        if request.opcode == WrOpcode::RDMA_WRITE_WITH_IMM && len <= FITS_IN_NOTIFICATION {
             return Ok(false);
         }
-        let requester = &mut self.requester;
-        request.placed = placed;
-        request.first = requester.assigned;
-        request.end = request.first
-            + u64::from(if placed {
-                1
-            } else {
-                packets(len, self.mtu_shift)
-            });
-        requester.assigned = request.end;
-        requester.started += 1;
-        requester.reads += u8::from(request.reads());
-        Ok(true)
-    }
-
-    /// The current request is done, and completes when those before it have.
-    pub fn finish_without_packets(&mut self, shared: &mut Resources) {
-        let requester = &mut self.requester;
-        let request = &mut self.send_queue.requests[requester.current];
-        (request.first, request.end) = (requester.assigned, requester.assigned);
-        requester.started += 1;
-        requester.current += 1;
-        self.retire(shared);
-    }
-
-    #[inline]
-    fn send_packet(
-        &mut self,
-        path: Path,
-        mut extension: Extension,
-        shared: &mut Resources,
-        net: &mut impl Network,
-    ) -> Result<(), Pause> {
-        let Requester {
-            cursor,
-            acknowledged,
-            current,
-            ..
-        } = self.requester;
-        let request = &self.send_queue.requests[current];
-        let window = path.window.unwrap_or(LOSSLESS_WINDOW);
-        let in_flight = (cursor - acknowledged) as u32;
-        let done = (cursor - request.first) as u32;
-        let offset = done << self.mtu_shift;
-        // A long READ is asked for a window at a time, each when the one before has arrived.
-        if in_flight >= window
-            || (request.opcode == WrOpcode::RDMA_READ && done > 0 && in_flight > 0)
-        {
-            return Err(Pause::Waiting);
-        }
-
-        let mut header = Header {
-            dest: self.peer_qp(),
-            psn: self.psn(cursor),
-            detail: self.mtu_shift,
-            ..Header::default()
+        let Some(grant) = grant(qp, queue, path, Key(target.key)) else {
+            return Ok(false);
         };
-        let mut count = 1;
-        extension.length = request.len;
-        match request.opcode {
-            WrOpcode::RDMA_READ => {
-                count = (window - done % window).min((request.end - cursor) as u32);
-                header.opcode = Opcode::READ_REQUEST;
-                extension.address = extension.address.wrapping_add(offset.into());
-                extension.length =
-                    (request.len - offset).min(count.saturating_mul(1 << self.mtu_shift));
-            }
-            WrOpcode::ATOMIC_CMP_AND_SWP => header.opcode = Opcode::COMPARE_SWAP,
-            WrOpcode::ATOMIC_FETCH_AND_ADD => header.opcode = Opcode::FETCH_ADD,
-            opcode => {
-                if request.placed {
-                    header.flags |= Flags::PLACED;
-                } else {
-                    header.len = (request.len - offset).min(self.max_payload(path));
-                    count = packets(header.len, self.mtu_shift);
-                }
-                let last = cursor + u64::from(count) == request.end;
-                header.opcode = Opcode::of_message(self.service, opcode, done == 0, last);
-                header.flags.set(
-                    Flags::SOLICITED,
-                    last && request.flags.contains(SendFlags::SOLICITED),
-                );
-                let wants_ack = match path.window {
-                    None => last && request.flags.contains(SendFlags::SIGNALED),
-                    Some(window) => last || (in_flight + count) % window.div_ceil(4) < count,
-                };
-                header
-                    .flags
-                    .set(Flags::ACK_REQUEST, wants_ack && self.service == QpType::RC);
-            }
-        }
-        header.extension = extension;
-        let carries_ack = path.max_payload > 0 && self.responder.ack_can_ride();
-        if carries_ack {
-            header.flags |= Flags::CARRIES_ACK;
-            header.ack = self.responder.expected;
-        }
+        let outcome = queue.with_memory(
+            qp,
+            request,
+            0,
+            len,
+            #[inline(always)]
+            |local| {
+                let admission = grant.admit(right, target.address, len as usize)?;
+                Some(match request.kind {
+                    WcOpcode::RDMA_WRITE => admission.write(local, &mut self.stores),
+                    WcOpcode::RDMA_READ => admission.read(local),
+                    kind => {
+                        let expected = (kind == WcOpcode::COMP_SWAP).then_some(target.compare);
+                        let original = admission.atomic(expected, target.operand);
+                        original.and_then(|it| {
+                            Span::from(&it.to_ne_bytes()[..]).scatter(local, Stores::Cached)
+                        })
+                    }
+                })
+            },
+        );
+        // A request with a bad local key goes as a packet too, to fail in the usual way.
+        let Ok(Some(outcome)) = outcome else {
+            return Ok(false);
+        };
+        catch_up(qp, queue, completer);
+        outcome
+            .map(|()| true)
+            .map_err(|Fault| Refusal::Fault.into())
+    }
 
-        let mut payload = Spans::new();
-        let sent = self
-            .local_memory(request, &shared.keys, offset, header.len, &mut payload)
-            .map(|()| net.send(path.route, &header, &payload));
-        drop(payload);
-        self.check_sent(sent, Blocked(path.route), shared)?;
-        if carries_ack {
-            self.responder.ack_was_sent();
+    fn send_datagram(
+        &mut self,
+        qp: &Context,
+        queue: &mut SendQueue,
+        to: &Destination,
+    ) -> Result<(), Stop> {
+        let request = &queue.requests[queue.sequence.current];
+        let len = request.len;
+        if len > PORT_MTU {
+            let cause =
+                format_args!("a datagram of {len} bytes is larger than the MTU of {PORT_MTU}");
+            return Err(failure(WcStatus::LOC_LEN_ERR, cause));
         }
-        self.advance(count, shared);
+        let header = datagram::header(qp, request, to, qp.psn(queue.sequence.cursor));
+        let (network, is_multicast) = (&qp.shared.network, to.qp.get() == MULTICAST_QPN);
+        let address = Address {
+            host: to.host,
+            slot: to.qp.slot(),
+        };
+        if !is_multicast && !matches!(self.datagram_path, Some((last, _)) if last == address) {
+            self.datagram_path = Some((address, network.path(address)));
+        }
+        queue.with_memory(qp, request, 0, len, |payload| match &self.datagram_path {
+            _ if is_multicast => network.multicast(to.host.ip, &header, payload),
+            Some((_, Some(path))) => qp.send(path, &header, payload),
+            _ => Ok(()),
+        })??;
+        // Without a path this datagram is lost, and the next one tries again.
+        self.datagram_path.take_if(|(_, path)| path.is_none());
+        queue.sequence.skip_to(queue.sequence.assigned + 1);
         Ok(())
     }
 
-    /// Turns the outcome of reading the current request's memory, and then of sending it, into a pause.
-    #[inline]
-    pub fn check_sent(
-        &mut self,
-        sent: Result<Result<(), Refusal>, KeyError>,
-        blocked: Blocked,
-        shared: &mut Resources,
-    ) -> Result<(), Pause> {
-        match sent {
-            Ok(Ok(())) => Ok(()),
-            Ok(Err(Refusal::Full)) => Err(Pause::Blocked(blocked)),
-            Ok(Err(Refusal::Fault)) => {
-                self.fail_current(WcStatus::LOC_PROT_ERR, super::UNMAPPED, shared)
-            }
-            Err(error) => self.fail_current(
-                WcStatus::LOC_PROT_ERR,
-                error.explain("lkey", "request"),
-                shared,
-            ),
-        }
+    /// Forgets a route that is gone, and says whether its last datagram went that way. One that
+    /// waits for it is lost.
+    pub fn forget(&mut self, route: Route, queue: &SendQueue) -> bool {
+        let uses = |path: &Path| path.route == route;
+        let Some((address, _)) = self
+            .datagram_path
+            .take_if(|(_, path)| path.as_ref().is_some_and(uses))
+        else {
+            return false;
+        };
+        self.datagram_path = queue.current().map(|_| (address, None));
+        true
     }
 
-    #[inline]
-    fn advance(&mut self, count: u32, shared: &mut Resources) {
-        let requester = &mut self.requester;
-        requester.cursor += u64::from(count);
-        requester.sent = requester.sent.max(requester.cursor);
-        if requester.cursor == self.send_queue.requests[requester.current].end {
-            requester.current += 1;
-        }
-        if self.service == QpType::RC && !self.completes_when_sent(shared) {
-            self.schedule(List::Timed, shared);
-        } else {
-            self.requester.acknowledged = self.requester.cursor;
-            self.retire(shared);
-        }
-    }
-
-    /// Appends the memory behind part of a request's own data.
-    #[inline]
-    pub fn local_memory<'a>(
-        &'a self,
-        request: &SendRequest,
-        keys: &'a Keys,
-        offset: u32,
-        len: u32,
-        spans: &mut Spans<'a>,
-    ) -> Result<(), KeyError> {
-        match self.send_queue.data(request) {
-            Data::Inline(bytes) => {
-                spans.push(bytes[offset as usize..][..len as usize].into());
-                Ok(())
-            }
-            Data::Registered(list) => {
-                let rights = if request.reads() {
-                    Access::LOCAL_WRITE
-                } else {
-                    Access::empty()
-                };
-                keys.resolve(list, self.domain, rights, offset, len, spans)
-            }
-        }
-    }
-
-    fn execute_locally(&mut self, shared: &mut Resources) -> Result<(), Pause> {
-        let outcome = match self.send_queue.requests[self.requester.current].detail {
-            Detail::Bind(binding) => shared.keys.bind(&binding, self.domain, self.number),
-            Detail::Invalidate(key) => shared.keys.invalidate(key, self.domain, None),
+    fn execute_locally(&mut self, qp: &Context, detail: &Detail) -> Result<(), Stop> {
+        let mut keys = qp.shared.keys.write();
+        let outcome = match *detail {
+            Detail::Bind(binding) => keys.bind(&binding, qp.domain, qp.number),
+            Detail::Invalidate(key) => keys.invalidate(key, qp.domain, None),
             _ => unreachable!("only binds and invalidations are local"),
         };
-        outcome.or_else(|cause| self.fail_current(WcStatus::MW_BIND_ERR, cause, shared))?;
-        self.has_windows = true;
-        self.finish_without_packets(shared);
-        Ok(())
+        self.has_windows |= outcome.is_ok();
+        outcome.map_err(|cause| Stop::Failed(WcStatus::MW_BIND_ERR, cause))
+    }
+}
+
+/// The peer's region of `key`, if it can be reached directly and every request that has started has executed.
+#[inline(always)]
+pub fn grant<'a>(qp: &Context, queue: &SendQueue, path: &'a Path, key: Key) -> Option<Grant<'a>> {
+    let memory = path.link.memory()?;
+    let grant = memory.grant(qp.number, qp.peer_qp(), key)?;
+    let has_caught_up = memory.directory.expected(qp.peer_qp()) == qp.psn(queue.sequence.assigned);
+    (qp.is_reliable() && queue.sequence.reads == 0 && has_caught_up).then_some(grant)
+}
+
+/// Completes the requests that a [`grant`] has shown to have executed.
+#[inline(always)]
+pub fn catch_up(qp: &Context, queue: &mut SendQueue, completer: &mut Completer) {
+    if queue.sequence.acknowledged < queue.sequence.assigned {
+        completer.accept_progress(qp, queue, queue.sequence.assigned);
+    }
+}
+
+#[inline(always)]
+fn may_start(qp: &Context, queue: &SendQueue, request: &SendRequest) -> bool {
+    let sequence = &queue.sequence;
+    // A fenced invalidation waits for every earlier request, and others for READs and atomics.
+    let is_fenced = request.flags.contains(SendFlags::FENCE)
+        && (sequence.reads > 0 || (request.opcode == WrOpcode::LOCAL_INV && sequence.started > 0));
+    // A card takes a `max_rd_atomic` of zero as one.
+    let is_over_reads = request.reads() && sequence.reads >= qp.attr.max_rd_atomic.max(1);
+    qp.state() == QpState::RTS && !is_fenced && !is_over_reads
+}
+
+/// Sends the current request's packet at the cursor.
+#[inline(always)]
+fn send_packet(
+    qp: &Context,
+    queue: &mut SendQueue,
+    path: &Path,
+    ack: &mut Option<Psn>,
+) -> Result<(), Stop> {
+    let (request, cursor) = (
+        &queue.requests[queue.sequence.current],
+        queue.sequence.cursor,
+    );
+    let window = path.window.unwrap_or(LOSSLESS_WINDOW);
+    let in_flight = (cursor - queue.sequence.acknowledged) as u32;
+    let done = (cursor - request.first) as u32;
+    let offset = done << qp.mtu_shift;
+    // A long READ is asked for a window at a time, each when the one before has arrived.
+    if in_flight >= window || (request.kind == WcOpcode::RDMA_READ && done > 0 && in_flight > 0) {
+        return Err(Stop::Waiting);
     }
 
-    /// The peer is gone. A reliable request soon fails, and an unreliable one is lost unnoticed.
-    #[cold]
-    fn abandon(&mut self, shared: &mut Resources) -> Result<(), Pause> {
-        if self.service == QpType::RC {
-            self.schedule(List::Timed, shared);
-            return Err(Pause::Waiting);
+    let mut header = Header {
+        dest: qp.peer_qp(),
+        psn: qp.psn(cursor),
+        detail: qp.mtu_shift,
+        extension: Extension {
+            length: request.len,
+            ..*request.extension()
+        },
+        ..Header::default()
+    };
+    let mut count = 1;
+    match request.kind {
+        WcOpcode::RDMA_READ => {
+            count = (window - done % window).min((request.end - cursor) as u32);
+            header.opcode = Opcode::READ_REQUEST;
+            header.extension.address = header.extension.address.wrapping_add(offset.into());
+            header.extension.length =
+                (request.len - offset).min(count.saturating_mul(1 << qp.mtu_shift));
         }
-        let requester = &mut self.requester;
-        (requester.acknowledged, requester.cursor, requester.sent) =
-            (requester.assigned, requester.assigned, requester.assigned);
-        requester.started = requester.current;
-        self.finish_without_packets(shared);
-        Ok(())
-    }
-
-    /// Fails the current request, in its turn.
-    #[cold]
-    pub fn fail_current<T>(
-        &mut self,
-        status: WcStatus,
-        cause: impl fmt::Display,
-        shared: &mut Resources,
-    ) -> Result<T, Pause> {
-        let request = &mut self.send_queue.requests[self.requester.current];
-        request.status = status;
-        let (opcode, wr_id) = (request.opcode, request.wr_id);
-        self.explain(
-            format_args!("{opcode} {wr_id:#x} fails with {status}"),
-            cause,
-        );
-        self.retire(shared);
-        Err(Pause::Waiting)
-    }
-
-    /// Whether something other than a signalled packet waits for the acknowledgements that are due.
-    #[inline]
-    fn is_waited_on(&self) -> bool {
-        let newest_sends_nothing = self
-            .send_queue
-            .requests
-            .back()
-            .is_some_and(|request| request.first == request.end && !request.reads());
-        let failed = self
-            .send_queue
-            .requests
-            .get(self.requester.current)
-            .is_some_and(|request| request.status != WcStatus::SUCCESS);
-        newest_sends_nothing || failed || self.state() == QpState::SQD
-    }
-
-    /// Asks for the acknowledgements of unsignalled requests, which otherwise come at leisure.
-    #[cold]
-    fn hurry(&mut self, net: &mut impl Network) {
-        if std::mem::replace(&mut self.requester.hurried, self.requester.sent) < self.requester.sent
-            && let Some(Path {
-                route,
-                window: None,
-                ..
-            }) = self.path(net)
-        {
-            net.probe(route);
+        WcOpcode::COMP_SWAP => header.opcode = Opcode::COMPARE_SWAP,
+        WcOpcode::FETCH_ADD => header.opcode = Opcode::FETCH_ADD,
+        _ => {
+            if request.is_placed {
+                header.flags |= Flags::PLACED;
+            } else {
+                header.len = (request.len - offset).min(qp.max_payload(path));
+                count = packets(header.len, qp.mtu_shift);
+            }
+            let is_last = cursor + u64::from(count) == request.end;
+            let wants_ack = match path.window {
+                None => is_last && request.flags.contains(SendFlags::SIGNALED),
+                Some(window) => is_last || (in_flight + count) % window.div_ceil(4) < count,
+            };
+            header.opcode = Opcode::of_message(qp.service, request.opcode, done == 0, is_last);
+            header.flags.set(
+                Flags::SOLICITED,
+                is_last && request.flags.contains(SendFlags::SOLICITED),
+            );
+            header
+                .flags
+                .set(Flags::ACK_REQUEST, wants_ack && qp.is_reliable());
         }
+    }
+    let carried = ack.filter(|_| path.max_payload > 0);
+    if let Some(expected) = carried {
+        (header.flags, header.ack) = (header.flags | Flags::CARRIES_ACK, expected);
+    }
+    queue.with_memory(
+        qp,
+        request,
+        offset,
+        header.len,
+        #[inline(always)]
+        |payload| qp.send(path, &header, payload),
+    )??;
+
+    ack.take_if(|_| carried.is_some());
+    let sequence = &mut queue.sequence;
+    sequence.cursor += u64::from(count);
+    sequence.sent = sequence.sent.max(sequence.cursor);
+    sequence.current += usize::from(sequence.cursor == request.end);
+    Ok(())
+}
+
+/// The peer is gone. A reliable request soon fails, and an unreliable one is lost unnoticed: it has no packets.
+#[cold]
+fn abandon(qp: &Context, queue: &mut SendQueue) -> Result<bool, Stop> {
+    if qp.is_reliable() {
+        qp.schedule(Work::TIMER);
+        return Err(Stop::Waiting);
+    }
+    let sequence = &mut queue.sequence;
+    sequence.skip_to(sequence.assigned);
+    sequence.started = sequence.current;
+    Ok(false)
+}
+
+#[cold]
+fn fail_current(
+    qp: &Context,
+    queue: &mut SendQueue,
+    completer: &mut Completer,
+    status: WcStatus,
+    cause: &str,
+) {
+    let request = &mut queue.requests[queue.sequence.current];
+    request.status = status;
+    let (opcode, wr_id) = (request.opcode, request.wr_id);
+    qp.explain(
+        format_args!("{opcode} {wr_id:#x} fails with {status}"),
+        cause,
+    );
+    completer.retire(qp, queue);
+}
+
+/// Whether something other than a signalled packet waits for the acknowledgements that are due.
+#[inline(always)]
+fn is_waited_on(qp: &Context, queue: &SendQueue) -> bool {
+    let sends_nothing = |request: &SendRequest| request.first == request.end && !request.reads();
+    queue.requests.back().is_some_and(sends_nothing)
+        || queue
+            .current()
+            .is_some_and(|request| request.status != WcStatus::SUCCESS)
+        || qp.state() == QpState::SQD
+}
+
+/// Asks for the acknowledgements of unsignalled requests, which otherwise come at leisure.
+#[cold]
+fn ask_for_acks(qp: &Context, queue: &mut SendQueue) {
+    let sequence = &mut queue.sequence;
+    if std::mem::replace(&mut sequence.probed, sequence.sent) < sequence.sent
+        && let Some(path) = qp.path().filter(|path| path.window.is_none())
+    {
+        path.link.probe();
     }
 }

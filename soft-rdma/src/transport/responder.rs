@@ -1,488 +1,400 @@
-//! The responder: checks and executes a connection's incoming requests, in the specification's order.
+//! The responder: checks and executes incoming requests, in the specification's order.
 
-use std::collections::VecDeque;
 use std::fmt;
+use std::net::IpAddr;
 
-use provider::abi::{Access, EventType, QpState, QpType, Wc, WcOpcode, WcStatus};
+use provider::abi::{Access, EventType, GRH_LEN, QpState, QpType, Wc, WcFlags, WcOpcode, WcStatus};
 
-use super::Resources;
-use super::agenda::List;
-use super::qp::QueuePair;
-use super::receive_queue::Receive;
-use super::replies::{Debt, Response};
-use crate::limits::{MAX_MESSAGE, MAX_READS};
-use crate::memory::Span;
+use super::card;
+use super::context::{Context, UNMAPPED};
+use super::datagram::route_header;
+use super::delivery::Delivery;
+use super::rejection::{Rejection, check_target, denied, invalid};
+use super::replies::Replies;
+use super::work::Work;
+use crate::limits::{MAX_MESSAGE, PORT_MTU};
+use crate::memory::{Keys, Span};
 use crate::wire::{Extension, Flags, Header, Key, Nak, Opcode, Psn, Syndrome, Traits, packets};
 
 /// The message whose packets are arriving.
 #[derive(Clone, Copy, Default)]
-enum Message {
-    #[default]
-    None,
-    Send {
-        received: u32,
-    },
-    Write {
-        target: Extension,
-        received: u32,
-    },
+struct Message {
+    /// What the next packet must be: `SEND` or `WRITE`, or empty between messages.
+    kind: Traits,
+    received: u32,
+    /// A WRITE's.
+    target: Extension,
 }
 
-#[derive(Default)]
 pub struct Responder {
-    pub expected: Psn,
-    /// Messages completed, which acknowledgements report.
-    pub messages: Psn,
+    pub delivery: Delivery,
+    pub replies: Replies,
     message: Message,
-    pub receive: Receive,
-    /// Answers to READs and atomics that have yet to be sent. Acknowledgements wait behind them.
-    pub responses: VecDeque<Response>,
-    /// What the latest atomics found, for when they are repeated.
-    originals: VecDeque<(Psn, u64)>,
-    pub debt: Debt,
-    /// `expected`, and how much the requester had sent, when an acknowledgement was last secured.
-    pub secured: Option<(Psn, u64)>,
-    /// `expected` has been refused or missed, so the packets after it are dropped in silence.
+    /// The expected packet has been refused or missed, so those after it are dropped in silence.
     awaits_resend: bool,
     /// It has met a fatal error, and moves to ERR once the peer has been told.
-    pub doomed: bool,
+    is_failing: bool,
     has_received: bool,
 }
 
 impl Responder {
-    /// Forgets what it was doing. An acknowledgement that it owes is still due.
-    pub fn stop(&mut self) {
-        if !self.responses.is_empty() {
-            self.debt = Debt::None;
-        }
-        self.responses.clear();
-        self.message = Message::None;
-    }
-}
-
-/// Why a request was not executed.
-pub enum Rejection {
-    NotReady,
-    Invalid(String),
-    Access(String),
-    /// The receive cannot take the message, and completes with this status.
-    Receive(WcStatus, String),
-}
-
-#[cold]
-fn invalid(cause: fmt::Arguments<'_>) -> Rejection {
-    Rejection::Invalid(cause.to_string())
-}
-
-#[cold]
-fn denied(cause: impl fmt::Display) -> Rejection {
-    Rejection::Access(cause.to_string())
-}
-
-impl QueuePair {
-    /// The remote rights that its attributes leave it able to serve.
-    pub fn served_rights(&self) -> Access {
-        match self.attr.max_dest_rd_atomic {
-            0 => self.attr.qp_access_flags & Access::REMOTE_WRITE,
-            _ => self.attr.qp_access_flags,
+    pub fn new(delivery: Delivery) -> Self {
+        Self {
+            delivery,
+            replies: Replies::default(),
+            message: Message::default(),
+            awaits_resend: false,
+            is_failing: false,
+            has_received: false,
         }
     }
 
-    #[inline]
-    pub fn on_request(&mut self, header: &Header, payload: Span<'_>, shared: &mut Resources) {
-        let traits = header.opcode.traits();
-        let responder = &mut self.responder;
-        if responder.doomed {
+    pub fn reset(&mut self, qp: &Context) {
+        self.delivery.reset(qp);
+        (
+            self.replies,
+            self.message,
+            self.awaits_resend,
+            self.is_failing,
+            self.has_received,
+        ) = Default::default();
+    }
+
+    pub fn flush(&mut self, qp: &Context) {
+        self.delivery.flush(qp);
+        self.replies.stop();
+        self.message = Message::default();
+    }
+
+    /// Sends the answers to READs and atomics.
+    #[inline(always)]
+    pub fn respond(&mut self, qp: &Context) {
+        if self.replies.has_responses()
+            && let Err((psn, rejection)) = self.replies.send_responses(qp)
+        {
+            self.reject(qp, psn, rejection);
+        }
+    }
+
+    /// Sends the acknowledgement or refusal that is due now.
+    #[inline(always)]
+    pub fn acknowledge(&mut self, qp: &Context) {
+        if self.replies.send_ack(qp) && self.is_failing {
+            qp.fail();
+        }
+    }
+
+    #[inline(always)]
+    pub fn on_request(&mut self, qp: &Context, header: &Header, payload: Span<'_>) {
+        if self.is_failing {
             return;
-        } else if self.service == QpType::UC && traits.contains(Traits::FIRST) {
-            (responder.expected, responder.message) = (header.psn, Message::None);
-        } else if header.psn != responder.expected {
-            return self.on_unexpected(header, shared);
+        } else if qp.service == QpType::UC && header.opcode.traits().contains(Traits::FIRST) {
+            (self.replies.expected, self.message.kind) = (header.psn, Traits::empty());
+        } else if header.psn != self.replies.expected {
+            return self.on_unexpected(qp, header);
         }
-        if !std::mem::replace(&mut responder.has_received, true) {
-            match self.state() {
-                QpState::RTR => self.raise(EventType::COMM_EST, shared),
-                _ => self.on_first_request(shared),
-            }
+        if !std::mem::replace(&mut self.has_received, true) {
+            on_first_request(qp);
         }
-        match self.execute(header, traits, payload, shared) {
-            Ok(count) => {
-                let responder = &mut self.responder;
-                responder.expected = header.psn.plus(count);
-                responder.messages = responder
-                    .messages
-                    .plus(traits.contains(Traits::LAST).into());
-                responder.awaits_resend = false;
-                if self.service == QpType::RC {
-                    shared
-                        .directory
-                        .set_expected(self.number, responder.expected);
-                    self.owe_for(header, traits, shared);
-                }
-            }
-            Err(rejection) => self.reject(rejection, shared),
+        if let Err(rejection) = self.execute(qp, header, payload) {
+            self.reject(qp, header.psn, rejection);
         }
     }
 
-    /// Returns how many sequence numbers the packet used.
-    #[inline]
+    #[inline(always)]
     fn execute(
         &mut self,
+        qp: &Context,
         header: &Header,
-        traits: Traits,
         payload: Span<'_>,
-        shared: &mut Resources,
-    ) -> Result<u32, Rejection> {
-        self.check_order(header, traits)?;
-        let carried = if traits.contains(Traits::READ) {
-            header.extension.length
+    ) -> Result<(), Rejection> {
+        let traits = header.opcode.traits();
+        let carried = self.check_packet(qp, header)?;
+        let offset = if traits.contains(Traits::FIRST) {
+            0
         } else {
-            header.len
+            self.message.received
         };
-        self.check_mtu(header, traits, carried)?;
         if traits.contains(Traits::SEND) {
-            self.execute_send(header, traits, payload, shared)?;
+            self.execute_send(qp, header, offset, payload)?;
         } else if traits.contains(Traits::WRITE) {
-            self.execute_write(header, traits, payload, shared)?;
-        } else if self
-            .responder
-            .responses
-            .iter()
-            .filter(|response| !response.is_repeat)
-            .count()
-            >= self.attr.max_dest_rd_atomic.into()
-        {
-            return Err(invalid(format_args!(
-                "more READs and atomics are in flight than its max_dest_rd_atomic of {}",
-                self.attr.max_dest_rd_atomic
-            )));
-        } else if traits.contains(Traits::READ) {
-            self.target(
-                &header.extension,
-                0,
-                carried,
-                Access::REMOTE_READ,
-                "READ",
-                shared,
-            )?;
-            self.responder.responses.push_back(Response::read(header));
+            self.execute_write(qp, header, payload)?;
         } else {
-            self.execute_atomic(header, shared)?;
+            self.execute_read_or_atomic(qp, header)?;
         }
-        Ok(packets(carried, self.mtu_shift))
-    }
-
-    /// Checks that a packet begins a message, or continues the one that is arriving.
-    #[inline(always)]
-    fn check_order(&self, header: &Header, traits: Traits) -> Result<(), Rejection> {
-        let continues = match self.responder.message {
-            Message::None => Traits::FIRST,
-            _ if traits.contains(Traits::FIRST) => Traits::empty(),
-            Message::Send { .. } => Traits::SEND,
-            Message::Write { .. } => Traits::WRITE,
+        self.message.received = offset + header.len;
+        self.message.kind = match traits.contains(Traits::LAST) {
+            true => Traits::empty(),
+            false => traits & (Traits::SEND | Traits::WRITE),
         };
-        if !traits.intersects(continues) {
-            return Err(invalid(format_args!(
-                "opcode {:#x} is out of place in its message",
-                header.opcode.0
-            )));
+        self.awaits_resend = false;
+        // Before the completion, at which the program may exit: a same-host peer then reads how far it got.
+        self.replies
+            .on_executed(qp, header, packets(carried, qp.mtu_shift));
+        if traits.contains(Traits::LAST) && traits.intersects(Traits::SEND | Traits::IMMEDIATE) {
+            let (opcode, byte_len) = match traits.contains(Traits::SEND) {
+                true => (WcOpcode::RECV, self.message.received),
+                false => (WcOpcode::RECV_RDMA_WITH_IMM, self.message.target.length),
+            };
+            let src_qp = qp.attr.dest_qp_num;
+            self.delivery.complete(
+                qp,
+                header,
+                Wc {
+                    opcode,
+                    byte_len,
+                    src_qp,
+                    ..Wc::default()
+                },
+            );
         }
         Ok(())
     }
 
-    /// Applies the length rules of the packets that a large packet stands for.
-    #[inline]
-    fn check_mtu(&self, header: &Header, traits: Traits, len: u32) -> Result<(), Rejection> {
-        let mtu = 1u32 << self.mtu_shift;
+    /// Checks that a packet begins a message or continues the one that is arriving, and applies the
+    /// length rules of the packets that a large one stands for. Returns the bytes that it counts as.
+    #[inline(always)]
+    fn check_packet(&self, qp: &Context, header: &Header) -> Result<u32, Rejection> {
+        let traits = header.opcode.traits();
+        let is_in_place = match traits.contains(Traits::FIRST) {
+            true => self.message.kind.is_empty(),
+            false => traits.intersects(self.message.kind),
+        };
+        if !is_in_place {
+            let opcode = header.opcode.0;
+            return Err(invalid(format_args!(
+                "opcode {opcode:#x} is out of place in its message"
+            )));
+        }
+        let len = if traits.contains(Traits::READ) {
+            header.extension.length
+        } else {
+            header.len
+        };
+        let mtu = 1u32 << qp.mtu_shift;
         let fits = match header.detail {
-            same if same == self.mtu_shift => len <= MAX_MESSAGE,
+            same if same == qp.mtu_shift => len <= MAX_MESSAGE,
             0 if traits.contains(Traits::READ) => len <= MAX_MESSAGE,
             0 => len <= mtu,
-            other => len <= 1 << other.min(self.mtu_shift),
+            other => len <= 1 << other.min(qp.mtu_shift),
         };
         if fits && (traits.contains(Traits::LAST) || (len > 0 && len & (mtu - 1) == 0)) {
-            return Ok(());
+            return Ok(len);
         }
         Err(invalid(format_args!(
             "a packet of {len} bytes does not fit its path MTU of {mtu}; both ends must set the same one"
         )))
     }
 
-    #[inline]
+    #[inline(always)]
     fn execute_send(
         &mut self,
+        qp: &Context,
         header: &Header,
-        traits: Traits,
+        offset: u32,
         payload: Span<'_>,
-        shared: &mut Resources,
     ) -> Result<(), Rejection> {
-        self.take_receive(shared)?;
-        let offset = if let Message::Send { received } = self.responder.message {
-            received
-        } else {
-            0
-        };
-        self.fill_receive(offset, payload, shared)?;
-        let received = offset + header.len;
-        if !traits.contains(Traits::LAST) {
-            self.responder.message = Message::Send { received };
-            return Ok(());
-        }
-        if traits.contains(Traits::INVALIDATE) {
+        self.delivery.take()?;
+        self.delivery.fill(qp, offset, payload)?;
+        if header.opcode.traits().contains(Traits::INVALIDATE) {
             let key = Key(header.extension.operand as u32);
-            shared
+            let invalidated = qp
+                .shared
                 .keys
-                .invalidate(key, self.domain, Some(self.number))
-                .map_err(Rejection::Access)?;
+                .write()
+                .invalidate(key, qp.domain, Some(qp.number));
+            invalidated.map_err(Rejection::Access)?;
         }
-        self.responder.message = Message::None;
-        let wc = Wc {
-            opcode: WcOpcode::RECV,
-            byte_len: received,
-            src_qp: self.attr.dest_qp_num,
-            ..Wc::default()
-        };
-        self.complete_receive(header, wc, shared);
         Ok(())
     }
 
-    /// The WRITE that a packet belongs to, and how many of its bytes have come before.
+    /// The memory that a WRITE's packet fills, and the WRITE that it belongs to.
     #[inline(always)]
-    fn check_write(&self, header: &Header, traits: Traits) -> Result<(Extension, u32), Rejection> {
-        let (target, offset) = match self.responder.message {
-            Message::Write { target, received } => (target, received),
-            _ => (header.extension, 0),
+    fn locate_write<'a>(
+        &self,
+        qp: &Context,
+        keys: &'a Keys,
+        header: &Header,
+    ) -> Result<(Span<'a>, Extension), Rejection> {
+        let traits = header.opcode.traits();
+        let (target, offset) = match traits.contains(Traits::FIRST) {
+            true => (header.extension, 0),
+            false => (self.message.target, self.message.received),
         };
-        let left = target.length - offset;
-        let placed = header.flags.contains(Flags::PLACED);
+        let left = target.length.saturating_sub(offset);
         let adds_up = if traits.contains(Traits::LAST) {
             header.len == left
         } else {
             header.len < left
         };
-        if !adds_up && !placed {
+        if header.flags.contains(Flags::PLACED) && header.len == 0 {
+            return Ok((Span::from(&[][..]), target));
+        } else if !adds_up {
+            let len = target.length;
             return Err(invalid(format_args!(
-                "a WRITE's packets do not add up to its {} bytes",
-                target.length
+                "a WRITE's packets do not add up to its {len} bytes"
             )));
         }
-        Ok((target, offset))
+        let mut rest = check_target(qp, keys, &target, offset, left, Access::REMOTE_WRITE)?;
+        Ok((rest.take(header.len as usize), target))
     }
 
-    /// The memory that a WRITE's packet would fill, if it passes every check.
-    pub fn write_sink<'a>(&self, header: &Header, shared: &'a Resources) -> Option<Span<'a>> {
-        if self.responder.doomed || header.psn != self.responder.expected {
-            return None;
-        }
-        let traits = header.opcode.traits();
-        self.check_order(header, traits).ok()?;
-        self.check_mtu(header, traits, header.len).ok()?;
-        let (target, offset) = self.check_write(header, traits).ok()?;
-        if shared.reorders(target.key) {
-            return None;
-        }
-        let left = target.length - offset;
-        let memory = self.target(&target, offset, left, Access::REMOTE_WRITE, "WRITE", shared);
-        Some(memory.ok()?.take(header.len as usize))
+    /// The memory that a WRITE's packet would fill, if it is the next and passes every check.
+    pub fn sink<'a>(&self, qp: &Context, keys: &'a Keys, header: &Header) -> Option<Span<'a>> {
+        let is_next = !self.is_failing && header.psn == self.replies.expected;
+        is_next.then(|| self.check_packet(qp, header).ok())??;
+        let (sink, target) = self.locate_write(qp, keys, header).ok()?;
+        (!card::reorders(qp, keys, target.key)).then_some(sink)
     }
 
-    #[inline]
+    #[inline(always)]
     fn execute_write(
         &mut self,
+        qp: &Context,
         header: &Header,
-        traits: Traits,
         payload: Span<'_>,
-        shared: &mut Resources,
     ) -> Result<(), Rejection> {
-        let (target, offset) = self.check_write(header, traits)?;
-        if traits.contains(Traits::IMMEDIATE) {
-            self.take_receive(shared)?;
+        let has_immediate = header.opcode.traits().contains(Traits::IMMEDIATE);
+        if has_immediate {
+            self.delivery.take()?;
         }
-        if !header.flags.contains(Flags::PLACED) {
-            let left = target.length - offset;
-            // Immediate data has a receive on which to report an access error.
-            let blame = |rejection| match rejection {
-                Rejection::Access(cause) if traits.contains(Traits::IMMEDIATE) => {
-                    Rejection::Receive(WcStatus::LOC_ACCESS_ERR, cause)
-                }
-                other => other,
-            };
-            let mut memory = self
-                .target(&target, offset, left, Access::REMOTE_WRITE, "WRITE", shared)
-                .map_err(blame)?;
-            let sink = memory.take(header.len as usize).end(payload.len());
-            let reorders = shared.reorders(target.key);
-            let place = |stores| match reorders {
-                false => sink.place_one(payload, stores),
-                true => super::card::place_out_of_order(sink, payload),
-            };
-            shared
-                .landing
-                .run(payload.len(), target.length, place)
-                .map_err(|_| blame(denied(super::UNMAPPED)))?;
-        }
-        self.responder.message = match traits.contains(Traits::LAST) {
-            true => Message::None,
-            false => Message::Write {
-                target,
-                received: offset + header.len,
-            },
-        };
-        if traits.contains(Traits::IMMEDIATE) {
-            let wc = Wc {
-                opcode: WcOpcode::RECV_RDMA_WITH_IMM,
-                byte_len: target.length,
-                src_qp: self.attr.dest_qp_num,
-                ..Wc::default()
-            };
-            self.complete_receive(header, wc, shared);
-        }
-        Ok(())
-    }
-
-    fn execute_atomic(&mut self, header: &Header, shared: &Resources) -> Result<(), Rejection> {
-        let Extension {
-            address,
-            operand,
-            compare,
-            ..
-        } = header.extension;
-        let misaligned = || {
-            invalid(format_args!(
-                "an atomic's address {address:#x} is not a multiple of 8"
-            ))
-        };
-        if !address.is_multiple_of(8) {
-            return Err(misaligned());
-        }
-        let word = self.target(
-            &header.extension,
-            0,
-            8,
-            Access::REMOTE_ATOMIC,
-            "atomic",
-            shared,
-        )?;
-        let original = match header.opcode {
-            _ if !word.is_word() => return Err(misaligned()),
-            opcode if shared.rules.splits_atomics => {
-                super::card::split_atomic(word, |old| match opcode {
-                    Opcode::COMPARE_SWAP => (old == compare).then_some(operand),
-                    _ => Some(old.wrapping_add(operand)),
-                })
+        // Immediate data has a receive on which to report an access error.
+        let blame = |rejection| match rejection {
+            Rejection::Access(cause) if has_immediate => {
+                Rejection::Receive(WcStatus::LOC_ACCESS_ERR, cause)
             }
-            Opcode::COMPARE_SWAP => word.compare_swap(compare, operand),
-            _ => word.fetch_add(operand),
+            other => other,
         };
-        let original = original.map_err(|_| denied(super::UNMAPPED))?;
-        let responder = &mut self.responder;
-        if responder.originals.len() == MAX_READS.into() {
-            responder.originals.pop_front();
-        }
-        responder.originals.push_back((header.psn, original));
-        responder
-            .responses
-            .push_back(Response::atomic(header.psn, original));
-        Ok(())
-    }
-
-    /// The memory behind `len` bytes, `offset` into a request's target. No key is needed for none.
-    #[inline(always)]
-    pub fn target<'a>(
-        &self,
-        target: &Extension,
-        offset: u32,
-        len: u32,
-        right: Access,
-        operation: &'static str,
-        shared: &'a Resources,
-    ) -> Result<Span<'a>, Rejection> {
-        if !self.attr.qp_access_flags.contains(right) {
-            return Err(invalid(format_args!(
-                "its qp_access_flags do not allow a remote {operation}"
-            )));
-        } else if len == 0 {
-            return Ok(Span::from(&[][..]));
-        }
-        let address = target.address.wrapping_add(offset.into());
-        let checked = shared.keys.check(
-            Key(target.key),
-            self.domain,
-            self.number,
-            right,
-            address,
-            len.into(),
+        let keys = qp.keys();
+        let (sink, target) = self.locate_write(qp, &keys, header).map_err(blame)?;
+        self.message.target = target;
+        let (sink, reorders) = (
+            sink.end(payload.len()),
+            card::reorders(qp, &keys, target.key),
         );
-        checked.map_err(|error| denied(error.explain("rkey", operation)))
+        let place = |stores| match reorders {
+            false => sink.place_one(payload, stores),
+            true => card::place_out_of_order(sink, payload),
+        };
+        let placed = self
+            .delivery
+            .landing
+            .run(payload.len(), target.length, place);
+        placed.map_err(|_| blame(denied(UNMAPPED)))
     }
 
-    #[cold]
-    fn on_unexpected(&mut self, header: &Header, shared: &mut Resources) {
-        let responder = &mut self.responder;
-        let traits = header.opcode.traits();
-        if self.service != QpType::RC {
-            responder.message = Message::None;
-        } else if !header.psn.is_behind(responder.expected) {
-            if !std::mem::replace(&mut responder.awaits_resend, true) {
-                responder.debt = Debt::Refusal(Syndrome::Nak(Nak::Sequence), responder.expected);
-            }
-        } else if traits.intersects(Traits::READ | Traits::ATOMIC) {
-            // The requester has gone back, and will ask again for the later responses too.
-            let original = responder
-                .originals
-                .iter()
-                .rfind(|(psn, _)| *psn == header.psn);
-            let response = match original {
-                _ if traits.contains(Traits::READ) => Response::read(header),
-                Some(&(psn, original)) => Response::atomic(psn, original),
-                None => return,
-            };
-            responder
-                .responses
-                .retain(|earlier| earlier.psn.is_behind(header.psn));
-            if responder.responses.len() <= MAX_READS.into() {
-                responder.responses.push_back(response.repeated());
-            }
-        } else if !matches!(responder.debt, Debt::Refusal(..)) {
-            responder.debt = Debt::AckNow;
+    fn execute_read_or_atomic(&mut self, qp: &Context, header: &Header) -> Result<(), Rejection> {
+        let (target, most) = (&header.extension, qp.attr.max_dest_rd_atomic);
+        if self.replies.unanswered() >= most.into() {
+            return Err(invalid(format_args!(
+                "more READs and atomics are in flight than its max_dest_rd_atomic of {most}"
+            )));
         }
-        self.schedule(List::Ready, shared);
+        let original = match header.opcode.traits().contains(Traits::READ) {
+            true => check_target(
+                qp,
+                &qp.keys(),
+                target,
+                0,
+                target.length,
+                Access::REMOTE_READ,
+            )
+            .map(|_| None),
+            false => execute_atomic(qp, header).map(Some),
+        };
+        self.replies.respond_to(header, original?);
+        Ok(())
     }
 
-    /// Refuses the expected packet.
-    #[cold]
-    pub fn reject(&mut self, rejection: Rejection, shared: &mut Resources) {
-        self.reject_at(self.responder.expected, rejection, shared);
+    pub fn on_datagram(
+        &mut self,
+        qp: &Context,
+        from: IpAddr,
+        to: IpAddr,
+        header: &Header,
+        payload: Span<'_>,
+    ) {
+        let (qkey, own) = (header.extension.key, qp.attr.qkey);
+        if qkey != own {
+            return self.drop_message(
+                qp,
+                format_args!("its Q_Key is {qkey:#x}, and the queue pair's is {own:#x}"),
+            );
+        } else if header.len > PORT_MTU {
+            return self.drop_message(qp, "it is larger than the MTU");
+        }
+        let mut wc = Wc {
+            opcode: WcOpcode::RECV,
+            byte_len: GRH_LEN as u32 + header.len,
+            src_qp: header.extension.length,
+            wc_flags: WcFlags::GRH,
+            ..Wc::default()
+        };
+        let (from, to) = match qp.shared.rules.has_lids {
+            true => card::address_by_lid(&mut wc, from, to),
+            false => (from, to),
+        };
+        let stored = self.delivery.take().and_then(|()| {
+            self.delivery.fill(qp, GRH_LEN as u32, payload)?;
+            self.delivery
+                .fill(qp, 0, Span::from(&route_header(from, to, header)[..]))
+        });
+        match stored {
+            Ok(()) => self.delivery.complete(qp, header, wc),
+            Err(rejection) => self.reject(qp, header.psn, rejection),
+        }
     }
 
     #[cold]
-    pub fn reject_at(&mut self, psn: Psn, rejection: Rejection, shared: &mut Resources) {
-        let reliable = self.service == QpType::RC;
+    fn on_unexpected(&mut self, qp: &Context, header: &Header) {
+        let expected = self.replies.expected;
+        if !qp.is_reliable() {
+            self.message.kind = Traits::empty();
+        } else if header.psn.is_behind(expected) {
+            self.replies.on_repeat(qp, header);
+        } else if !std::mem::replace(&mut self.awaits_resend, true) {
+            self.replies
+                .refuse(qp, Syndrome::Nak(Nak::Sequence), expected);
+        }
+    }
+
+    /// Refuses the packet at `psn`.
+    #[cold]
+    fn reject(&mut self, qp: &Context, psn: Psn, rejection: Rejection) {
+        let is_reliable = qp.is_reliable();
+        let fail_receive = |delivery: &mut Delivery, status, cause| {
+            format!(
+                "receive {:#x} fails with {status}: {cause}",
+                delivery.fail(qp, status)
+            )
+        };
         let (nak, event, cause) = match rejection {
-            Rejection::NotReady if shared.rules.is_iwarp => {
+            Rejection::NotReady if qp.shared.rules.is_iwarp => {
                 let cause = "no receive is posted, and iWARP does not retry";
                 (Nak::RemoteOperation, None, cause.into())
             }
-            Rejection::NotReady if reliable => {
-                self.responder.debt =
-                    Debt::Refusal(Syndrome::NotReady(self.attr.min_rnr_timer), psn);
-                self.responder.awaits_resend = true;
-                return self.schedule(List::Ready, shared);
+            Rejection::NotReady if is_reliable => {
+                self.awaits_resend = true;
+                return self
+                    .replies
+                    .refuse(qp, Syndrome::NotReady(qp.attr.min_rnr_timer), psn);
             }
-            Rejection::NotReady => return self.drop_message("no receive is posted"),
-            Rejection::Invalid(cause) | Rejection::Access(cause) if !reliable => {
-                return self.drop_message(cause);
+            Rejection::NotReady => return self.drop_message(qp, "no receive is posted"),
+            Rejection::Invalid(cause) | Rejection::Access(cause) if !is_reliable => {
+                return self.drop_message(qp, cause);
             }
             Rejection::Invalid(cause) => (Nak::InvalidRequest, Some(EventType::QP_REQ_ERR), cause),
             Rejection::Access(cause) => (Nak::RemoteAccess, Some(EventType::QP_ACCESS_ERR), cause),
             // The sender's mistake never fails an unreliable queue pair. Its own receive waits for the
             // next message (the specification's class D), and a shared one is given back (class E).
-            Rejection::Receive(status, cause) if !reliable && status != WcStatus::LOC_PROT_ERR => {
-                let cause = match self.srq {
-                    Some(_) => self.fail_receive(status, &cause, shared),
+            Rejection::Receive(status, cause)
+                if !is_reliable && status != WcStatus::LOC_PROT_ERR =>
+            {
+                let cause = match self.delivery.srq {
+                    Some(_) => fail_receive(&mut self.delivery, status, cause),
                     None => cause,
                 };
-                return self.drop_message(cause);
+                return self.drop_message(qp, cause);
             }
             Rejection::Receive(status, cause) => {
                 let nak = match status {
@@ -490,37 +402,65 @@ impl QueuePair {
                     WcStatus::LOC_ACCESS_ERR => Nak::RemoteAccess,
                     _ => Nak::RemoteOperation,
                 };
-                (nak, None, self.fail_receive(status, &cause, shared))
+                (nak, None, fail_receive(&mut self.delivery, status, cause))
             }
         };
-        self.explain("refuses a request and moves to ERR", cause);
-        let event = event.or(shared.rules.is_iwarp.then_some(EventType::QP_FATAL));
-        event.inspect(|&event| self.raise(event, shared));
-        if !reliable {
-            return self.enter_error(shared);
+        qp.explain("refuses a request and moves to ERR", cause);
+        let event = event.or(qp.shared.rules.is_iwarp.then_some(EventType::QP_FATAL));
+        event.inspect(|&event| qp.raise(event));
+        if !is_reliable {
+            return qp.fail();
         }
-        shared.directory.close_qp(self.number);
-        (self.responder.debt, self.responder.doomed) =
-            (Debt::Refusal(Syndrome::Nak(nak), psn), true);
-        self.schedule(List::Ready, shared);
+        qp.shared.directory.close_qp(qp.number);
+        self.is_failing = true;
+        self.replies.refuse(qp, Syndrome::Nak(nak), psn);
     }
 
-    /// Completes the taken receive with `status`, and returns what the log should say.
-    fn fail_receive(&mut self, status: WcStatus, cause: &str, shared: &mut Resources) -> String {
-        let wr_id = self.responder.receive.wr_id.unwrap_or_default();
-        self.complete_receive(
-            &Header::default(),
-            Wc {
-                status,
-                ..Wc::default()
-            },
-            shared,
-        );
-        format!("receive {wr_id:#x} fails with {status}: {cause}")
+    fn drop_message(&mut self, qp: &Context, cause: impl fmt::Display) {
+        self.message.kind = Traits::empty();
+        qp.explain("drops a message", cause);
     }
+}
 
-    pub fn drop_message(&mut self, cause: impl fmt::Display) {
-        self.responder.message = Message::None;
-        self.explain("drops a message", cause);
+#[cold]
+fn on_first_request(qp: &Context) {
+    match qp.state() {
+        QpState::RTR => qp.raise(EventType::COMM_EST),
+        // On iWARP, it lets the side that accepted send.
+        QpState::SQD if qp.shared.rules.is_iwarp => {
+            qp.state.set(QpState::RTS);
+            qp.schedule(Work::SEND);
+        }
+        _ => {}
     }
+}
+
+/// Returns what the word held.
+fn execute_atomic(qp: &Context, header: &Header) -> Result<u64, Rejection> {
+    let Extension {
+        address,
+        operand,
+        compare,
+        ..
+    } = header.extension;
+    let misaligned = || {
+        invalid(format_args!(
+            "an atomic's address {address:#x} is not a multiple of 8"
+        ))
+    };
+    if !address.is_multiple_of(8) {
+        return Err(misaligned());
+    }
+    let keys = qp.keys();
+    let word = check_target(qp, &keys, &header.extension, 0, 8, Access::REMOTE_ATOMIC)?;
+    let original = match header.opcode {
+        _ if !word.is_word() => return Err(misaligned()),
+        opcode if qp.shared.rules.splits_atomics => card::split_atomic(word, |old| match opcode {
+            Opcode::COMPARE_SWAP => (old == compare).then_some(operand),
+            _ => Some(old.wrapping_add(operand)),
+        }),
+        Opcode::COMPARE_SWAP => word.compare_swap(compare, operand),
+        _ => word.fetch_add(operand),
+    };
+    original.map_err(|_| denied(UNMAPPED))
 }

@@ -2,29 +2,37 @@
 
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use provider::abi::{MwType, QpCap, QpType, SendFlags, SendWr, Sge, WcOpcode, WcStatus, WrOpcode};
+use provider::abi::{
+    Access, MwType, QpCap, QpType, SendFlags, SendWr, Sge, WcOpcode, WcStatus, WrOpcode,
+};
 use provider::{Error, Result};
-use slab::Slab;
 
-use super::{AddressHandle, check_limit, scatter_gather_list};
+use super::checks::{check_limit, scatter_gather_list};
+use super::context::{AddressHandle, Context};
 use crate::address::Host;
 use crate::limits::{MAX_INLINE, MAX_MESSAGE, MAX_QUEUE_DEPTH, MAX_SGES};
-use crate::memory::Binding;
-use crate::wire::{Extension, Key, Marking, Qpn};
+use crate::memory::{Binding, Domain, KeyError, Keys, Span, Spans};
+use crate::wire::{Extension, Key, Marking, Qpn, packets};
+
+#[derive(Clone, Copy)]
+pub struct Destination {
+    pub host: Host,
+    pub marking: Marking,
+    pub qp: Qpn,
+    pub qkey: u32,
+    pub immediate: u32,
+}
 
 /// What a request needs beyond its data.
 #[derive(Clone, Copy)]
 pub enum Detail {
     /// A request on a connection, with its packets' extension.
     Connected(Extension),
-    Datagram {
-        host: Host,
-        marking: Marking,
-        qp: Qpn,
-        qkey: u32,
-        immediate: u32,
-    },
+    Datagram(Destination),
     Bind(Binding),
     Invalidate(Key),
 }
@@ -32,6 +40,8 @@ pub enum Detail {
 pub struct SendRequest {
     pub wr_id: u64,
     pub opcode: WrOpcode,
+    /// The opcode of its completion.
+    pub kind: WcOpcode,
     pub flags: SendFlags,
     pub len: u32,
     pub detail: Detail,
@@ -40,7 +50,7 @@ pub struct SendRequest {
     pub first: u64,
     pub end: u64,
     /// Its data has been placed directly, and only its notification is sent.
-    pub placed: bool,
+    pub is_placed: bool,
     /// A failure here, to be reported when every earlier request has completed.
     pub status: WcStatus,
     /// Where its gather list or inline data is in the queue's storage.
@@ -49,53 +59,107 @@ pub struct SendRequest {
 }
 
 impl SendRequest {
-    /// Whether the responder answers it with data.
+    /// Whether its memory takes data from the peer.
     #[inline]
     pub fn reads(&self) -> bool {
         matches!(
-            self.opcode,
-            WrOpcode::RDMA_READ | WrOpcode::ATOMIC_CMP_AND_SWP | WrOpcode::ATOMIC_FETCH_AND_ADD
+            self.kind,
+            WcOpcode::RDMA_READ | WcOpcode::COMP_SWAP | WcOpcode::FETCH_ADD
         )
     }
 
+    /// Whether it has asked for that data in packets.
     #[inline]
-    pub fn kind(&self) -> WcOpcode {
-        match self.opcode {
-            WrOpcode::RDMA_WRITE | WrOpcode::RDMA_WRITE_WITH_IMM => WcOpcode::RDMA_WRITE,
-            WrOpcode::RDMA_READ => WcOpcode::RDMA_READ,
-            WrOpcode::ATOMIC_CMP_AND_SWP => WcOpcode::COMP_SWAP,
-            WrOpcode::ATOMIC_FETCH_AND_ADD => WcOpcode::FETCH_ADD,
-            WrOpcode::LOCAL_INV => WcOpcode::LOCAL_INV,
-            WrOpcode::BIND_MW => WcOpcode::BIND_MW,
-            _ => WcOpcode::SEND,
+    pub fn awaits_data(&self) -> bool {
+        self.reads() && self.first < self.end
+    }
+
+    #[inline]
+    pub fn extension(&self) -> &Extension {
+        match &self.detail {
+            Detail::Connected(extension) => extension,
+            _ => unreachable!("only a request on a connection is asked"),
         }
     }
 }
 
-/// Where a request's data is.
-pub enum Data<'a> {
-    Inline(&'a [u8]),
-    Registered(&'a [Sge]),
+/// How far the requester and the completer have got. Sequence numbers here are counts from the queue
+/// pair's first, which do not wrap: `acknowledged <= cursor`, and `acknowledged <= sent <= assigned`.
+#[derive(Default)]
+pub struct Sequence {
+    /// Everything before it has executed, and any response has arrived.
+    pub acknowledged: u64,
+    /// The next to send, which goes back to `acknowledged` for a retransmission.
+    pub cursor: u64,
+    /// One past the highest ever sent.
+    pub sent: u64,
+    /// One past the highest that belongs to a request.
+    pub assigned: u64,
+    /// The `sent` that the peer was last asked to acknowledge at once.
+    pub probed: u64,
+    /// How many requests at the front of the queue have started.
+    pub started: usize,
+    /// The first request with packets at or after `cursor`; at most `started`.
+    pub current: usize,
+    /// Started READs and atomics that have not completed.
+    pub reads: u8,
+}
+
+impl Sequence {
+    /// Takes everything before `count` for done.
+    pub fn skip_to(&mut self, count: u64) {
+        (self.acknowledged, self.cursor, self.sent) = (count, count, count);
+        (self.assigned, self.probed) = (count, count);
+    }
+}
+
+/// What is known of a send queue without its queue pair's lock. Relaxed, as only what happened before
+/// a caller's post has to be seen by it.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct SendCounts {
+    /// The requests whose slots a polled completion has freed.
+    freed: AtomicU32,
+    /// The times that a request has been queued or the state has changed. A target that was prepared
+    /// before the last of them might overtake that request, or outlive the connection.
+    changes: AtomicU64,
+}
+
+impl SendCounts {
+    #[inline(always)]
+    pub fn free_up_to(&self, count: u32) {
+        self.freed.store(count, Relaxed);
+    }
+
+    /// Only the holder of the queue pair's lock calls it.
+    #[inline(always)]
+    pub fn note_change(&self) {
+        self.changes.store(self.changes().wrapping_add(1), Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn changes(&self) -> u64 {
+        self.changes.load(Relaxed)
+    }
 }
 
 pub struct SendQueue {
     /// Those that have not completed, oldest first.
     pub requests: VecDeque<SendRequest>,
+    pub sequence: Sequence,
+    pub counts: Arc<SendCounts>,
     /// `stride` entries for each slot, used in turn, and untouched until then.
     storage: Box<[MaybeUninit<Sge>]>,
     stride: u32,
     next_storage: u32,
     cap: QpCap,
-    service: QpType,
     signal_all: SendFlags,
-    /// Requests ever posted, and those of them whose slots a polled completion has freed.
+    /// Requests ever posted.
     posted: u32,
-    pub freed: u32,
-    pub changes: super::target::Changes,
 }
 
 impl SendQueue {
-    pub fn new(service: QpType, cap: QpCap, signal_all: bool) -> Result<Self> {
+    pub fn new(cap: QpCap, signal_all: bool, counts: Arc<SendCounts>) -> Result<Self> {
         check_limit("send requests in a queue", cap.max_send_wr, MAX_QUEUE_DEPTH)?;
         check_limit(
             "gather entries in a request",
@@ -103,24 +167,22 @@ impl SendQueue {
             MAX_SGES as u32,
         )?;
         check_limit("inline bytes in a request", cap.max_inline_data, MAX_INLINE)?;
-        let stride = cap
-            .max_send_sge
-            .max(cap.max_inline_data.div_ceil(size_of::<Sge>() as u32));
+        let stride = (cap.max_send_sge).max(cap.max_inline_data.div_ceil(size_of::<Sge>() as u32));
+        counts.free_up_to(0);
         Ok(Self {
             requests: VecDeque::with_capacity(cap.max_send_wr as usize),
+            sequence: Sequence::default(),
+            counts,
             storage: Box::new_uninit_slice((stride * cap.max_send_wr) as usize),
             stride,
             next_storage: 0,
             cap,
-            service,
             signal_all: if signal_all {
                 SendFlags::SIGNALED
             } else {
                 SendFlags::empty()
             },
             posted: 0,
-            freed: 0,
-            changes: Default::default(),
         })
     }
 
@@ -133,138 +195,158 @@ impl SendQueue {
     /// How many more requests it takes.
     #[inline]
     pub fn room(&self) -> u32 {
-        self.cap.max_send_wr - self.posted.wrapping_sub(self.freed)
+        self.cap.max_send_wr - self.posted.wrapping_sub(self.counts.freed.load(Relaxed))
     }
 
-    pub fn clear(&mut self) {
-        self.changes.count();
-        self.requests.clear();
-        self.freed = self.posted;
+    /// The request that the requester is at.
+    #[inline(always)]
+    pub fn current(&self) -> Option<&SendRequest> {
+        self.requests.get(self.sequence.current)
     }
 
-    #[inline]
-    pub fn data(&self, request: &SendRequest) -> Data<'_> {
-        let start = self.storage[request.storage as usize..].as_ptr();
-        // SAFETY: `push` wrote this much there, and the slot is not reused while the request is queued.
-        unsafe {
-            if request.flags.contains(SendFlags::INLINE) {
-                Data::Inline(std::slice::from_raw_parts(
-                    start.cast(),
-                    request.len as usize,
-                ))
-            } else {
-                Data::Registered(std::slice::from_raw_parts(
-                    start.cast(),
-                    request.sges.into(),
-                ))
-            }
+    /// Gives the current request its sequence numbers, unless it has been done directly and has
+    /// nobody to notify. Says whether it has packets to send.
+    #[inline(always)]
+    pub fn start(&mut self, is_placed: bool, mtu_shift: u8) -> bool {
+        let (request, sequence) = (
+            &mut self.requests[self.sequence.current],
+            &mut self.sequence,
+        );
+        if is_placed && request.opcode != WrOpcode::RDMA_WRITE_WITH_IMM {
+            return false;
         }
-    }
-
-    /// The list and length of a SEND, WRITE or READ that [`Self::push`] would accept.
-    ///
-    /// # Safety
-    /// The request must be well formed.
-    #[inline(always)]
-    pub unsafe fn would_accept<'a>(&self, wr: &'a SendWr) -> Option<(&'a [Sge], u32)> {
-        let has_list =
-            (wr.num_sge as u32).wrapping_sub(1) < self.cap.max_send_sge && !wr.sg_list.is_null();
-        // SAFETY: the caller's promise.
-        let list = has_list
-            .then(|| unsafe { std::slice::from_raw_parts(wr.sg_list, wr.num_sge as usize) })?;
-        let len: u64 = list.iter().map(|sge| u64::from(sge.length)).sum();
-        let most = if wr.send_flags.contains(SendFlags::INLINE) {
-            self.cap.max_inline_data
+        let count = if is_placed {
+            1
         } else {
-            MAX_MESSAGE
+            packets(request.len, mtu_shift)
         };
-        (len <= most.into() && self.room() > 0).then_some((list, len as u32))
+        (request.is_placed, request.first) = (is_placed, sequence.assigned);
+        request.end = request.first + u64::from(count);
+        sequence.assigned = request.end;
+        sequence.started += 1;
+        sequence.reads += u8::from(request.reads());
+        true
     }
 
-    /// Counts a request that has executed without being queued, and says whether it is signalled.
-    #[inline]
-    pub fn count_executed(&mut self, wr: &SendWr) -> bool {
-        self.posted = self.posted.wrapping_add(1);
-        self.flags_of(wr).contains(SendFlags::SIGNALED)
-    }
-
-    /// A request's flags, with what the queue adds to every one.
+    /// The current request is done, and completes when those before it have.
     #[inline(always)]
-    pub fn flags_of(&self, wr: &SendWr) -> SendFlags {
-        wr.send_flags | self.signal_all
+    pub fn start_without_packets(&mut self) {
+        let (request, sequence) = (
+            &mut self.requests[self.sequence.current],
+            &mut self.sequence,
+        );
+        (request.first, request.end) = (sequence.assigned, sequence.assigned);
+        sequence.started += 1;
+        sequence.current += 1;
     }
 
-    /// Queues a request whose one packet has been sent, with the sequence number `first`.
-    ///
-    /// # Safety
-    /// [`Self::would_accept`] must have given `sge` as its whole list, and inline data must be readable.
+    /// Follows a flush of the requests.
+    pub fn forget_progress(&mut self) {
+        let end = std::mem::take(&mut self.sequence).assigned;
+        self.sequence.skip_to(end);
+        self.counts.note_change();
+    }
+
+    /// Drops the requests. Their completions must be gone.
+    pub fn reset(&mut self) {
+        self.requests.clear();
+        self.sequence = Sequence::default();
+        self.counts.free_up_to(self.posted);
+        self.counts.note_change();
+    }
+
+    /// Appends the memory behind part of a request's own data. `keys` is asked unless that is inline.
     #[inline(always)]
-    pub unsafe fn push_sent(&mut self, wr: &SendWr, sge: Sge, extension: Extension, first: u64) {
-        let (flags, storage) = (self.flags_of(wr), self.next_storage);
-        // SAFETY: the caller's promise.
-        unsafe { self.store(&[sge], flags.contains(SendFlags::INLINE)) };
-        self.requests.push_back(SendRequest {
-            wr_id: wr.wr_id,
-            opcode: wr.opcode,
-            flags,
-            len: sge.length,
-            detail: Detail::Connected(extension),
-            first,
-            end: first + 1,
-            placed: false,
-            status: WcStatus::SUCCESS,
-            storage,
-            sges: 1,
-        });
+    pub fn memory<'a>(
+        &'a self,
+        request: &SendRequest,
+        domain: Domain,
+        keys: impl FnOnce() -> &'a Keys,
+        offset: u32,
+        len: u32,
+        spans: &mut Spans<'a>,
+    ) -> std::result::Result<(), KeyError> {
+        let start = self.storage[request.storage as usize..].as_ptr();
+        if request.flags.contains(SendFlags::INLINE) {
+            // SAFETY: `push` wrote this much there, and the slot is not reused while the request is queued.
+            let bytes: &[u8] =
+                unsafe { std::slice::from_raw_parts(start.cast(), request.len as usize) };
+            spans.push(bytes[offset as usize..][..len as usize].into());
+            return Ok(());
+        }
+        // SAFETY: as above.
+        let list = unsafe { std::slice::from_raw_parts(start.cast(), request.sges.into()) };
+        let mut rights = Access::empty();
+        rights.set(Access::LOCAL_WRITE, request.reads());
+        keys().resolve(list, domain, rights, offset, len, spans)
+    }
+
+    /// Runs `body` on part of a request's own data, which stays registered meanwhile.
+    #[inline(always)]
+    pub fn with_memory<T>(
+        &self,
+        qp: &Context,
+        request: &SendRequest,
+        offset: u32,
+        len: u32,
+        body: impl FnOnce(&[Span<'_>]) -> T,
+    ) -> std::result::Result<T, KeyError> {
+        let guard = (!request.flags.contains(SendFlags::INLINE)).then(|| qp.keys());
+        let keys = || guard.as_deref().expect("only inline data needs none");
+        let mut spans = Spans::new();
+        self.memory(request, qp.domain, keys, offset, len, &mut spans)?;
+        Ok(body(&spans))
     }
 
     /// Queues one request, or refuses it and changes nothing. A bind is for a window of `mw_type`.
     ///
     /// # Safety
     /// The request must be well formed, and its inline data readable.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn push(
         &mut self,
+        qp: &Context,
         wr: &SendWr,
         mw_type: MwType,
         status: WcStatus,
-        handles: &Slab<AddressHandle>,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        let detail = unsafe { self.detail(wr, mw_type, handles) }?;
+        let (kind, detail) = unsafe { decode(qp, wr, mw_type) }?;
         let list = match detail {
             Detail::Bind(_) | Detail::Invalidate(_) => &[],
             // SAFETY: the caller's promise.
             _ => unsafe { scatter_gather_list(wr.sg_list, wr.num_sge, self.cap.max_send_sge) }?,
         };
-        let len: u64 = list.iter().map(|sge| u64::from(sge.length)).sum();
+        let len = match list {
+            [only] => only.length.into(),
+            _ => list.iter().map(|sge| u64::from(sge.length)).sum(),
+        };
         let request = SendRequest {
             wr_id: wr.wr_id,
             opcode: wr.opcode,
-            flags: self.flags_of(wr),
+            kind,
+            flags: wr.send_flags | self.signal_all,
             len: len as u32,
             detail,
             first: 0,
             end: 0,
-            placed: false,
+            is_placed: false,
             status,
             storage: self.next_storage,
             sges: list.len() as u8,
         };
         let inline = request.flags.contains(SendFlags::INLINE);
-        let too_long = len
-            > u64::from(if inline {
-                self.cap.max_inline_data
-            } else {
-                MAX_MESSAGE
-            });
-        if too_long || (inline && request.reads()) || self.room() == 0 {
-            return Err(self.refusal(&request, len));
+        let most = if inline {
+            self.cap.max_inline_data
+        } else {
+            MAX_MESSAGE
+        };
+        if len > most.into() || (inline && request.reads()) || self.room() == 0 {
+            return Err(self.refusal(request, len));
         }
-
+        self.requests.push_back(request);
         // SAFETY: the caller's promise, and the list has been checked.
         unsafe { self.store(list, inline) };
-        self.requests.push_back(request);
         Ok(())
     }
 
@@ -290,7 +372,7 @@ impl SendQueue {
                 .zip(list)
                 .for_each(|(to, &sge)| _ = to.write(sge));
         }
-        self.changes.count();
+        self.counts.note_change();
         self.next_storage += self.stride;
         if self.next_storage as usize == self.storage.len() {
             self.next_storage = 0;
@@ -299,7 +381,7 @@ impl SendQueue {
     }
 
     #[cold]
-    fn refusal(&self, request: &SendRequest, len: u64) -> Error {
+    fn refusal(&self, request: SendRequest, len: u64) -> Error {
         let QpCap {
             max_inline_data,
             max_send_wr,
@@ -322,63 +404,75 @@ impl SendQueue {
             Error::new(libc::ENOMEM, reason)
         }
     }
+}
 
-    /// # Safety
-    /// The members of the request's unions that its opcode and the service select must be valid.
-    #[inline]
-    unsafe fn detail(
-        &self,
-        wr: &SendWr,
-        mw_type: MwType,
-        handles: &Slab<AddressHandle>,
-    ) -> Result<Detail> {
-        let mut extension = Extension {
-            operand: wr.imm_data.into(),
-            ..Extension::default()
-        };
-        match (self.service, wr.opcode) {
-            (QpType::UD, WrOpcode::SEND | WrOpcode::SEND_WITH_IMM) => {
-                // SAFETY: the caller's promise.
-                let (ud, handle) = unsafe { (wr.wr.ud, wr.wr.ud.ah.as_ref()) };
-                let handle = handle.and_then(|ah| handles.get(ah.handle as usize));
-                let &AddressHandle { host, marking, .. } =
-                    handle.ok_or_else(|| Error::invalid("a UD SEND needs an address handle"))?;
-                return Ok(Detail::Datagram {
-                    host,
-                    marking,
-                    qp: Qpn::new(ud.remote_qpn),
-                    qkey: ud.remote_qkey,
-                    immediate: wr.imm_data,
-                });
+/// The opcode of a request's completion, and what it needs beyond its data.
+///
+/// # Safety
+/// The members of the request's unions that its opcode and the service select must be valid.
+#[inline(always)]
+unsafe fn decode(qp: &Context, wr: &SendWr, mw_type: MwType) -> Result<(WcOpcode, Detail)> {
+    let mut extension = Extension {
+        operand: wr.imm_data.into(),
+        ..Extension::default()
+    };
+    let (is_reliable, is_connected) = (qp.is_reliable(), qp.service != QpType::UD);
+    let kind = match wr.opcode {
+        WrOpcode::SEND | WrOpcode::SEND_WITH_IMM => WcOpcode::SEND,
+        WrOpcode::SEND_WITH_INV if is_reliable => WcOpcode::SEND,
+        WrOpcode::RDMA_WRITE | WrOpcode::RDMA_WRITE_WITH_IMM if is_connected => {
+            WcOpcode::RDMA_WRITE
+        }
+        WrOpcode::RDMA_READ if is_reliable => WcOpcode::RDMA_READ,
+        WrOpcode::ATOMIC_CMP_AND_SWP if is_reliable => WcOpcode::COMP_SWAP,
+        WrOpcode::ATOMIC_FETCH_AND_ADD if is_reliable => WcOpcode::FETCH_ADD,
+        WrOpcode::LOCAL_INV if is_connected => {
+            return Ok((WcOpcode::LOCAL_INV, Detail::Invalidate(Key(wr.imm_data))));
+        }
+        WrOpcode::BIND_MW if is_connected => {
+            // SAFETY: the caller's promise.
+            let binding = unsafe { binding(wr, mw_type) }?;
+            return Ok((WcOpcode::BIND_MW, Detail::Bind(binding)));
+        }
+        opcode => return Err(no_such_verb(qp.service, opcode)),
+    };
+    // SAFETY: the caller's promise.
+    unsafe {
+        match kind {
+            WcOpcode::SEND if is_connected => {}
+            WcOpcode::SEND => return Ok((kind, Detail::Datagram(destination(qp, wr)?))),
+            WcOpcode::RDMA_WRITE | WcOpcode::RDMA_READ => {
+                (extension.address, extension.key) = (wr.wr.rdma.remote_addr, wr.wr.rdma.rkey);
             }
-            (_, WrOpcode::SEND | WrOpcode::SEND_WITH_IMM)
-            | (QpType::RC, WrOpcode::SEND_WITH_INV) => {}
-            (QpType::RC | QpType::UC, WrOpcode::RDMA_WRITE | WrOpcode::RDMA_WRITE_WITH_IMM)
-            | (QpType::RC, WrOpcode::RDMA_READ) => {
-                // SAFETY: the caller's promise.
-                let rdma = unsafe { wr.wr.rdma };
-                (extension.address, extension.key) = (rdma.remote_addr, rdma.rkey);
-            }
-            (QpType::RC, WrOpcode::ATOMIC_CMP_AND_SWP | WrOpcode::ATOMIC_FETCH_AND_ADD) => {
-                // SAFETY: the caller's promise.
-                let atomic = unsafe { wr.wr.atomic };
+            _ => {
+                let atomic = wr.wr.atomic;
                 (extension.address, extension.key) = (atomic.remote_addr, atomic.rkey);
-                (extension.operand, extension.compare) = match wr.opcode {
-                    WrOpcode::ATOMIC_CMP_AND_SWP => (atomic.swap, atomic.compare_add),
+                (extension.operand, extension.compare) = match kind {
+                    WcOpcode::COMP_SWAP => (atomic.swap, atomic.compare_add),
                     _ => (atomic.compare_add, 0),
                 };
             }
-            (QpType::RC | QpType::UC, WrOpcode::LOCAL_INV) => {
-                return Ok(Detail::Invalidate(Key(wr.imm_data)));
-            }
-            (QpType::RC | QpType::UC, WrOpcode::BIND_MW) => {
-                // SAFETY: the caller's promise.
-                return unsafe { binding(wr, mw_type) }.map(Detail::Bind);
-            }
-            (service, opcode) => return Err(no_such_verb(service, opcode)),
         }
-        Ok(Detail::Connected(extension))
     }
+    Ok((kind, Detail::Connected(extension)))
+}
+
+/// # Safety
+/// The request's address handle must be null or valid.
+unsafe fn destination(qp: &Context, wr: &SendWr) -> Result<Destination> {
+    // SAFETY: the caller's promise.
+    let (ud, handle) = unsafe { (wr.wr.ud, wr.wr.ud.ah.as_ref()) };
+    let handles = qp.shared.address_handles.read(qp.number.lane());
+    let handle = handle.and_then(|ah| handles.get(ah.handle as usize));
+    let &AddressHandle { host, marking, .. } =
+        handle.ok_or_else(|| Error::invalid("a UD SEND needs an address handle"))?;
+    Ok(Destination {
+        host,
+        marking,
+        qp: Qpn::new(ud.remote_qpn),
+        qkey: ud.remote_qkey,
+        immediate: wr.imm_data,
+    })
 }
 
 /// # Safety

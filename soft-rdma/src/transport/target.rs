@@ -1,47 +1,48 @@
 //! A prepared target: a same-host peer's region, whose checks have been made once for many requests.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use arrayvec::ArrayVec;
 use provider::abi::{Access, Sge};
 
+use super::send_queue::SendCounts;
 use crate::limits::MAX_SGES;
 use crate::memory::{Chooser, Grant, PeerMemory, Span};
 use crate::os::fork;
 use crate::wire::{Key, Qpn};
 
-/// Counts the times that a queue pair has queued a request or changed its state. A target that was
-/// prepared before the last of them might overtake that request, or outlive the connection.
-#[derive(Clone, Default)]
-pub struct Changes(Arc<Count>);
+/// Part of a same-host peer's memory, which stays mapped here for as long as this lives.
+pub struct MappedRange {
+    address: usize,
+    generation: u32,
+    memory: ManuallyDrop<Arc<PeerMemory>>,
+}
 
-#[derive(Default)]
-#[repr(align(128))]
-struct Count(AtomicU64);
-
-impl Changes {
-    /// Only the holder of the queue pair's lock calls it.
-    #[inline(always)]
-    pub fn count(&self) {
-        self.0.0.store(self.get().wrapping_add(1), Relaxed);
+impl MappedRange {
+    /// Its first byte.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.address)
     }
+}
 
-    /// Relaxed: only a change that happened before the caller's request has to be seen.
-    #[inline(always)]
-    fn get(&self) -> u64 {
-        self.0.0.load(Relaxed)
+impl Drop for MappedRange {
+    fn drop(&mut self) {
+        // A forked child has none of the mappings, and their addresses may have been given to others.
+        if self.generation == fork::generation() {
+            // SAFETY: it is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.memory) };
+        }
     }
 }
 
 struct Prepared {
     /// Borrows from `memory`.
     grant: Grant<'static>,
-    changes: Changes,
-    seen: u64,
-    generation: u32,
-    memory: Arc<PeerMemory>,
+    counts: Arc<SendCounts>,
+    changes: u64,
+    memory: MappedRange,
 }
 
 /// Does WRITEs, READs and atomics on one region, with no lock and no completion. Each either is done
@@ -65,26 +66,29 @@ impl Default for DirectTarget {
 }
 
 impl DirectTarget {
-    /// Everything that the queue pair with these `changes` has queued must have executed.
+    /// Everything that the queue pair with these `counts` has queued must have executed.
     pub(super) fn prepare(
         &mut self,
         memory: &Arc<PeerMemory>,
         [requester, responder]: [Qpn; 2],
         key: Key,
-        changes: &Changes,
+        counts: &Arc<SendCounts>,
     ) {
         let Some(grant) = memory.grant(requester, responder, key) else {
             return;
         };
         // SAFETY: the grant borrows from `memory`, of which a share is kept beside it.
         let grant = unsafe { std::mem::transmute::<Grant<'_>, Grant<'static>>(grant) };
-        let (changes, seen) = (changes.clone(), changes.get());
+        let (generation, memory) = (fork::generation(), ManuallyDrop::new(memory.clone()));
         self.prepared = Some(Prepared {
             grant,
-            changes,
-            seen,
-            generation: fork::generation(),
-            memory: memory.clone(),
+            counts: counts.clone(),
+            changes: counts.changes(),
+            memory: MappedRange {
+                address: 0,
+                generation,
+                memory,
+            },
         });
     }
 
@@ -93,19 +97,15 @@ impl DirectTarget {
     pub fn is_current(&self) -> bool {
         // A forked child has none of the mappings.
         self.prepared.as_ref().is_some_and(|prepared| {
-            prepared.changes.get() == prepared.seen && prepared.generation == fork::generation()
+            prepared.counts.changes() == prepared.changes
+                && prepared.memory.generation == fork::generation()
         })
     }
 
     /// Makes it unprepared.
     #[cold]
-    pub fn forget(&mut self) {
-        if let Some(prepared) = self.prepared.take()
-            && prepared.generation != fork::generation()
-        {
-            // The addresses of its mappings may have been given to others.
-            std::mem::forget(prepared.memory);
-        }
+    fn forget(&mut self) {
+        self.prepared = None;
     }
 
     /// Runs `request` with the grant. One that is refused makes the target unprepared, as a gate
@@ -190,20 +190,23 @@ impl DirectTarget {
         }
     }
 
+    /// The bytes of a range, if a READ and a WRITE of it could be done now.
+    pub fn map(&self, address: u64, len: usize) -> Option<MappedRange> {
+        let Prepared { grant, memory, .. } =
+            self.prepared.as_ref().filter(|_| self.is_current())?;
+        let address = grant.map(address, len)?.start().expose_provenance();
+        Some(MappedRange {
+            address,
+            generation: memory.generation,
+            memory: memory.memory.clone(),
+        })
+    }
+
     /// Starts to take the cache lines of a range from other cores.
     #[inline(always)]
     pub fn prefetch(&self, address: u64, len: usize) {
         if let Some(prepared) = &self.prepared {
             prepared.grant.prefetch(address, len);
-        }
-    }
-}
-
-impl Drop for DirectTarget {
-    #[inline]
-    fn drop(&mut self) {
-        if self.prepared.is_some() {
-            self.forget();
         }
     }
 }

@@ -9,7 +9,8 @@ use arrayvec::ArrayVec;
 use provider::abi::Gid;
 
 use super::Marking;
-use super::roce::ROCE_PORT;
+
+pub const ROCE_PORT: u16 = 4791;
 
 const POLYNOMIAL: u32 = 0xedb8_8320;
 const DONT_FRAGMENT: u8 = 0x40;

@@ -10,11 +10,11 @@ mod roce;
 mod syndrome;
 
 pub use frame::{BASE_LEN, EXTENDED_LEN, Malformed};
-pub use icrc::{Flow, ip_header};
+pub use icrc::{Flow, ROCE_PORT, ip_header};
 pub use marking::Marking;
 pub use numbers::{Key, Psn, Qpn};
 pub use opcode::{Opcode, Traits};
-pub use roce::{ROCE_OVERHEAD, ROCE_PORT};
+pub use roce::ROCE_OVERHEAD;
 pub use syndrome::{Nak, Syndrome, rnr_delay};
 
 bitflags::bitflags! {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::limits::{MAX_KEYS, MAX_QPS, QP_INDEX_BITS};
+use crate::limits::{LANES, MAX_KEYS, MAX_QPS, QP_INDEX_BITS};
 
 const MASK_24: u32 = 0xff_ffff;
 
@@ -33,6 +33,12 @@ impl Qpn {
     #[inline]
     pub fn index(self) -> usize {
         self.0 as usize % MAX_QPS
+    }
+
+    /// The lane that serves it, which a sender can thus tell from the number alone.
+    #[inline]
+    pub fn lane(self) -> usize {
+        self.0 as usize % LANES
     }
 }
 

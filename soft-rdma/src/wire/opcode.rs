@@ -4,7 +4,7 @@ use provider::abi::{QpType, WrOpcode};
 
 bitflags::bitflags! {
     /// What an opcode says about its packet.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Traits: u16 {
         const SEND = 1;
         const WRITE = 1 << 1;

@@ -2,9 +2,7 @@
 
 use super::icrc::{self, Flow};
 use super::{Flags, Header, Malformed, Opcode, Psn, Qpn, Syndrome, Traits};
-use crate::memory::{Fault, Span};
 
-pub const ROCE_PORT: u16 = 4791;
 /// The most that the IP, UDP and transport headers and the CRC add to a payload.
 pub const ROCE_OVERHEAD: usize = 40 + 8 + 12 + 20 + CRC_LEN;
 const CRC_LEN: usize = 4;
@@ -72,12 +70,12 @@ impl Fields<'_> {
 
 impl Header {
     /// Makes `packet` the UDP payload of this packet on `flow`.
-    pub fn write_roce(
+    pub fn write_roce<E>(
         &self,
-        payload: &[Span<'_>],
+        append_payload: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
         flow: Flow,
         packet: &mut Vec<u8>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), E> {
         let padding = (self.len.wrapping_neg() % 4) as u8;
         let bit = |flag, bit: u8| if self.flags.contains(flag) { bit } else { 0 };
         let pair = |byte: u8, number: u32| (u32::from(byte) << 24 | number).to_be_bytes();
@@ -119,9 +117,7 @@ impl Header {
                 Part::Invalidate => packet.extend((fields.operand as u32).to_be_bytes()),
             }
         }
-        payload
-            .iter()
-            .try_for_each(|piece| piece.append_to(packet))?;
+        append_payload(packet)?;
         packet.resize(packet.len() + usize::from(padding), 0);
         packet.extend(icrc::compute(flow, packet).to_le_bytes());
         Ok(())
@@ -224,7 +220,11 @@ mod tests {
             let (header, payload) = Header::read_roce_unchecked(&bytes).unwrap();
             let mut packet = Vec::new();
             header
-                .write_roce(&[payload.into()], flow, &mut packet)
+                .write_roce(
+                    |packet| std::io::Write::write_all(packet, payload),
+                    flow,
+                    &mut packet,
+                )
                 .unwrap();
             assert_eq!(packet[..bytes.len()], bytes, "{opcode:?}");
             assert_eq!(Header::read_roce(&packet, flow), Ok((header, payload)));

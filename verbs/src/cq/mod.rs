@@ -224,7 +224,8 @@ impl CompletionQueue {
         events.try_fold(0, |count, event| event.map(|_| count + 1))
     }
 
-    /// Fills the front of `space` with completions as the device reports them.
+    /// Fills the front of `space` with completions as the device reports them. As on a card, it never
+    /// gives the core away, so a caller that waits for long should yield or sleep between polls.
     ///
     /// # Safety
     ///
@@ -239,7 +240,7 @@ impl CompletionQueue {
         unsafe {
             let count = self
                 .core
-                .poll(slice::from_raw_parts_mut(first.cast(), space.len()))?;
+                .poll(slice::from_raw_parts_mut(first.cast(), space.len()), false)?;
             Ok(slice::from_raw_parts(first.cast(), count))
         }
     }
@@ -249,7 +250,7 @@ impl CompletionQueue {
     fn fetch(&mut self) -> Result<usize> {
         // SAFETY: the device writes only initialised completions.
         let space = unsafe { slice::from_raw_parts_mut(self.batch.as_mut_ptr().cast(), BATCH) };
-        (self.end, self.next) = (self.core.poll(space)?, 0);
+        (self.end, self.next) = (self.core.poll(space, true)?, 0);
         if self.end == 0 {
             self.fetch_flushed();
         }
@@ -351,9 +352,10 @@ impl CqCore {
     }
 
     #[inline(always)]
-    fn poll(&self, space: &mut [MaybeUninit<Wc>]) -> Result<usize> {
+    fn poll(&self, space: &mut [MaybeUninit<Wc>], may_yield: bool) -> Result<usize> {
         let count = match &self.data_path {
-            Some(path) => path.poll_cq(self.handle, space),
+            // SAFETY: the handle is alive.
+            Some(path) => unsafe { path.poll_cq(self.handle, space, may_yield) },
             // SAFETY: the handle is alive.
             None => unsafe { self.device.context().poll_cq(self.handle, space) },
         };

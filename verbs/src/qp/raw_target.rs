@@ -3,7 +3,7 @@
 use std::{fmt, slice};
 
 use provider::abi::{AtomicTarget, RdmaTarget, SendFlags, SendWr, WrOpcode};
-use soft_rdma::DirectTarget;
+use soft_rdma::{DirectTarget, MappedRange};
 
 use super::{QueuePair, Rc};
 use crate::raw::{self, Segment, WorkRequest};
@@ -86,6 +86,26 @@ unsafe impl Send for Target {}
 // SAFETY: through a shared borrow, nothing is written and no pointer is followed.
 unsafe impl Sync for Target {}
 
+/// A peer's bytes, which stay mapped in this process for as long as this lives, but not in a forked child.
+///
+/// Loads and stores there pass no check. Once the peer has deregistered the region they are still no
+/// fault here, but they may meet whatever it has put in its place.
+pub struct Mapped(MappedRange);
+
+impl Mapped {
+    /// The first byte.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.0.as_ptr()
+    }
+}
+
+impl fmt::Debug for Mapped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Mapped({:p})", self.as_ptr())
+    }
+}
+
 impl QueuePair<Rc> {
     /// Prepares for [`raw`] requests to the peer's region of `key`. It does not call the device.
     #[inline]
@@ -112,6 +132,11 @@ impl Target {
     #[inline(always)]
     pub fn prefetch(&self, address: u64, len: usize) {
         self.direct.prefetch(address, len);
+    }
+
+    /// Maps `len` bytes at `address`, if [`Self::try_read`] and [`Self::try_write`] could both reach them now.
+    pub fn map(&mut self, qp: &QueuePair, address: u64, len: usize) -> Option<Mapped> {
+        (self.is_ready(qp)).then(|| self.direct.map(address, len).map(Mapped))?
     }
 
     /// Whether a request can be tried now.

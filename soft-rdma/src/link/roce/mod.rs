@@ -3,6 +3,8 @@
 mod udp;
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use provider::abi::Mtu;
 use provider::{Error, Result};
@@ -27,8 +29,7 @@ pub struct RoceLink {
     /// The largest that the interface carries whole.
     pub mtu: Mtu,
     own: SocketAddr,
-    packet: Vec<u8>,
-    has_warned: bool,
+    has_warned: AtomicBool,
 }
 
 impl RoceLink {
@@ -62,28 +63,30 @@ impl RoceLink {
             socket,
             mtu,
             own,
-            packet: Vec::new(),
-            has_warned: false,
+            has_warned: false.into(),
         })
     }
 
+    /// `packet` is room to work in.
     pub fn send(
-        &mut self,
+        &self,
+        packet: &mut Vec<u8>,
         to: IpAddr,
         header: &Header,
         payload: &[Span<'_>],
     ) -> std::result::Result<(), Refusal> {
+        let append = |packet: &mut _| payload.iter().try_for_each(|piece| piece.append_to(packet));
         header
-            .write_roce(payload, Flow { from: self.own, to }, &mut self.packet)
+            .write_roce(append, Flow { from: self.own, to }, packet)
             .map_err(|_| Refusal::Fault)?;
         match udp::send(
             &self.socket,
             SocketAddr::new(to, ROCE_PORT),
             header.marking(),
-            &self.packet,
+            packet,
         ) {
             Err(Errno::AGAIN | Errno::INTR) => return Err(Refusal::Full),
-            Err(errno) if !std::mem::replace(&mut self.has_warned, true) => {
+            Err(errno) if !self.has_warned.swap(true, Relaxed) => {
                 log::warn!("a packet of {} bytes to {to} is lost: {errno}", header.len)
             }
             _ => {}
@@ -92,14 +95,18 @@ impl RoceLink {
     }
 
     /// Hands over a batch of sound packets with their senders, and says whether anything came.
-    pub fn receive(&mut self, mut take: impl FnMut(IpAddr, &Header, Span<'_>)) -> bool {
-        self.packet.resize(PORT_MTU as usize + ROCE_OVERHEAD, 0);
+    pub fn receive(
+        &self,
+        packet: &mut Vec<u8>,
+        mut take: impl FnMut(IpAddr, &Header, Span<'_>),
+    ) -> bool {
+        packet.resize(PORT_MTU as usize + ROCE_OVERHEAD, 0);
         for count in 0..BATCH {
-            let Ok((len, from, marking)) = udp::receive(&self.socket, &mut self.packet) else {
+            let Ok((len, from, marking)) = udp::receive(&self.socket, packet) else {
                 return count > 0;
             };
             match Header::read_roce(
-                &self.packet[..len],
+                &packet[..len],
                 Flow {
                     from,
                     to: self.own.ip(),

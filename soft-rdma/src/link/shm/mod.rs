@@ -1,4 +1,4 @@
-//! The `shm` link: two rings in shared memory, the peer's heap, and a Unix socket that serves as
+//! The `shm` link: a ring in shared memory to each lane of each side, the peer's heap, and a Unix socket that serves as
 //! the doorbell and tells of the peer's death.
 
 pub mod handshake;
@@ -8,41 +8,73 @@ mod ring;
 #[cfg(test)]
 mod tests;
 
+use std::mem::offset_of;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, atomic};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
 
-pub use self::ring::MAX_PAYLOAD;
-use self::ring::{Consumer, Producer, Ring};
+pub use self::ring::{Consumer, MAX_PAYLOAD};
+use self::ring::{Producer, Ring, RingMemory};
+use crate::limits::LANES;
 use crate::memory::{Hazards, Interest, PeerMemory, Span};
-use crate::os::{Descriptor, Mapping};
+use crate::os::{Descriptor, Lock, Mapping};
 use crate::transport::Refusal;
 use crate::wire::{Flags, Header, Malformed, Opcode, Syndrome, Traits};
 
 const SLOTS: u32 = 256;
-const BULK_LEN: u32 = 2 << 20;
-/// Packets taken from one link before the others, and sending, get a turn.
-const BATCH: usize = 32;
+/// The first lane, which is the only one of most programs, has the most room for long messages.
+/// The others have less, so that a link takes under 16 MiB of addresses.
+const FIRST_BULK_LEN: usize = 2 << 20;
+const OTHER_BULK_LEN: usize = 512 << 10;
+/// Packets taken from one ring before the others, and sending, get a turn.
+const BATCH: u32 = 32;
+/// This many batches take all that a ring held before the first.
+pub const BATCHES_PER_RING: u32 = SLOTS / BATCH;
 
-/// The file that the two ends share. The dialler has the first of each pair.
+/// The file that the two ends share. The dialler sends through the first of each pair.
 #[repr(C)]
 struct Layout {
     hazards: [Hazards; 2],
-    rings: [Ring; 2],
+    directions: [Direction; 2],
 }
 
+#[repr(C)]
+struct Direction {
+    rings: [Ring; LANES],
+    first_bulk: [u8; FIRST_BULK_LEN],
+    other_bulks: [[u8; OTHER_BULK_LEN]; LANES - 1],
+}
+
+/// The last packet that a lane here waits for the peer to take.
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct Awaited {
+    /// How many packets had been put in `ring` with it.
+    count: u32,
+    ring: u16,
+    is_set: u8,
+    /// A packet has asked for an answer, and nothing has come since.
+    is_unanswered: u8,
+}
+
+#[repr(align(128))]
+struct Line<T>(T);
+
 pub struct ShmLink {
-    producer: Producer,
-    consumer: Consumer,
+    /// For each of the peer's lanes.
+    producers: [Line<Lock<Producer>>; LANES],
+    /// For each of this side's lanes, an [`Awaited`]. Threads that share a lane may lose an update,
+    /// which leaves the peer to wake by its own clock.
+    awaited: [Line<atomic::AtomicU64>; LANES],
+    outgoing: [RingMemory; LANES],
+    incoming: [RingMemory; LANES],
     /// Also keeps the rings mapped.
     pub peer: Arc<PeerMemory>,
-    /// How many packets the peer must consume before this side has stopped waiting for it.
-    awaited: Option<u32>,
-    /// A packet has asked for an answer, and nothing has come since.
-    unanswered: bool,
-    socket: Descriptor,
+    pub socket: Descriptor,
 }
 
 impl ShmLink {
@@ -54,49 +86,82 @@ impl ShmLink {
         dialled: bool,
     ) -> provider::Result<Self> {
         let mapping = Mapping::new(rings, 0, size_of::<Layout>())?;
-        // SAFETY: the mapping is aligned to a page, holds two rings that started as zeros, and
-        // lives as long as the link. The peer takes the other end of each.
-        let (producer, consumer) = unsafe {
-            let rings = mapping.start().add(std::mem::offset_of!(Layout, rings));
-            let ring = |second: bool| rings.cast::<Ring>().add(second.into());
-            (Producer::new(ring(!dialled)), Consumer::new(ring(dialled)))
+        let memory = |is_second: bool, lane: usize| {
+            let direction =
+                offset_of!(Layout, directions) + usize::from(is_second) * size_of::<Direction>();
+            // SAFETY: the offsets lie in the layout, which the mapping holds.
+            let at = |offset| unsafe { mapping.start().add(direction + offset) };
+            let (bulk, len) = match lane.checked_sub(1) {
+                None => (offset_of!(Direction, first_bulk), FIRST_BULK_LEN),
+                Some(other) => (
+                    offset_of!(Direction, other_bulks) + other * OTHER_BULK_LEN,
+                    OTHER_BULK_LEN,
+                ),
+            };
+            RingMemory {
+                ring: at(lane * size_of::<Ring>()).cast(),
+                bulk: NonNull::slice_from_raw_parts(at(bulk), len),
+            }
         };
+        let outgoing = std::array::from_fn(|lane| memory(!dialled, lane));
         Ok(Self {
-            producer,
-            consumer,
+            // SAFETY: the rings started as zeros, and live as long as the link. The peer consumes them.
+            producers: outgoing.map(|memory| Line(Lock::new(unsafe { Producer::new(memory) }))),
+            awaited: std::array::from_fn(|_| Line(0.into())),
+            outgoing,
+            incoming: std::array::from_fn(|lane| memory(dialled, lane)),
             peer: Arc::new(PeerMemory::new(peer_heap, mapping, !dialled)?),
-            awaited: None,
-            unanswered: false,
             socket,
         })
     }
 
-    #[inline]
-    pub fn send(&mut self, header: &Header, payload: &[Span<'_>]) -> Result<(), Refusal> {
-        if let Err(refusal) = self.producer.push(header, payload) {
-            self.awaited = Some(self.producer.produced());
-            // A program that polls makes room by itself, and is hurried if it has stopped.
-            self.ring_for(Interest::ANY | Interest::SERVICE);
-            return Err(refusal);
-        }
+    /// # Safety
+    /// The link must outlive the consumer, and any earlier one of `lane` must have gone.
+    pub unsafe fn consumer(&self, lane: usize) -> Consumer {
+        // SAFETY: the caller's promise.
+        unsafe { Consumer::new(self.incoming[lane]) }
+    }
+
+    #[inline(always)]
+    fn update_awaited(&self, lane: usize, change: impl FnOnce(&mut Awaited)) {
+        let word = &self.awaited[lane % LANES].0;
+        let mut awaited = bytemuck::must_cast(word.load(Relaxed));
+        change(&mut awaited);
+        word.store(bytemuck::must_cast(awaited), Relaxed);
+    }
+
+    /// Sends a packet from `lane`, through the ring of the lane that it is for.
+    #[inline(always)]
+    pub fn send(&self, lane: usize, header: &Header, payload: &[Span<'_>]) -> Result<(), Refusal> {
+        let ring = self
+            .peer
+            .directory
+            .doorbell()
+            .served_lane(header.dest.lane());
+        let mut producer = self.producers[ring % LANES].0.lock();
+        let (outcome, count) = (producer.push(header, payload), producer.produced());
+        drop(producer);
+
         let traits = header.opcode.traits();
+        let is_response = traits.contains(Traits::RESPONSE);
         let wants_answer = header.flags.contains(Flags::ACK_REQUEST)
-            || (traits.intersects(Traits::READ | Traits::ATOMIC)
-                && !traits.contains(Traits::RESPONSE));
+            || (traits.intersects(Traits::READ | Traits::ATOMIC) && !is_response);
         // A program sees these only through a completion queue, so they can wait until it looks.
         let can_wait = traits.intersects(Traits::SEND | Traits::IMMEDIATE)
             || (header.opcode == Opcode::ACKNOWLEDGE && header.detail == Syndrome::Ack.encode());
         let mut kinds = Interest::ANY;
         kinds.set(Interest::SOLICITED, header.flags.contains(Flags::SOLICITED));
-        if wants_answer || !can_wait {
+        if wants_answer || !can_wait || outcome.is_err() {
             kinds |= Interest::SERVICE;
-            self.unanswered |= wants_answer;
-            if !traits.contains(Traits::RESPONSE) {
-                self.awaited = Some(self.producer.produced());
+            if !is_response || outcome.is_err() {
+                self.update_awaited(lane, |awaited| {
+                    (awaited.count, awaited.ring, awaited.is_set) = (count, ring as u16, 1);
+                    awaited.is_unanswered |= u8::from(wants_answer && outcome.is_ok());
+                });
             }
         }
         self.ring_for(kinds);
-        Ok(())
+        outcome
     }
 
     #[inline]
@@ -123,33 +188,35 @@ impl ShmLink {
         }
     }
 
-    /// Wakes the peer if it has left a request unserved. Each request does so at most once.
-    pub fn hurry_peer(&mut self) -> bool {
-        let Some(awaited) = self.awaited.take() else {
-            return false;
-        };
-        let is_late = std::mem::take(&mut self.unanswered) || !self.producer.has_consumed(awaited);
+    /// Wakes the peer if it has left a request of `lane` unserved. Each request does so at most once.
+    pub fn wake_if_late(&self, lane: usize) -> bool {
+        let mut last = Awaited::default();
+        self.update_awaited(lane, |awaited| std::mem::swap(awaited, &mut last));
+        // SAFETY: the ring lives as long as the link.
+        let ring = || unsafe { self.outgoing[usize::from(last.ring)].ring.as_ref() };
+        let is_late =
+            last.is_set != 0 && (last.is_unanswered != 0 || !ring().has_consumed(last.count));
         if is_late {
             self.wake_peer();
         }
         is_late
     }
 
-    #[inline]
-    pub fn has_input(&self) -> bool {
-        self.consumer.is_ready()
-    }
-
-    /// Hands over a batch of packets.
-    #[inline]
-    pub fn receive(&mut self, mut take: impl FnMut(&Header, Span<'_>)) -> Result<(), Malformed> {
-        self.unanswered = false;
+    /// Hands over a batch of packets from the `consumer` of `lane`.
+    #[inline(always)]
+    pub fn receive(
+        &self,
+        lane: usize,
+        consumer: &mut Consumer,
+        mut take: impl FnMut(&Header, Span<'_>),
+    ) -> Result<(), Malformed> {
+        self.update_awaited(lane, |awaited| awaited.is_unanswered = 0);
         for _ in 0..BATCH {
-            if !self.consumer.pop(&mut take)? {
+            if !consumer.pop(&mut take)? {
                 break;
             }
         }
-        if self.consumer.take_wish_for_room() {
+        if consumer.take_wish_for_room() {
             self.ring_for(Interest::SERVICE);
         }
         Ok(())

@@ -18,25 +18,23 @@ use loom::sync::atomic;
 use loom::thread;
 
 use self::doorbell::{Doorbell, Interest};
-use self::ring::{Consumer, Producer, Ring};
+use self::ring::{Consumer, Producer, Ring, RingMemory};
 use crate::wire::{Header, Psn};
 
 const SLOTS: u32 = 2;
-const BULK_LEN: u32 = 512;
 
 /// Runs `test` on a new ring, in every order.
 fn on_a_ring(test: fn(Producer, Consumer)) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(3);
     model.check(move || {
-        let ring = Box::new(Ring::empty());
-        // SAFETY: the ring is empty, and the test has finished with both ends when it returns.
-        unsafe {
-            test(
-                Producer::new(NonNull::from(&*ring)),
-                Consumer::new(NonNull::from(&*ring)),
-            )
+        let (ring, mut bulk) = (Box::new(Ring::empty()), [0; 512]);
+        let memory = RingMemory {
+            ring: NonNull::from(&*ring),
+            bulk: NonNull::from(&mut bulk[..]),
         };
+        // SAFETY: the ring is empty, and the test has finished with both ends when it returns.
+        unsafe { test(Producer::new(memory), Consumer::new(memory)) };
     });
 }
 

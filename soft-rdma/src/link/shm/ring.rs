@@ -8,8 +8,8 @@ use std::cell::UnsafeCell;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::SLOTS;
 use super::atomic::{AtomicU32, AtomicU64};
-use super::{BULK_LEN, SLOTS};
 use crate::memory::{Chooser, Span, Stores};
 use crate::transport::Refusal;
 use crate::wire::{BASE_LEN, Extension, Header, Malformed};
@@ -40,8 +40,19 @@ pub struct Ring {
     /// Nonzero once the producer has found the ring full.
     wants_room: Line<AtomicU32>,
     slots: [Slot; SLOTS as usize],
-    bulk: UnsafeCell<[u8; BULK_LEN as usize]>,
 }
+
+/// A ring and its bytes, of which there are a power of two.
+#[derive(Clone, Copy)]
+pub struct RingMemory {
+    pub ring: NonNull<Ring>,
+    pub bulk: NonNull<[u8]>,
+}
+
+// SAFETY: it is shared memory, which any thread may use.
+unsafe impl Send for RingMemory {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for RingMemory {}
 
 impl Ring {
     /// For atomics that are more than their bits.
@@ -57,7 +68,6 @@ impl Ring {
             consumed: Line::default(),
             wants_room: Line::default(),
             slots: std::array::from_fn(slot),
-            bulk: [0; _].into(),
         }
     }
 
@@ -66,16 +76,19 @@ impl Ring {
         &self.slots[(count % SLOTS) as usize]
     }
 
+    /// Whether the consumer has finished with the first `count` packets.
+    pub fn has_consumed(&self, count: u32) -> bool {
+        self.consumed.0.load(Relaxed).wrapping_sub(count) as i32 >= 0
+    }
+}
+
+impl RingMemory {
     #[inline]
-    fn bulk(&self, position: u32, len: u32) -> Option<Span<'_>> {
-        let offset = position % BULK_LEN;
-        // SAFETY: the range lies in the bulk ring.
-        (len <= BULK_LEN - offset).then(|| unsafe {
-            Span::new(
-                self.bulk.get().cast::<u8>().add(offset as usize),
-                len as usize,
-            )
-        })
+    fn bulk<'a>(self, position: u32, len: u32) -> Option<Span<'a>> {
+        let (offset, len) = (position as usize & (self.bulk.len() - 1), len as usize);
+        // SAFETY: the range lies in the bulk ring, and no span leaves this file unbounded.
+        (len <= self.bulk.len() - offset)
+            .then(|| unsafe { Span::new(self.bulk.cast::<u8>().as_ptr().add(offset), len) })
     }
 }
 
@@ -106,7 +119,7 @@ impl Slot {
 }
 
 pub struct Producer {
-    ring: NonNull<Ring>,
+    memory: RingMemory,
     produced: u32,
     /// As last seen.
     consumed: u32,
@@ -118,15 +131,12 @@ pub struct Producer {
     stores: Chooser,
 }
 
-// SAFETY: the ring is shared memory, which any thread may use.
-unsafe impl Send for Producer {}
-
 impl Producer {
     /// # Safety
     /// The ring must start empty, outlive the producer, and have no other.
-    pub unsafe fn new(ring: NonNull<Ring>) -> Self {
+    pub unsafe fn new(memory: RingMemory) -> Self {
         Self {
-            ring,
+            memory,
             produced: 0,
             consumed: 0,
             head: 0,
@@ -139,7 +149,7 @@ impl Producer {
     #[inline]
     fn ring<'a>(&self) -> &'a Ring {
         // SAFETY: the ring outlives the producer, and no reference leaves this file unbounded.
-        unsafe { self.ring.as_ref() }
+        unsafe { self.memory.ring.as_ref() }
     }
 
     #[inline]
@@ -147,10 +157,9 @@ impl Producer {
         self.produced
     }
 
-    /// Whether the consumer has finished with the first `count` packets.
-    pub fn has_consumed(&mut self, count: u32) -> bool {
+    fn is_drained(&mut self) -> bool {
         self.refresh();
-        self.consumed.wrapping_sub(count) as i32 >= 0
+        self.consumed == self.produced
     }
 
     fn refresh(&mut self) {
@@ -206,29 +215,29 @@ impl Producer {
     }
 
     fn push_bulk(&mut self, len: u32, payload: &[Span<'_>]) -> Result<u32, Refusal> {
-        let size = len.next_multiple_of(64);
-        let next_lap = (self.head | (BULK_LEN - 1)).wrapping_add(1);
-        let offset = self.head % BULK_LEN;
+        let (size, bulk_len) = (len.next_multiple_of(64), self.memory.bulk.len() as u32);
+        let next_lap = (self.head | (bulk_len - 1)).wrapping_add(1);
+        let offset = self.head & (bulk_len - 1);
         if len < MAX_PAYLOAD
             && offset / LIGHT_USE != (offset + size) / LIGHT_USE
-            && self.has_consumed(self.produced)
+            && self.is_drained()
         {
             (self.head, self.tail) = (next_lap, next_lap);
             self.heads[(self.produced % SLOTS) as usize] = next_lap;
         }
-        let position = if self.head % BULK_LEN + size > BULK_LEN {
+        let position = if (self.head & (bulk_len - 1)) + size > bulk_len {
             next_lap
         } else {
             self.head
         };
         let end = position.wrapping_add(size);
-        if end.wrapping_sub(self.tail) > BULK_LEN {
+        if end.wrapping_sub(self.tail) > bulk_len {
             self.refresh();
-            if end.wrapping_sub(self.tail) > BULK_LEN {
+            if end.wrapping_sub(self.tail) > bulk_len {
                 return Err(self.full());
             }
         }
-        let room = self.ring().bulk(position, len).ok_or(Refusal::Fault)?;
+        let room = self.memory.bulk(position, len).ok_or(Refusal::Fault)?;
         self.stores
             .run(room.len(), |stores| room.gather(payload, stores))
             .map_err(|_| Refusal::Fault)?;
@@ -238,24 +247,23 @@ impl Producer {
 }
 
 pub struct Consumer {
-    ring: NonNull<Ring>,
+    memory: RingMemory,
     consumed: u32,
 }
 
-// SAFETY: the ring is shared memory, which any thread may use.
-unsafe impl Send for Consumer {}
-
 impl Consumer {
     /// # Safety
-    /// The ring must outlive the consumer, and never have had another.
-    pub unsafe fn new(ring: NonNull<Ring>) -> Self {
-        Self { ring, consumed: 0 }
+    /// The ring must outlive the consumer, and any earlier one must have gone.
+    pub unsafe fn new(memory: RingMemory) -> Self {
+        // SAFETY: the caller's promise.
+        let consumed = unsafe { memory.ring.as_ref() }.consumed.0.load(Relaxed);
+        Self { memory, consumed }
     }
 
     #[inline]
     fn ring(&self) -> &Ring {
         // SAFETY: the ring outlives the consumer.
-        unsafe { self.ring.as_ref() }
+        unsafe { self.memory.ring.as_ref() }
     }
 
     #[inline]
@@ -283,7 +291,7 @@ impl Consumer {
         } else {
             // SAFETY: the body is aligned and in the slot.
             let position = unsafe { slot.body(&header).cast::<u32>().read() };
-            self.ring().bulk(position, header.len).ok_or(Malformed)?
+            self.memory.bulk(position, header.len).ok_or(Malformed)?
         };
         take(&header, payload);
         self.consumed = self.consumed.wrapping_add(1);

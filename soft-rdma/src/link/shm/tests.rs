@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::ring::{Consumer, MAX_PAYLOAD, Producer, Ring};
+use super::ring::{Consumer, MAX_PAYLOAD, Producer, Ring, RingMemory};
 use crate::os::{Mapping, sealed_memfd};
 use crate::wire::{Header, Opcode};
 
@@ -10,13 +10,13 @@ use crate::wire::{Header, Opcode};
 fn packets_of_any_size_arrive_whole_and_in_order() {
     let file = sealed_memfd("ring", size_of::<Ring>() as u64).unwrap();
     let mapping = Mapping::new(&file, 0, size_of::<Ring>()).unwrap();
-    // SAFETY: the mapping is zeroed, and outlives both.
-    let (mut producer, mut consumer) = unsafe {
-        (
-            Producer::new(mapping.start().cast()),
-            Consumer::new(mapping.start().cast()),
-        )
+    let mut bulk = vec![0; super::FIRST_BULK_LEN];
+    let memory = RingMemory {
+        ring: mapping.start().cast(),
+        bulk: (&mut bulk[..]).into(),
     };
+    // SAFETY: the mapping is zeroed, and it and the bytes outlive both.
+    let (mut producer, mut consumer) = unsafe { (Producer::new(memory), Consumer::new(memory)) };
     let mut random = fastrand::Rng::with_seed(3);
     let source: Vec<u8> = (0..2 * MAX_PAYLOAD).map(|_| random.u8(..)).collect();
     let (mut queued, mut refusals) = (VecDeque::new(), 0);

@@ -132,6 +132,11 @@ impl Input {
         }
     }
 
+    /// Whether the room that was last asked for is a target.
+    pub fn is_direct(&self) -> bool {
+        self.is_direct
+    }
+
     /// The kernel could not write to the room. Says whether that was a target, whose memory has
     /// then been unmapped.
     pub fn abandon_target(&mut self) -> bool {

@@ -7,13 +7,13 @@ pub mod key;
 
 use std::io::IoSlice;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use rustix::io::Errno;
 use rustix::net::{self, SendAncillaryBuffer, SendFlags, sockopt};
 
-use self::input::{Input, Recipient};
 use self::io::Transfer;
 use crate::limits::MAX_SGES;
 use crate::memory::{Span, guard};
@@ -33,9 +33,9 @@ const BACKLOG: usize = 64 << 10;
 /// is not cut off, as its kernel still answers.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// The sending half. The other is an [`input::Input`] on the same socket.
 pub struct TcpLink {
-    pub socket: Descriptor,
-    pub input: Input,
+    pub socket: Arc<Descriptor>,
     output: Vec<u8>,
     /// How much of `output` the kernel has taken.
     sent: usize,
@@ -58,8 +58,7 @@ impl TcpLink {
             let _ = sockopt::set_tcp_congestion(&socket, "reno");
         }
         Ok(Self {
-            socket,
-            input: Input::new(),
+            socket: Arc::new(socket),
             output: Vec::new(),
             sent: 0,
             is_congested: false,
@@ -149,11 +148,6 @@ impl TcpLink {
             self.output.clear();
             self.sent = 0;
         }
-    }
-
-    /// The receive of the next bytes. [`Input::fill`] must follow.
-    pub fn start_receive(&mut self, recipient: &mut impl Recipient) -> Transfer {
-        Transfer::new(&self.socket, self.input.room(recipient))
     }
 
     /// Whether the peer's host has ignored retransmissions for too long.

@@ -14,9 +14,12 @@ use provider::{Error, Result as DeviceResult};
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MsyncFlags};
 
-use super::Fault;
 #[cfg(target_arch = "x86_64")]
 use super::LINE;
+
+/// Registered memory was unmapped or protected after its registration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault;
 
 static INSTALLED: AtomicBool = AtomicBool::new(false);
 

@@ -233,9 +233,18 @@ fn a_raw_target_gathers_and_outlives_both_sides() {
     assert_eq!(write() == raw::Posted::Done, is_direct());
     assert_becomes(&memory, &source);
 
+    assert!(target.map(&a.qp, remote.address + 1, 64).is_none());
+    let mapped = target.map(&a.qp, remote.address + 5, 59);
+    // SAFETY: the byte is mapped, and nothing writes it.
+    let read = |mapped: &raw::Mapped| unsafe { mapped.as_ptr().read_volatile() };
+    let first = || mapped.as_ref().map(read);
+    assert_eq!(first(), is_direct().then_some(source[5]));
+
     drop((memory, b));
     // SAFETY: `source` is alive.
     assert!(!unsafe { target.try_write(&a.qp, remote.address, &list) });
     drop((source, a));
     target.prefetch(remote.address, 64);
+    drop(target);
+    assert_eq!(first(), is_direct().then_some(0));
 }

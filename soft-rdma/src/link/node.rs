@@ -16,7 +16,7 @@ use crate::limits::SLOTS;
 use crate::memory::Heap;
 use crate::os::{Descriptor, Doing, Listener, Poller, Token, random, socket};
 
-pub struct Station {
+pub struct LocalNode {
     pub own: Address,
     pub hosts: Hosts,
     pub heap: Heap,
@@ -30,7 +30,7 @@ pub struct Station {
     key: Option<Vec<u8>>,
 }
 
-impl Station {
+impl LocalNode {
     pub fn open(settings: &Settings) -> Result<Self> {
         let mut hosts = Hosts::default();
         let mut host = hosts.own(settings.addr.as_deref())?;
@@ -87,7 +87,7 @@ impl Station {
             .key
             .as_ref()
             .map(|key| key.expose().as_bytes().to_vec());
-        let mut station = Self {
+        let mut node = Self {
             own: Address { host, slot },
             hosts,
             heap,
@@ -99,10 +99,10 @@ impl Station {
             key,
         };
         if link == Link::Tcp || (link == Link::Auto && !host.ip.is_loopback()) {
-            station.key()?;
+            node.key()?;
         }
-        station.watch_listeners()?;
-        Ok(station)
+        node.watch_listeners()?;
+        Ok(node)
     }
 
     pub fn listener(&self, kind: Listener) -> Option<&Descriptor> {
