@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use verbs::raw::{Segment, Target};
+use verbs::raw::{Mapped, Segment, Target};
 use verbs::{Access, LocalKey, QueuePair, Rc, RemoteKey};
 
 use super::link::{Link, LinkId, Step};
@@ -139,6 +139,12 @@ impl Operations {
             verb.count(counters, verb.len());
         }
         is_done
+    }
+
+    /// Maps `len` bytes at `remote`, if an operation on them could be done within its call.
+    pub fn map(&mut self, link: &Link, remote: RemoteAddress, len: usize) -> Option<Mapped> {
+        let qp = link.connected()?;
+        target(&mut self.target, qp, remote.key(link.device)).map(qp, remote.address(), len)
     }
 
     pub fn push(&mut self, operation: Operation) {

@@ -310,6 +310,17 @@ impl Paths {
         Ticket { link, sequence }
     }
 
+    /// Maps `len` bytes of a peer's, if the path is direct and the link is connected and idle.
+    pub fn map(
+        &mut self,
+        link: LinkId,
+        remote: RemoteAddress,
+        len: usize,
+    ) -> Option<verbs::raw::Mapped> {
+        let entry = &mut self.entries[link.index()];
+        entry.operations.map(&entry.link, remote, len)
+    }
+
     /// Starts a READ or WRITE in segments. Its `number` comes to [`Self::finished`].
     pub fn start_transfer(
         &mut self,

@@ -267,6 +267,17 @@ impl Core {
         )
     }
 
+    /// Maps `len` bytes of a peer's allocated memory, if the path is direct and the link is connected
+    /// and idle. The device checks the key now, and never again.
+    pub fn map(
+        &mut self,
+        link: LinkId,
+        remote: RemoteAddress,
+        len: usize,
+    ) -> Option<verbs::raw::Mapped> {
+        self.with_messages(|it| it.transport.paths().map(link, remote, len))
+    }
+
     /// A ticket that is done when all RDMA operations so far on `link` are complete here.
     #[inline]
     pub fn flush_local(&mut self, link: impl Into<LinkId>) -> Ticket {

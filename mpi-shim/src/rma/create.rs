@@ -30,7 +30,8 @@ impl Window {
     /// `MPI_Win_create`.
     ///
     /// # Safety
-    /// Other ranks may read and write the memory until the window is freed.
+    /// Other ranks may read and write the memory until the window is freed. It must be freed, and not
+    /// only dropped, if the memory is from `MPI_Alloc_mem`.
     pub unsafe fn create(
         comm: &Comm,
         start: *mut u8,
@@ -186,8 +187,52 @@ impl Window {
             )
         };
         let peers = comm.group().members().iter().zip(descriptors).zip(mapped);
-        Ok(Self::new(own, flavor, peers.map(peer).collect(), hints))
+        let mut peers: Vec<_> = peers.map(peer).collect();
+        if flavor == Flavor::Create && comm.engine().mapping().rma == Rma::Shared {
+            map_allocated(comm, &mut peers, hints)?;
+        }
+        Ok(Self::new(own, flavor, peers.into(), hints))
     }
+}
+
+/// Maps the parts of a window from `MPI_Win_create` that lie in memory from `MPI_Alloc_mem`. Their
+/// rules let the CPU's atomics meet the device's, so each origin may succeed or fail by itself.
+fn map_allocated(comm: &Comm, peers: &mut [Peer], hints: Hints) -> Result<()> {
+    let is_mappable = |peer: &Peer| {
+        peer.route
+            .rules
+            .contains(Rules::DIRECT | Rules::CPU_ATOMICS)
+    };
+    if !peers.iter().any(is_mappable) {
+        return Ok(());
+    }
+    for Peer { route, .. } in peers
+        .iter_mut()
+        .filter(|it| is_mappable(it) && it.route.shared.is_none())
+    {
+        let (
+            Native {
+                link,
+                data,
+                control,
+                ..
+            },
+            len,
+        ) = (&route.native, route.len.unwrap_or(0));
+        // SAFETY: only `Window::create` can be given such memory, and its caller keeps that until
+        // every rank has freed the window.
+        route.shared = unsafe {
+            Shared::map(
+                comm.engine(),
+                *link,
+                [*data, *control],
+                len,
+                hints.may_conflict,
+            )
+        }?;
+    }
+    // A rank that has left may accept no connection until its next call.
+    comm.synchronize(Exchange::WindowStatus)
 }
 
 /// A communicator for a window alone, if every rank is making the same kind.

@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `create`, `transfer`, `active_target`, `passive_target`, `active` | MPI's calls |
 //! | `publish`, `host_parts`, `window`, `epoch`, `service`, `dispatcher` | The state of a window, and of a process |
-//! | `route` | Picks a scheme for each operation on one target |
+//! | `route`, `paths` | The scheme for each operation on one target, and the devices for a window |
 //! | `scheme` | One file for each value of `FARSIDE_RMA` |
 //! | `protocol` | Operations as messages: the origin's side, and the target's |
 //! | `segment`, `attachments`, `lock`, `atomics`, `accumulate` | What is done to window memory |

@@ -139,12 +139,7 @@ impl Handler for RequestHandler {
         }
     }
 
-    fn place(
-        &mut self,
-        source: WorldRank,
-        header: &[u8],
-        len: usize,
-    ) -> Option<crate::base::LentMut<'static>> {
+    fn place(&mut self, source: WorldRank, header: &[u8], len: usize) -> Option<LentMut<'static>> {
         let is_plain_put = |it: &RequestHeader| it.opcode == Opcode::Put && it.count == 0;
         let request = decode(header).filter(is_plain_put)?;
         let segment = Arc::clone(&locked(&self.parts.0).get(&request.part)?.segment);

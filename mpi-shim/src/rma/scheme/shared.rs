@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, SeqCst};
 use std::sync::atomic::fence;
 
-use crate::engine::Engine;
+use crate::base::LentMut;
+use crate::engine::{Engine, LinkId, RemoteAddress};
 use crate::error::Result;
 use crate::rma::accumulate::Accumulate;
-use crate::rma::atomics::AtomicMemory;
-use crate::rma::lock::{Backoff, Lock, Locks, withdrawn};
+use crate::rma::atomics::{Atomic, AtomicMemory};
+use crate::rma::lock::{Backoff, Control, Lock, Locks, withdrawn};
 use crate::rma::protocol::origin::Completion;
 use crate::rma::segment::Segment;
 use crate::rma::shape::Shape;
@@ -18,6 +19,37 @@ use crate::rma::span::{SpanMut, Transfer};
 pub struct Shared(pub Arc<Segment>);
 
 impl Shared {
+    /// Maps a peer's part through the device, if that lets it: `len` bytes of `data`, and `control`.
+    ///
+    /// # Safety
+    /// The peer keeps both for as long as the result is used, since no key is checked after this.
+    pub unsafe fn map(
+        engine: &Engine,
+        link: LinkId,
+        [data, control]: [RemoteAddress; 2],
+        len: usize,
+        may_conflict: bool,
+    ) -> Result<Option<Self>> {
+        let map = || {
+            let mut core = engine.lock();
+            core.map(link, data, len)
+                .zip(core.map(link, control, size_of::<Control>()))
+        };
+        let mut mapped = map();
+        if mapped.is_none() {
+            // Any operation connects the link, and outlasts those before it.
+            AtomicMemory::Remote(link, control).run(engine, [(0, Atomic::FetchAdd(0))])?;
+            mapped = map();
+        }
+        Ok(mapped.map(|mapped| {
+            let (data, control) = (mapped.0.as_ptr(), mapped.1.as_ptr());
+            // SAFETY: the segment keeps both mapped, and the caller vouches for what they hold.
+            Self(unsafe {
+                Segment::new(Some(LentMut::new(data, len)), control, may_conflict, mapped)
+            })
+        }))
+    }
+
     #[inline(always)]
     fn check_open(&self) -> Result<()> {
         match self.0.control().is_withdrawn() {

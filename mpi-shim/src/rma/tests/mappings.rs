@@ -102,6 +102,25 @@ fn a_shared_operation_asks_nothing_of_the_device() {
 }
 
 #[test]
+fn a_window_that_spans_hosts_is_mapped_within_each_and_has_all_its_atomics_in_the_card() {
+    job(3, &on_hosts("connectx6-ib"), |world| {
+        let window = Window::<u64>::allocate(world, 2)?;
+        window.lock_all(|epoch| {
+            for rank in (0..3).map(Rank) {
+                epoch.read(rank, 1, &mut [0])?;
+                let (before, is_here) = (world.counters(), rank.0 / 2 == world.rank().0 / 2);
+                epoch.read(rank, 1, &mut [0])?;
+                epoch.fetch_and_op(rank, 0, 1, Op::Sum)?;
+                let used = world.counters().since(&before);
+                assert_eq!((used.rma_shared, used.atomics), (is_here.into(), 1));
+            }
+            Ok(())
+        })?;
+        window.free()
+    });
+}
+
+#[test]
 fn what_cannot_be_mapped_goes_as_under_native() {
     for (link, kind) in [
         (Link::Shm, Kind::Created(8)),

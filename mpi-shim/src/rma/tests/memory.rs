@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::*;
-use crate::rma::{self, Hints};
+use crate::raw::{Basic, Buffer, Builtin};
+use crate::rma::{self, Assertions, Hints, Target};
 
 fn allocate(world: &Communicator, len: usize) -> Result<*mut u8> {
     let process = world.raw().process();
@@ -82,6 +83,42 @@ fn blocks_are_aligned_never_overlap_and_merge_when_freed() {
         assert_fails(allocate(world, usize::MAX), Class::NoMem);
         Ok(())
     });
+}
+
+#[test]
+fn a_window_over_allocated_blocks_is_mapped_only_under_shared() {
+    const LEN: usize = 100;
+    let shared = on(Link::Shm, Rma::Shared);
+    for settings in [
+        shared.clone().with_eager(Eager::Send),
+        shared,
+        on(Link::Shm, Rma::Native),
+    ] {
+        job(3, &settings, |world| {
+            let (_before, start) = (allocate(world, 8)?, allocate(world, 8 * LEN)?);
+            let (ones, datatype) = ([1.0_f64; LEN], Basic::Double.datatype());
+            let origin = Buffer::new(ones.as_ptr().cast_mut().cast(), LEN as i32, datatype)?;
+            // SAFETY: the block and the array outlive the window, and the block is read after that.
+            let own = unsafe {
+                start.write_bytes(0, 8 * LEN);
+                let window = rma::Window::create(world.raw(), start, 8 * LEN, 8, Hints::default())?;
+                window.lock_all(Assertions::empty())?;
+                for rank in (0..30).map(|round| Rank(round % 3)) {
+                    window.accumulate(origin, Target::like(origin, rank, 0), Builtin::Sum)?;
+                }
+                window.unlock_all().and(window.free())?;
+                start.cast::<[f64; LEN]>().read()
+            };
+            assert_eq!(own, [30.0; LEN]);
+            let mapped = if settings.rma == Rma::Shared { 30 } else { 10 };
+            let counters = world.counters();
+            assert_eq!(
+                (counters.rma_shared, counters.rma_native),
+                (mapped, 30 - mapped)
+            );
+            free(world, start)
+        });
+    }
 }
 
 #[test]

@@ -5,6 +5,8 @@ mod mappings;
 mod memory;
 mod windows;
 
+use std::num::NonZeroU32;
+
 use settings::{Eager, Link, Progress, Rendezvous, Rma, Settings};
 
 use crate::{Class, Communicator, Rank, Result};
@@ -16,9 +18,18 @@ fn on(link: Link, rma: Rma) -> Settings {
         .with_rma(rma)
 }
 
-/// Each one-sided mapping on each link, among which every value of the other axes occurs.
-fn every_mapping() -> [Settings; 8] {
+/// Hosts of two ranks, with `card` between them.
+fn on_hosts(card: &str) -> Settings {
+    let settings = Settings::default().with_card(card.into());
+    settings.with_ranks_per_host(NonZeroU32::new(2).unwrap())
+}
+
+/// Each one-sided mapping on each link, among which every value of the other axes occurs; and
+/// hosts whose card has no atomics, or atomics that race with the CPU's.
+fn every_mapping() -> [Settings; 10] {
     [
+        on_hosts("connectx6-ib"),
+        on_hosts("e810-iwarp"),
         on(Link::Shm, Rma::Shared),
         on(Link::Shm, Rma::Native),
         on(Link::Tcp, Rma::Native).with_eager(Eager::Write),
