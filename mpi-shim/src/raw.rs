@@ -1,6 +1,7 @@
 //! The untyped layer under the safe API and the C face. It checks every argument that can be
-//! checked, and trusts the caller for the memory that a buffer names.
+//! checked, and takes memory only as a [`Buffer`], whose maker vouches for it.
 
+pub use crate::base::{Lent, LentMut};
 pub use crate::collective::{Blocks, Collective, Role};
 pub use crate::comm::Comm;
 pub use crate::datatype::{Basic, Buffer, Combiner, Contents, Datatype, Layout, TypeClass};

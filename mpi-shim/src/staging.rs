@@ -3,6 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
+use crate::base::LentMut;
 use crate::raw::Buffer;
 use crate::{Class, Error, Result};
 
@@ -11,6 +12,7 @@ pub(crate) struct Staging {
     units: NonNull<[MaybeUninit<u128>]>,
     /// Where the bytes begin. Starting on a cache line makes copies and reductions faster.
     start: *mut u8,
+    len: usize,
 }
 
 // SAFETY: it owns its bytes.
@@ -34,23 +36,20 @@ impl Staging {
         let units = NonNull::from(Box::leak(units.into_boxed_slice()));
         let start = units.as_ptr().cast::<u8>();
         let start = start.map_addr(|address| address.next_multiple_of(Self::ALIGN));
-        Ok(Self { units, start })
+        Ok(Self { units, start, len })
     }
 
     /// A packed copy of `buffer`.
-    ///
-    /// # Safety
-    /// The buffer is readable.
-    pub(crate) unsafe fn packed(buffer: Buffer<'_>) -> Result<Self> {
-        let (len, layout) = (buffer.bytes(), buffer.datatype.layout());
-        let copy = Self::new(len)?;
-        // SAFETY: the copy has room for the whole buffer.
-        unsafe { layout.pack(buffer.address, 0, copy.start, len) };
+    pub(crate) fn packed(buffer: Buffer<'_>) -> Result<Self> {
+        let copy = Self::new(buffer.bytes())?;
+        buffer.gather(copy.bytes());
         Ok(copy)
     }
 
-    pub(crate) fn as_ptr(&self) -> *mut u8 {
-        self.start
+    /// Its bytes, which stay where they are when it is moved.
+    pub(crate) fn bytes(&self) -> LentMut<'_> {
+        // SAFETY: it owns them, and never makes a reference to them.
+        unsafe { LentMut::new(self.start, self.len) }
     }
 }
 

@@ -36,20 +36,19 @@ impl Bases {
 
 #[cold]
 fn overlaps(call: &Collective, comm: Comm) -> bool {
-    use Blocks::Uniform;
     let (send, receive) = match *call {
-        Collective::Gather { send, receive, .. } => (send.map(Uniform), receive),
-        Collective::Scatter { send, receive, .. } => (send, receive.map(Uniform)),
-        Collective::AllGather { send, receive } => (send.map(Uniform), Some(receive)),
+        Collective::Gather { send, receive, .. } => (send.map(one), receive),
+        Collective::Scatter { send, receive, .. } => (send, receive.map(one)),
+        Collective::AllGather { send, receive } => (send.map(one), Some(receive)),
         Collective::AllToAll { send, receive } => (send, Some(receive)),
-        Collective::NeighborAllGather { send, receive } => (Some(Uniform(send)), Some(receive)),
+        Collective::NeighborAllGather { send, receive } => (Some(one(send)), Some(receive)),
         Collective::NeighborAllToAll { send, receive } => (Some(send), Some(receive)),
-        Collective::Reduce { send, receive, .. } => (send.map(Uniform), receive.map(Uniform)),
+        Collective::Reduce { send, receive, .. } => (send.map(one), receive.map(one)),
         Collective::Scan {
             exclusive: true, ..
         } if comm.rank().0 == 0 => return false,
         Collective::AllReduce { send, receive, .. } | Collective::Scan { send, receive, .. } => {
-            (send.map(Uniform), Some(Uniform(receive)))
+            (send.map(one), Some(one(receive)))
         }
         Collective::ReduceScatter { send, receive, .. } => {
             return send.is_some() && receive.bytes() > 0;
@@ -73,18 +72,25 @@ fn overlaps(call: &Collective, comm: Comm) -> bool {
     false
 }
 
+fn one(all: Buffer<'_>) -> Blocks<'_> {
+    Blocks::Uniform {
+        all,
+        each: all.count(),
+    }
+}
+
 /// Addresses that surely hold data of `blocks`, lowest first: all of a block that has no gaps, and
 /// the first byte of any other.
 fn known_bytes(blocks: Blocks) -> Vec<Range<usize>> {
     let range = |block: &Buffer| {
         let first = block
-            .address
-            .wrapping_offset(block.datatype.true_lower_bound())
+            .address()
+            .wrapping_offset(block.datatype().true_lower_bound())
             .addr();
         first..first.saturating_add(block.contiguous().map_or(1, |_| block.bytes()))
     };
-    let blocks = match &blocks {
-        Blocks::Uniform(first) => std::slice::from_ref(first),
+    let blocks = match blocks {
+        Blocks::Uniform { all, each } => &[all.part(0, each)],
         Blocks::Listed(all) => all,
     };
     let mut ranges: Vec<_> = blocks

@@ -5,6 +5,7 @@
 use raw::{Blocks, Buffer, Collective, Role};
 
 use crate::aliasing::Bases;
+use crate::argument::length;
 use crate::datatype::TypeHandle;
 use crate::op::Operation;
 use crate::prelude::*;
@@ -47,12 +48,25 @@ struct Side(Pointer, c_int, TypeHandle);
 impl Side {
     #[inline(always)]
     fn buffer(self) -> Result<Buffer<'static>> {
-        self.2.buffer(self.0, self.1)
+        // SAFETY: a side is made only from the arguments of a collective.
+        unsafe { self.2.buffer(self.0, self.1) }
+    }
+
+    /// The side as the first of a block for each of `peers`.
+    #[inline(always)]
+    fn blocks(self, peers: usize) -> Result<Blocks<'static>> {
+        let first = self.buffer()?;
+        let each = first.count();
+        // SAFETY: where the standard has a block for each peer, they follow the first.
+        let all = unsafe { first.widen(each.saturating_mul(peers)) }?;
+        Ok(Blocks::Uniform { all, each })
     }
 
     #[inline(always)]
-    fn blocks(self) -> Result<Blocks<'static>> {
-        self.buffer().map(Blocks::Uniform)
+    fn blocks_when(self, significant: bool, comm: Comm) -> Result<Option<Blocks<'static>>> {
+        significant
+            .then(|| self.blocks(comm.peer_count()))
+            .transpose()
     }
 
     #[inline(always)]
@@ -98,14 +112,14 @@ fn varying(
 ) -> Result<Vec<Buffer<'static>>> {
     let counts = counts.read(peers)?;
     let longest = counts.iter().copied().max().unwrap_or(0);
-    let datatype = datatype.for_count(longest)?;
-    datatype.buffer(base, longest)?;
-    Ok(Buffer::list(
-        base,
-        counts,
-        offsets.read(peers)?,
-        datatype.object(),
-    )?)
+    Side(base, longest, datatype).buffer()?;
+    let datatype = datatype.for_count(longest)?.object();
+    let block = |(&count, &offset): (&c_int, &c_int)| {
+        let address = base.wrapping_offset(datatype.extent().wrapping_mul(offset as isize));
+        // SAFETY: the caller of the collective vouches for each block.
+        Ok(unsafe { Buffer::new(address, count.into(), datatype) }?)
+    };
+    counts.iter().zip(offsets.read(peers)?).map(block).collect()
 }
 
 /// The `peers` blocks of a `w` form, whose offsets are in bytes. An empty block needs no type.
@@ -123,23 +137,34 @@ fn mixed<Offset: Copy + TryInto<isize>>(
         .zip(types.read(peers)?);
     let block = |((&count, &offset), datatype): ((&c_int, &Offset), &TypeHandle)| {
         if count == 0 {
-            return Ok(Buffer::of_bytes(base, 0));
+            return Ok(Buffer::empty());
         }
         let offset = if is_in_place(base) {
             0
         } else {
             offset.try_into().unwrap_or_default()
         };
-        datatype.buffer(base.wrapping_offset(offset), count)
+        Side(base.wrapping_offset(offset), count, *datatype).buffer()
     };
     blocks.map(block).collect()
 }
 
-/// Where the input of a reduce-scatter is, unless it is in place.
-fn scattered_input(send: Pointer, total: i64, datatype: TypeHandle) -> Result<Option<*const u8>> {
-    let count = total.clamp(0, c_int::MAX.into()) as c_int;
-    let input = Side(send, count, datatype).unless_in_place()?;
-    Ok(input.map(|buffer| buffer.address.cast_const()))
+/// The buffers of a reduce-scatter whose input has `total` items, of which `receive` gets its count.
+fn shares(
+    send: Pointer,
+    receive: Side,
+    total: usize,
+) -> Result<(Option<Buffer<'static>>, Buffer<'static>)> {
+    let Side(_, _, datatype) = receive;
+    let whole = |address| -> Result<_> {
+        let first = Side(address, total.min(1) as c_int, datatype).buffer()?;
+        // SAFETY: the standard has the input hold every rank's share.
+        Ok(unsafe { first.widen(total) }?)
+    };
+    match is_in_place(send) {
+        true => Ok((None, whole(receive.0)?)),
+        false => Ok((Some(whole(send)?), receive.buffer()?)),
+    }
 }
 
 collectives! {
@@ -156,7 +181,7 @@ collectives! {
     ) [send, recv] {
         let role = comm.role(root)?;
         let send = Side(send, sendcount, sendtype).at_member(role)?;
-        let receive = Side(recv, recvcount, recvtype).at_root(role)?.map(Blocks::Uniform);
+        let receive = Side(recv, recvcount, recvtype).blocks_when(is_root(role), comm)?;
         run!(Collective::Gather { send, receive, root, varying: false })
     }
 
@@ -177,7 +202,7 @@ collectives! {
         recv: Pointer, recvcount: c_int, recvtype: TypeHandle, root: Rank; comm
     ) [send, recv] {
         let role = comm.role(root)?;
-        let send = Side(send, sendcount, sendtype).at_root(role)?.map(Blocks::Uniform);
+        let send = Side(send, sendcount, sendtype).blocks_when(is_root(role), comm)?;
         let receive = Side(recv, recvcount, recvtype).at_member(role)?;
         run!(Collective::Scatter { send, receive, root, varying: false })
     }
@@ -199,7 +224,8 @@ collectives! {
         recv: Pointer, recvcount: c_int, recvtype: TypeHandle; comm
     ) [send, recv] {
         let send = Side(send, sendcount, sendtype).unless_in_place()?;
-        run!(Collective::AllGather { send, receive: Side(recv, recvcount, recvtype).blocks()? })
+        let receive = Side(recv, recvcount, recvtype).blocks(comm.peer_count())?;
+        run!(Collective::AllGather { send, receive })
     }
 
     fn MPI_Allgatherv, MPI_Iallgatherv(
@@ -215,8 +241,9 @@ collectives! {
         send: Pointer, sendcount: c_int, sendtype: TypeHandle,
         recv: Pointer, recvcount: c_int, recvtype: TypeHandle; comm
     ) [send, recv] {
-        let send = Side(send, sendcount, sendtype).unless_in_place()?.map(Blocks::Uniform);
-        run!(Collective::AllToAll { send, receive: Side(recv, recvcount, recvtype).blocks()? })
+        let send = Side(send, sendcount, sendtype).blocks_when(!is_in_place(send), comm)?;
+        let receive = Side(recv, recvcount, recvtype).blocks(comm.peer_count())?;
+        run!(Collective::AllToAll { send, receive })
     }
 
     fn MPI_Alltoallv, MPI_Ialltoallv(
@@ -288,18 +315,19 @@ collectives! {
     fn MPI_Reduce_scatter, MPI_Ireduce_scatter(
         send: Pointer, recv: Pointer, recvcounts: Ints, datatype: TypeHandle, op: Op; comm
     ) [send, recv] {
-        let counts = recvcounts.read(comm.size())?;
-        let send = scattered_input(send, counts.iter().copied().map(i64::from).sum(), datatype)?;
-        let receive = datatype.buffer(recv, counts[comm.rank().0 as usize])?;
-        let op = &op.on(datatype)?;
-        run!(Collective::ReduceScatter { send, receive, counts: Some(counts), op })
+        let given = recvcounts.read(comm.size())?;
+        let counts = given.iter().map(|&count| length(count, MPI_ERR_COUNT, "count"));
+        let counts = counts.collect::<Result<Vec<_>>>()?;
+        let own = Side(recv, given[comm.rank().index()], datatype);
+        let ((send, receive), op) = (shares(send, own, counts.iter().sum())?, &op.on(datatype)?);
+        run!(Collective::ReduceScatter { send, receive, counts: Some(&counts), op })
     }
 
     fn MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block(
         send: Pointer, recv: Pointer, count: c_int, datatype: TypeHandle, op: Op; comm
     ) [send, recv] {
-        let (send, receive) =
-            (scattered_input(send, count.into(), datatype)?, datatype.buffer(recv, count)?);
+        let total = length(count, MPI_ERR_COUNT, "count")? * comm.size();
+        let (send, receive) = shares(send, Side(recv, count, datatype), total)?;
         run!(Collective::ReduceScatter { send, receive, counts: None, op: &op.on(datatype)? })
     }
 
@@ -308,8 +336,8 @@ collectives! {
         recv: Pointer, recvcount: c_int, recvtype: TypeHandle; comm
     ) [send, recv] {
         let (sources, destinations) = comm.degrees()?;
-        let send = neighborly(send, sendcount, sendtype, destinations)?;
-        let receive = Blocks::Uniform(neighborly(recv, recvcount, recvtype, sources)?);
+        let send = neighborly(send, sendcount, sendtype, destinations).buffer()?;
+        let receive = neighborly(recv, recvcount, recvtype, sources).blocks(sources)?;
         run!(Collective::NeighborAllGather { send, receive })
     }
 
@@ -318,7 +346,7 @@ collectives! {
         recv: Pointer, recvcounts: Ints, displs: Ints, recvtype: TypeHandle; comm
     ) [send, recv] {
         let (sources, destinations) = comm.degrees()?;
-        let send = neighborly(send, sendcount, sendtype, destinations)?;
+        let send = neighborly(send, sendcount, sendtype, destinations).buffer()?;
         let received = varying(recv, &recvcounts, &displs, recvtype, sources)?;
         run!(Collective::NeighborAllGather { send, receive: Blocks::Listed(&received) })
     }
@@ -328,8 +356,8 @@ collectives! {
         recv: Pointer, recvcount: c_int, recvtype: TypeHandle; comm
     ) [send, recv] {
         let (sources, destinations) = comm.degrees()?;
-        let send = Blocks::Uniform(neighborly(send, sendcount, sendtype, destinations)?);
-        let receive = Blocks::Uniform(neighborly(recv, recvcount, recvtype, sources)?);
+        let send = neighborly(send, sendcount, sendtype, destinations).blocks(destinations)?;
+        let receive = neighborly(recv, recvcount, recvtype, sources).blocks(sources)?;
         run!(Collective::NeighborAllToAll { send, receive })
     }
 
@@ -356,12 +384,11 @@ collectives! {
     }
 }
 
-/// The buffer for each of `neighbors`, which may be null if there are none.
-fn neighborly(
-    address: Pointer,
-    count: c_int,
-    datatype: TypeHandle,
-    neighbors: usize,
-) -> Result<Buffer<'static>> {
-    datatype.buffer(address, if neighbors == 0 { count.min(0) } else { count })
+/// The side that has a block for each of `neighbors`, which may be null if there are none.
+fn neighborly(address: Pointer, count: c_int, datatype: TypeHandle, neighbors: usize) -> Side {
+    Side(
+        address,
+        if neighbors == 0 { count.min(0) } else { count },
+        datatype,
+    )
 }

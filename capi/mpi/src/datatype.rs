@@ -16,15 +16,19 @@ object!(Datatype, MPI_DATATYPE_NULL, MPI_ERR_TYPE, "datatype");
 
 impl Type {
     /// `count` items of this type at `address`.
+    ///
+    /// # Safety
+    /// They are arguments of an MPI call, whose caller makes the promise of [`Buffer::new`].
     #[inline(always)]
-    pub fn buffer(self, address: Pointer, count: c_int) -> Result<Buffer<'static>> {
+    pub unsafe fn buffer(self, address: Pointer, count: c_int) -> Result<Buffer<'static>> {
         if address.addr() == IN_PLACE && count > 0 {
             return Err(Error::new(
                 MPI_ERR_BUFFER,
                 "MPI_IN_PLACE is not allowed for this buffer",
             ));
         }
-        Ok(Buffer::new(address, count, self.object())?)
+        // SAFETY: the caller's promise.
+        Ok(unsafe { Buffer::new(address, count.into(), self.object()) }?)
     }
 }
 
@@ -44,9 +48,13 @@ impl TypeHandle {
     }
 
     /// `count` items of this type at `address`.
+    ///
+    /// # Safety
+    /// They are arguments of an MPI call, whose caller makes the promise of [`Buffer::new`].
     #[inline(always)]
-    pub fn buffer(self, address: Pointer, count: c_int) -> Result<Buffer<'static>> {
-        self.for_count(count)?.buffer(address, count)
+    pub unsafe fn buffer(self, address: Pointer, count: c_int) -> Result<Buffer<'static>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.for_count(count)?.buffer(address, count) }
     }
 }
 

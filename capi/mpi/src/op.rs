@@ -87,7 +87,7 @@ entry! {
     unsafe fn MPI_Reduce_local(
         input: Pointer, inout: Pointer, count: c_int, datatype: TypeHandle, op: Op,
     ) {
-        let input = datatype.buffer(input, count)?.address;
+        let input = datatype.buffer(input, count)?.address();
         op.on(datatype)?.reduce_local(input, datatype.buffer(inout, count)?)?
     }
 }

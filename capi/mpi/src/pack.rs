@@ -1,5 +1,7 @@
 //! Packing and unpacking, in this machine's representation or in `external32`.
 
+use raw::{Lent, LentMut};
+
 use crate::argument::{length, null_argument};
 use crate::datatype::TypeHandle;
 use crate::prelude::*;
@@ -57,7 +59,7 @@ entry! {
         output: Pointer, size: c_int, position: Out<c_int>, _comm: Comm,
     ) {
         let buffer = datatype.buffer(input, count)?;
-        advance(output, size, &position, |size, at| buffer.pack(output, size, at))?
+        advance(output, size, &position, |size, at| buffer.pack(LentMut::new(output, size), at))?
     }
 
     unsafe fn MPI_Unpack(
@@ -65,7 +67,7 @@ entry! {
         output: Pointer, count: c_int, datatype: TypeHandle, _comm: Comm,
     ) {
         let buffer = datatype.buffer(output, count)?;
-        advance(input, size, &position, |size, at| buffer.unpack(input, size, at))?
+        advance(input, size, &position, |size, at| buffer.unpack(Lent::new(input, size), at))?
     }
 
     fn MPI_Pack_size(count: c_int, datatype: TypeHandle, _comm: Comm, size: Out<c_int>) {
@@ -77,7 +79,7 @@ entry! {
         output: Pointer, size: isize, position: Out<isize>,
     ) {
         let buffer = datatype.buffer(input, count)?;
-        advance(output, size, &position, |size, at| buffer.pack_external(output, size, at))?
+        advance(output, size, &position, |size, at| buffer.pack_external(LentMut::new(output, size), at))?
     }
 
     unsafe fn MPI_Unpack_external(
@@ -85,7 +87,7 @@ entry! {
         output: Pointer, count: c_int, datatype: TypeHandle,
     ) {
         let buffer = datatype.buffer(output, count)?;
-        advance(input, size, &position, |size, at| buffer.unpack_external(input, size, at))?
+        advance(input, size, &position, |size, at| buffer.unpack_external(Lent::new(input, size), at))?
     }
 
     fn MPI_Pack_external_size(

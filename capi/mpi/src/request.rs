@@ -141,9 +141,9 @@ fn complete(
 
 fn start(handle: Request) -> Result<()> {
     let (pending, process) = (handle.get()?, process()?);
-    // SAFETY: the standard makes the program keep a persistent request's buffer valid.
+
     pending
-        .with(|request| unsafe { request.start(process) })
+        .with(|request| request.start(process))
         .map_err(|error| pending.explain(error))
 }
 

@@ -1,8 +1,8 @@
 //! All-gather and all-to-all within one group, and exchanges with a topology's neighbours.
 
 use super::FEW_RANKS;
+use super::chunk::{Chunk, Parts};
 use super::schedule::Schedule;
-use super::span::{Parts, Span};
 use crate::{Rank, Result};
 
 /// Up to this many bytes in all, an all-gather takes a logarithmic number of rounds.
@@ -15,7 +15,7 @@ const WINDOW: usize = 32;
 impl Schedule<'_> {
     /// `own` may be this rank's block already.
     #[inline]
-    pub(super) fn all_gather(&mut self, own: Span, blocks: &Parts) -> Result<()> {
+    pub(super) fn all_gather(&mut self, own: Chunk, blocks: &Parts) -> Result<()> {
         if self.size <= FEW_RANKS {
             self.exchange_with_all(|_| own, blocks)
         } else if self.chooses(blocks.total() > SHORT_ALL_GATHER) {
@@ -27,7 +27,7 @@ impl Schedule<'_> {
 
     /// Sends `block(peer)` straight to each peer.
     #[inline]
-    fn exchange_with_all(&mut self, block: impl Fn(usize) -> Span, rooms: &Parts) -> Result<()> {
+    fn exchange_with_all(&mut self, block: impl Fn(usize) -> Chunk, rooms: &Parts) -> Result<()> {
         for index in 0..(self.size - 1).div_ceil(WINDOW).max(1) {
             let first = 1 + index * WINDOW;
             self.round(index, |this| {
@@ -44,7 +44,7 @@ impl Schedule<'_> {
     fn start_exchanges(
         &mut self,
         distances: std::ops::Range<usize>,
-        block: impl Fn(usize) -> Span,
+        block: impl Fn(usize) -> Chunk,
         rooms: &Parts,
     ) {
         // Sends go first, so that they travel while the receives are posted.
@@ -57,7 +57,7 @@ impl Schedule<'_> {
     }
 
     /// Bruck's algorithm: the run of blocks from this rank's on doubles in each round.
-    fn all_gather_by_doubling(&mut self, own: Span, blocks: &Parts) -> Result<()> {
+    fn all_gather_by_doubling(&mut self, own: Chunk, blocks: &Parts) -> Result<()> {
         let run = self.scratch(blocks.total())?;
         let mut ends = vec![0];
         for distance in 0..self.size {
@@ -83,7 +83,7 @@ impl Schedule<'_> {
         Ok(())
     }
 
-    fn all_gather_by_ring(&mut self, own: Span, blocks: &Parts) -> Result<()> {
+    fn all_gather_by_ring(&mut self, own: Chunk, blocks: &Parts) -> Result<()> {
         self.copy(own, blocks.get(self.rank));
         for round in 1..self.size {
             self.start_send(self.after(1), blocks.get(self.before(round - 1)));
@@ -168,7 +168,7 @@ impl Schedule<'_> {
         &mut self,
         (sources, destinations): (&[Rank], &[Rank]),
         is_grid: bool,
-        block: impl Fn(usize) -> Span,
+        block: impl Fn(usize) -> Chunk,
         rooms: &Parts,
     ) -> Result<()> {
         self.only_round(|this| {

@@ -2,20 +2,21 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::chunk::{Chunk, Parts};
 use super::label::{Exchange, Label};
 use super::schedule::Schedule;
-use super::span::{Parts, Span};
-use crate::comm::{Channel, Comm};
+use crate::base::LentMut;
+use crate::comm::{Channel, Comm, Route};
 use crate::engine::Tag;
 use crate::error::{Class, Error, Result};
 use crate::request::Request;
 use crate::types::Rank;
 
 /// # Safety
-/// The slice outlives the collective that is given the span.
-unsafe fn span_of<T: Pod>(values: &mut [T]) -> Span {
-    // SAFETY: the contract is the same, and any bytes are a `T`.
-    unsafe { Span::new(values.as_mut_ptr().cast(), size_of_val(values)) }
+/// The slice outlives the collective that is given the chunk.
+unsafe fn chunk_of<T: Pod>(values: &mut [T]) -> Chunk {
+    // SAFETY: the caller's promise, and any bytes are a `T`.
+    Chunk(unsafe { LentMut::new(values.as_mut_ptr().cast(), size_of_val(values)) })
 }
 
 impl Comm {
@@ -62,7 +63,7 @@ impl Comm {
     fn gather_from_all<T: Pod>(&self, label: Label, tag: Option<Tag>, value: T) -> Result<Vec<T>> {
         let mut values = vec![value; self.routes().len()];
         // SAFETY: the vector outlives the collective.
-        let table = unsafe { span_of(&mut values) };
+        let table = unsafe { chunk_of(&mut values) };
         Schedule::run(self, label, |schedule| {
             tag.inspect(|&tag| schedule.set_tag(tag));
             schedule.share(table, size_of::<T>())
@@ -70,18 +71,13 @@ impl Comm {
         Ok(values)
     }
 
-    /// Starts to fill `table` as [`Comm::all_gather_values`] would, from this rank's own entry.
-    ///
-    /// # Safety
-    /// While `owner` lives, `table` is writable and has an entry of `each` bytes for every member.
-    pub(crate) unsafe fn start_sharing(
-        &self,
-        table: *mut u8,
-        each: usize,
-        owner: impl Send + 'static,
-    ) -> Result<Request> {
-        // SAFETY: the collective keeps the owner.
-        let table = unsafe { Span::new(table, self.routes().len() * each) };
+    /// Starts to give every member this rank's route in `copy`, a duplicate of this communicator,
+    /// and to fill in theirs.
+    pub(crate) fn start_sharing_routes(&self, copy: &Self) -> Result<Request> {
+        let (owner, each) = (copy.shared_routes(), size_of::<Route>());
+        // SAFETY: the collective keeps the cells alive, which may be written through a shared reference.
+        let table =
+            Chunk(unsafe { LentMut::new(owner.as_ptr().cast_mut().cast(), size_of_val(&*owner)) });
         let label = Label::of(Exchange::MembersLater);
         Schedule::start(self, label, Some(Box::new(owner)), |schedule| {
             schedule.share(table, each)
@@ -96,7 +92,7 @@ impl Comm {
         root: Rank,
     ) -> Result<()> {
         // SAFETY: the slice outlives the collective.
-        let data = unsafe { span_of(values) };
+        let data = unsafe { chunk_of(values) };
         Schedule::run(self, Label::of(exchange), |schedule| {
             schedule.broadcast(data, root.index())
         })
@@ -118,20 +114,20 @@ impl Comm {
         };
         swap([&mut lengths, &mut coming].map(|words| Parts::Even {
             // SAFETY: the vector outlives the collective.
-            all: unsafe { span_of(words) },
+            all: unsafe { chunk_of(words) },
             each: size_of::<usize>(),
         }))?;
         let mut heard: Vec<_> = coming.iter().map(|&len| vec![T::zeroed(); len]).collect();
         swap([&mut lists, &mut heard].map(|lists| {
             // SAFETY: the vectors outlive the collective.
-            Parts::Listed(lists.iter_mut().map(|it| unsafe { span_of(it) }).collect())
+            Parts::Listed(lists.iter_mut().map(|it| unsafe { chunk_of(it) }).collect())
         }))?;
         Ok(heard)
     }
 }
 
 impl Schedule<'_> {
-    fn share(&mut self, table: Span, each: usize) -> Result<()> {
+    fn share(&mut self, table: Chunk, each: usize) -> Result<()> {
         let (local, remote) = (
             table.slice(0, self.size * each),
             table.skip(self.size * each),

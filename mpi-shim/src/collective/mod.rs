@@ -1,6 +1,7 @@
-//! Collectives. `plan` turns a call into spans of packed bytes and picks an algorithm, which is
+//! Collectives. `plan` turns a call into chunks of packed bytes and picks an algorithm, which is
 //! written once against a `schedule` that either does its steps or records them.
 
+mod chunk;
 mod everyone;
 mod inter;
 mod label;
@@ -12,7 +13,7 @@ mod reductions;
 mod rooted;
 mod runner;
 mod schedule;
-mod span;
+
 mod tree;
 
 pub(crate) use label::Exchange;
@@ -30,8 +31,13 @@ const FEW_RANKS: usize = 8;
 /// A buffer for each peer.
 #[derive(Clone, Copy)]
 pub enum Blocks<'a> {
-    /// The first of consecutive blocks of one form.
-    Uniform(Buffer<'a>),
+    /// Consecutive blocks of one form.
+    Uniform {
+        /// Holds them all.
+        all: Buffer<'a>,
+        /// The items in one.
+        each: usize,
+    },
     /// The blocks of a `v` or `w` form.
     Listed(&'a [Buffer<'a>]),
 }
@@ -96,11 +102,12 @@ pub enum Collective<'a> {
         op: &'a Op,
         exclusive: bool,
     },
-    /// With no `counts`, every rank's is that of `receive`.
+    /// The input has every rank's share, and these are equal if there are no `counts`. With no
+    /// `send` it is in `receive`, which is otherwise as long as this rank's share.
     ReduceScatter {
-        send: Option<*const u8>,
+        send: Option<Buffer<'a>>,
         receive: Buffer<'a>,
-        counts: Option<&'a [i32]>,
+        counts: Option<&'a [usize]>,
         op: &'a Op,
     },
     NeighborAllGather {
@@ -118,7 +125,7 @@ impl Blocks<'_> {
     #[inline(always)]
     fn common_len(self) -> usize {
         match self {
-            Self::Uniform(first) => first.bytes(),
+            Self::Uniform { all, each } => each.wrapping_mul(all.datatype().size()),
             Self::Listed(_) => 0,
         }
     }
@@ -158,10 +165,7 @@ impl Collective<'_> {
                 all,
                 list.iter().map(Buffer::bytes).fold(0, usize::wrapping_add),
             ),
-            AllGather {
-                receive: Blocks::Uniform(first),
-                ..
-            } => (4, all, first.bytes().wrapping_mul(comm.size())),
+            AllGather { receive, .. } => (4, all, receive.common_len().wrapping_mul(comm.size())),
             AllToAll { receive, .. } => (5, all, receive.common_len()),
             Reduce {
                 send,
@@ -180,14 +184,7 @@ impl Collective<'_> {
                 all,
                 send.unwrap_or(receive).bytes(),
             ),
-            ReduceScatter {
-                receive, counts, ..
-            } => {
-                let add = |sum: usize, &count: &i32| sum.wrapping_add(count as usize);
-                let even = receive.count.wrapping_mul(comm.size());
-                let total = counts.map_or(even, |counts| counts.iter().fold(0, add));
-                (10, all, total.wrapping_mul(receive.datatype.size()))
-            }
+            ReduceScatter { send, receive, .. } => (10, all, send.unwrap_or(receive).bytes()),
             NeighborAllGather { .. } => (11, all, 0),
             NeighborAllToAll { .. } => (12, all, 0),
         };
@@ -209,31 +206,21 @@ impl Collective<'_> {
 
 impl Comm {
     /// Runs a collective.
-    ///
-    /// # Safety
-    /// Its buffers are valid, and a [`Blocks::Uniform`] is followed by a block for each peer.
     #[inline(always)]
-    pub unsafe fn run(&self, collective: Collective<'_>) -> Result<()> {
-        // SAFETY: the contract is the same.
+    pub fn run(&self, collective: Collective<'_>) -> Result<()> {
         Schedule::run(
             self,
             collective.label(self),
             #[inline(always)]
-            |schedule| unsafe { schedule.plan(collective) },
+            |schedule| schedule.plan(collective),
         )
     }
 
     /// Starts a collective.
-    ///
-    /// # Safety
-    /// As for [`Comm::run`], until the request completes.
     #[inline(never)]
-    pub unsafe fn start(&self, collective: Collective<'_>) -> Result<Request> {
+    pub fn start(&self, collective: Collective<'_>) -> Result<Request> {
         let label = collective.label(self);
-        // SAFETY: the contract is the same.
-        Schedule::start(self, label, None, |schedule| unsafe {
-            schedule.plan(collective)
-        })
+        Schedule::start(self, label, None, |schedule| schedule.plan(collective))
     }
 
     /// What this rank does in a collective whose root is `root`.

@@ -1,10 +1,8 @@
 //! From the arguments of a call to an algorithm on packed bytes.
-//!
-//! Every unsafe function here has the contract of [`Comm::run`](crate::raw::Comm::run).
 
+use super::chunk::{Chunk, Parts};
 use super::reducer::Reducer;
-use super::schedule::{Access, Schedule, repeated};
-use super::span::{Parts, Span};
+use super::schedule::{Access, Schedule};
 use super::{Blocks, Collective, Role};
 use crate::raw::{Buffer, Op, Topology};
 use crate::{Class, Error, Rank, Result};
@@ -28,86 +26,74 @@ fn output_beside<T>(input: &Option<T>) -> Access {
 impl Schedule<'_> {
     /// Inlined, so that a caller who names its collective pays for no dispatch.
     #[inline(always)]
-    pub(super) unsafe fn plan(&mut self, collective: Collective<'_>) -> Result<()> {
+    pub(super) fn plan(&mut self, collective: Collective<'_>) -> Result<()> {
         use Collective::*;
-        // SAFETY: the contract is the same.
-        unsafe {
-            match collective {
-                Barrier if self.comm().is_inter() => self.inter_barrier(),
-                Barrier => self.barrier(),
-                Broadcast { buffer, root } => self.plan_broadcast(buffer, root),
-                Gather {
-                    send,
-                    receive,
-                    root,
-                    varying,
-                } => self.plan_gather(send, receive, root, varying),
-                Scatter {
-                    send,
-                    receive,
-                    root,
-                    varying,
-                } => self.plan_scatter(send, receive, root, varying),
-                AllGather { send, receive } => self.plan_all_gather(send, receive),
-                AllToAll { send, receive } => self.plan_all_to_all(send, receive),
-                Reduce {
-                    send,
-                    receive,
-                    op,
-                    root,
-                } => self.plan_reduce(send, receive, op, root),
-                AllReduce { send, receive, op } => self.plan_all_reduce(send, receive, op),
-                Scan {
-                    send,
-                    receive,
-                    op,
-                    exclusive,
-                } => self.plan_scan(send, receive, op, exclusive),
-                ReduceScatter {
-                    send,
-                    receive,
-                    counts,
-                    op,
-                } => self.plan_reduce_scatter(send, receive, counts, op),
-                NeighborAllGather { send, receive } => {
-                    let own = self.open(send, Access::Read)?;
-                    self.plan_neighbors(|_, count| Ok(Parts::Listed(vec![own; count])), receive)
-                }
-                NeighborAllToAll { send, receive } => self.plan_neighbors(
-                    |this, count| this.open_blocks(send, count, Access::Read),
-                    receive,
-                ),
+        match collective {
+            Barrier if self.comm().is_inter() => self.inter_barrier(),
+            Barrier => self.barrier(),
+            Broadcast { buffer, root } => self.plan_broadcast(buffer, root),
+            Gather {
+                send,
+                receive,
+                root,
+                varying,
+            } => self.plan_gather(send, receive, root, varying),
+            Scatter {
+                send,
+                receive,
+                root,
+                varying,
+            } => self.plan_scatter(send, receive, root, varying),
+            AllGather { send, receive } => self.plan_all_gather(send, receive),
+            AllToAll { send, receive } => self.plan_all_to_all(send, receive),
+            Reduce {
+                send,
+                receive,
+                op,
+                root,
+            } => self.plan_reduce(send, receive, op, root),
+            AllReduce { send, receive, op } => self.plan_all_reduce(send, receive, op),
+            Scan {
+                send,
+                receive,
+                op,
+                exclusive,
+            } => self.plan_scan(send, receive, op, exclusive),
+            ReduceScatter {
+                send,
+                receive,
+                counts,
+                op,
+            } => self.plan_reduce_scatter(send, receive, counts, op),
+            NeighborAllGather { send, receive } => {
+                let own = self.open(send, Access::Read)?;
+                self.plan_neighbors(|_, count| Ok(Parts::Listed(vec![own; count])), receive)
             }
+            NeighborAllToAll { send, receive } => self.plan_neighbors(
+                |this, count| this.open_blocks(send, count, Access::Read),
+                receive,
+            ),
         }
     }
 
     #[inline]
-    unsafe fn open_any(
-        &mut self,
-        buffer: Option<Buffer<'_>>,
-        access: Access,
-    ) -> Result<Option<Span>> {
-        // SAFETY: the contract is the same.
-        buffer
-            .map(|buffer| unsafe { self.open(buffer, access) })
-            .transpose()
+    fn open_any(&mut self, buffer: Option<Buffer<'_>>, access: Access) -> Result<Option<Chunk>> {
+        buffer.map(|buffer| self.open(buffer, access)).transpose()
     }
 
     #[inline]
-    unsafe fn open_for_peers(&mut self, blocks: Blocks<'_>, access: Access) -> Result<Parts> {
-        // SAFETY: the contract is the same.
-        unsafe { self.open_blocks(blocks, self.comm().peer_count(), access) }
+    fn open_for_peers(&mut self, blocks: Blocks<'_>, access: Access) -> Result<Parts> {
+        self.open_blocks(blocks, self.comm().peer_count(), access)
     }
 
-    unsafe fn plan_broadcast(&mut self, buffer: Option<Buffer<'_>>, root: Rank) -> Result<()> {
+    fn plan_broadcast(&mut self, buffer: Option<Buffer<'_>>, root: Rank) -> Result<()> {
         let role = self.comm().role(root)?;
         let access = match role {
             Role::Idle => return Ok(()),
             Role::Member => Access::Write,
             Role::Root | Role::InterRoot => Access::Read,
         };
-        // SAFETY: the contract is the same.
-        let data = unsafe { self.open(required(buffer)?, access) }?;
+        let data = self.open(required(buffer)?, access)?;
         match role {
             _ if data.len() == 0 => Ok(()),
             Role::InterRoot => self.send(self.remote(Rank(0)), data),
@@ -116,7 +102,7 @@ impl Schedule<'_> {
         }
     }
 
-    unsafe fn plan_gather(
+    fn plan_gather(
         &mut self,
         send: Option<Buffer<'_>>,
         receive: Option<Blocks<'_>>,
@@ -124,23 +110,20 @@ impl Schedule<'_> {
         varying: bool,
     ) -> Result<()> {
         self.runner.allows_short = varying;
-        // SAFETY: the contract is the same.
-        let (own, rooms) = unsafe {
-            match self.comm().role(root)? {
-                Role::Idle => return Ok(()),
-                Role::Member => (self.open(required(send)?, Access::Read)?, None),
-                Role::Root => {
-                    let rooms = self.open_for_peers(required(receive)?, output_beside(&send))?;
-                    (
-                        self.open_any(send, Access::Read)?
-                            .unwrap_or(rooms.get(self.rank)),
-                        Some(rooms),
-                    )
-                }
-                Role::InterRoot => {
-                    let rooms = self.open_for_peers(required(receive)?, Access::Write)?;
-                    return self.exchange_with_remote(|_| Span::EMPTY, |rank| rooms.get(rank));
-                }
+        let (own, rooms) = match self.comm().role(root)? {
+            Role::Idle => return Ok(()),
+            Role::Member => (self.open(required(send)?, Access::Read)?, None),
+            Role::Root => {
+                let rooms = self.open_for_peers(required(receive)?, output_beside(&send))?;
+                (
+                    self.open_any(send, Access::Read)?
+                        .unwrap_or(rooms.get(self.rank)),
+                    Some(rooms),
+                )
+            }
+            Role::InterRoot => {
+                let rooms = self.open_for_peers(required(receive)?, Access::Write)?;
+                return self.exchange_with_remote(|_| Chunk::EMPTY, |rank| rooms.get(rank));
             }
         };
         if self.comm().is_inter() {
@@ -152,7 +135,7 @@ impl Schedule<'_> {
         }
     }
 
-    unsafe fn plan_scatter(
+    fn plan_scatter(
         &mut self,
         send: Option<Blocks<'_>>,
         receive: Option<Buffer<'_>>,
@@ -165,23 +148,20 @@ impl Schedule<'_> {
         } else {
             Access::Write
         };
-        // SAFETY: the contract is the same.
-        let (own, blocks) = unsafe {
-            match self.comm().role(root)? {
-                Role::Idle => return Ok(()),
-                Role::Member => (self.open(required(receive)?, access)?, None),
-                Role::Root => {
-                    let blocks = self.open_for_peers(required(send)?, Access::Read)?;
-                    (
-                        self.open_any(receive, access)?
-                            .unwrap_or(blocks.get(self.rank)),
-                        Some(blocks),
-                    )
-                }
-                Role::InterRoot => {
-                    let blocks = self.open_for_peers(required(send)?, Access::Read)?;
-                    return self.exchange_with_remote(|rank| blocks.get(rank), |_| Span::EMPTY);
-                }
+        let (own, blocks) = match self.comm().role(root)? {
+            Role::Idle => return Ok(()),
+            Role::Member => (self.open(required(receive)?, access)?, None),
+            Role::Root => {
+                let blocks = self.open_for_peers(required(send)?, Access::Read)?;
+                (
+                    self.open_any(receive, access)?
+                        .unwrap_or(blocks.get(self.rank)),
+                    Some(blocks),
+                )
+            }
+            Role::InterRoot => {
+                let blocks = self.open_for_peers(required(send)?, Access::Read)?;
+                return self.exchange_with_remote(|rank| blocks.get(rank), |_| Chunk::EMPTY);
             }
         };
         if self.comm().is_inter() {
@@ -193,18 +173,11 @@ impl Schedule<'_> {
         }
     }
 
-    unsafe fn plan_all_gather(
-        &mut self,
-        send: Option<Buffer<'_>>,
-        receive: Blocks<'_>,
-    ) -> Result<()> {
-        // SAFETY: the contract is the same.
-        let (own, rooms) = unsafe {
-            (
-                self.open_any(send, Access::Read)?,
-                self.open_for_peers(receive, output_beside(&send))?,
-            )
-        };
+    fn plan_all_gather(&mut self, send: Option<Buffer<'_>>, receive: Blocks<'_>) -> Result<()> {
+        let (own, rooms) = (
+            self.open_any(send, Access::Read)?,
+            self.open_for_peers(receive, output_beside(&send))?,
+        );
         if self.comm().is_inter() {
             let own = required(own)?;
             return self.exchange_with_remote(|_| own, |rank| rooms.get(rank));
@@ -212,14 +185,9 @@ impl Schedule<'_> {
         self.all_gather(own.unwrap_or(rooms.get(self.rank)), &rooms)
     }
 
-    unsafe fn plan_all_to_all(
-        &mut self,
-        send: Option<Blocks<'_>>,
-        receive: Blocks<'_>,
-    ) -> Result<()> {
+    fn plan_all_to_all(&mut self, send: Option<Blocks<'_>>, receive: Blocks<'_>) -> Result<()> {
         self.runner.allows_short = matches!(receive, Blocks::Listed(_));
-        // SAFETY: the contract is the same.
-        let (blocks, rooms) = unsafe {
+        let (blocks, rooms) = {
             let blocks = send
                 .map(|send| self.open_for_peers(send, Access::Read))
                 .transpose()?;
@@ -232,30 +200,27 @@ impl Schedule<'_> {
         self.all_to_all(blocks.as_ref(), &rooms)
     }
 
-    unsafe fn plan_reduce(
+    fn plan_reduce(
         &mut self,
         send: Option<Buffer<'_>>,
         receive: Option<Buffer<'_>>,
         op: &Op,
         root: Rank,
     ) -> Result<()> {
-        // SAFETY: the contract is the same.
-        let (input, output) = unsafe {
-            match self.comm().role(root)? {
-                Role::Idle => return Ok(()),
-                Role::Member => {
-                    let send = required(send)?;
-                    self.runner.reducer = Reducer::new(op, send.datatype)?;
-                    (self.open(send, Access::Read)?, None)
-                }
-                Role::Root => {
-                    let (input, output) = self.open_reduction(send, required(receive)?, op)?;
-                    (input, Some(output))
-                }
-                Role::InterRoot => {
-                    let (_, output) = self.open_reduction(None, required(receive)?, op)?;
-                    return self.receive(self.remote(Rank(0)), output);
-                }
+        let (input, output) = match self.comm().role(root)? {
+            Role::Idle => return Ok(()),
+            Role::Member => {
+                let send = required(send)?;
+                self.runner.reducer = Reducer::new(op, send.datatype())?;
+                (self.open(send, Access::Read)?, None)
+            }
+            Role::Root => {
+                let (input, output) = self.open_reduction(send, required(receive)?, op)?;
+                (input, Some(output))
+            }
+            Role::InterRoot => {
+                let (_, output) = self.open_reduction(None, required(receive)?, op)?;
+                return self.receive(self.remote(Rank(0)), output);
             }
         };
         match self.comm().is_inter() {
@@ -267,34 +232,30 @@ impl Schedule<'_> {
 
     /// The input and the output, which are equally long, and the same if there is no `send`.
     #[inline(always)]
-    unsafe fn open_reduction(
+    fn open_reduction(
         &mut self,
         send: Option<Buffer<'_>>,
         receive: Buffer<'_>,
         op: &Op,
-    ) -> Result<(Span, Span)> {
-        self.runner.reducer = Reducer::new(op, receive.datatype)?;
-        // SAFETY: the contract is the same.
-        let (input, output) = unsafe {
-            (
-                self.open_any(send, Access::Read)?,
-                self.open(receive, output_beside(&send))?,
-            )
-        };
+    ) -> Result<(Chunk, Chunk)> {
+        self.runner.reducer = Reducer::new(op, receive.datatype())?;
+        let (input, output) = (
+            self.open_any(send, Access::Read)?,
+            self.open(receive, output_beside(&send))?,
+        );
         match input.unwrap_or(output) {
             input if input.len() == output.len() => Ok((input, output)),
             input => Err(unequal(input, output)),
         }
     }
 
-    unsafe fn plan_all_reduce(
+    fn plan_all_reduce(
         &mut self,
         send: Option<Buffer<'_>>,
         receive: Buffer<'_>,
         op: &Op,
     ) -> Result<()> {
-        // SAFETY: the contract is the same.
-        let (input, output) = unsafe { self.open_reduction(send, receive, op) }?;
+        let (input, output) = self.open_reduction(send, receive, op)?;
         match self.comm().is_inter() {
             _ if input.len() == 0 => Ok(()),
             true => required(send).and_then(|_| self.inter_all_reduce(input, output)),
@@ -302,7 +263,7 @@ impl Schedule<'_> {
         }
     }
 
-    unsafe fn plan_scan(
+    fn plan_scan(
         &mut self,
         send: Option<Buffer<'_>>,
         receive: Buffer<'_>,
@@ -311,48 +272,43 @@ impl Schedule<'_> {
     ) -> Result<()> {
         self.comm().require_intra()?;
         if exclusive && self.rank == 0 {
-            self.runner.reducer = Reducer::new(op, receive.datatype)?;
-            // SAFETY: the contract is the same.
-            let input = unsafe { self.open(send.unwrap_or(receive), Access::Read) }?;
-            return self.scan(input, Span::EMPTY, true);
+            self.runner.reducer = Reducer::new(op, receive.datatype())?;
+            let input = self.open(send.unwrap_or(receive), Access::Read)?;
+            return self.scan(input, Chunk::EMPTY, true);
         }
-        // SAFETY: the contract is the same.
-        let (input, output) = unsafe { self.open_reduction(send, receive, op) }?;
+        let (input, output) = self.open_reduction(send, receive, op)?;
         self.scan(input, output, exclusive)
     }
 
-    unsafe fn plan_reduce_scatter(
+    fn plan_reduce_scatter(
         &mut self,
-        send: Option<*const u8>,
+        send: Option<Buffer<'_>>,
         receive: Buffer<'_>,
-        counts: Option<&[i32]>,
+        counts: Option<&[usize]>,
         op: &Op,
     ) -> Result<()> {
-        self.runner.reducer = Reducer::new(op, receive.datatype)?;
-        let total = match counts {
-            None => Some(receive.count.saturating_mul(self.size)),
-            Some(counts)
-                if counts.len() != self.size || counts[self.rank] as usize != receive.count =>
-            {
-                None
-            }
-            Some(counts) => counts
-                .iter()
-                .map(|&count| usize::try_from(count).ok())
-                .sum(),
+        self.runner.reducer = Reducer::new(op, receive.datatype())?;
+        let whole = send.unwrap_or(receive);
+        let (own, total) = match counts {
+            None => (
+                whole.count() / self.size,
+                whole.count() / self.size * self.size,
+            ),
+            Some(counts) if counts.len() == self.size => (
+                counts[self.rank],
+                counts.iter().copied().fold(0, usize::saturating_add),
+            ),
+            Some(_) => return Err(Error::new(Class::Count, "each rank needs a count")),
         };
-        let total = total
-            .ok_or_else(|| Error::new(Class::Count, "each rank needs a count of 0 or more"))?;
-        let address = send.map_or(receive.address, <*const u8>::cast_mut);
-        let whole = repeated(Buffer { address, ..receive }, total)?;
-        // SAFETY: the contract is the same.
-        let (input, output) = unsafe {
-            (
-                self.open(whole, Access::Read)?,
-                self.open(receive, Access::Write)?,
-            )
-        };
-        let cut = |all: Span| {
+        if total != whole.count() || send.is_some() && own != receive.count() {
+            return Err(Error::new(
+                Class::Count,
+                "the counts do not describe the buffers",
+            ));
+        }
+        let input = self.open(whole, Access::Read)?;
+        let output = self.open(receive.part(0, own), Access::Write)?;
+        let cut = |all: Chunk| {
             let Some(counts) = counts else {
                 return Parts::Even {
                     all,
@@ -361,9 +317,9 @@ impl Schedule<'_> {
             };
             let lengths = counts
                 .iter()
-                .map(|&count| count as usize * receive.datatype.size());
+                .map(|&count| count * receive.datatype().size());
             let take =
-                |rest: &mut Span, len| Some(std::mem::replace(rest, rest.skip(len)).slice(0, len));
+                |rest: &mut Chunk, len| Some(std::mem::replace(rest, rest.skip(len)).slice(0, len));
             Parts::Listed(lengths.scan(all, take).collect())
         };
         match self.comm().is_inter() {
@@ -376,7 +332,7 @@ impl Schedule<'_> {
     }
 
     /// `send` opens a block for each of so many destinations.
-    unsafe fn plan_neighbors(
+    fn plan_neighbors(
         &mut self,
         send: impl FnOnce(&mut Self, usize) -> Result<Parts>,
         receive: Blocks<'_>,
@@ -384,8 +340,8 @@ impl Schedule<'_> {
         let (sources, destinations) = self.comm().neighbors()?;
         self.runner.allows_short = matches!(receive, Blocks::Listed(_));
         let blocks = send(self, destinations.len())?;
-        // SAFETY: the contract is the same. The block of a missing neighbour keeps its value.
-        let rooms = unsafe { self.open_blocks(receive, sources.len(), Access::Update) }?;
+        // The block of a missing neighbour keeps its value.
+        let rooms = self.open_blocks(receive, sources.len(), Access::Update)?;
         let is_grid = matches!(self.comm().topology(), Some(Topology::Cartesian(_)));
         self.exchange_with_neighbors(
             (&sources, &destinations),
@@ -397,7 +353,7 @@ impl Schedule<'_> {
 }
 
 #[cold]
-fn unequal(input: Span, output: Span) -> Error {
+fn unequal(input: Chunk, output: Chunk) -> Error {
     let message = format!(
         "the input has {} bytes and the result {}",
         input.len(),

@@ -1,6 +1,7 @@
 //! Applying a reduction to packed bytes.
 
-use super::span::Span;
+use super::chunk::Chunk;
+use crate::datatype::Items;
 use crate::raw::{Buffer, Builtin, Datatype, Kernel, Op};
 use crate::staging::Staging;
 use crate::{Class, Error, Result};
@@ -66,10 +67,10 @@ impl Reducer {
 
     /// Computes `inout = input op inout`.
     #[inline]
-    pub fn apply(&self, input: Span, inout: Span) -> Result<()> {
+    pub fn apply(&self, input: Chunk, inout: Chunk) -> Result<()> {
         let count = input.len().min(inout.len()) / self.unit();
         match self {
-            // SAFETY: both spans hold that many elements.
+            // SAFETY: both chunks hold that many elements.
             Self::Kernel { kernel, .. } => unsafe { kernel(input.start(), inout.start(), count) },
             Self::User { .. } if count == 0 => {}
             Self::User { op, datatype } => apply_user(op, datatype, input, inout, count)?,
@@ -83,14 +84,17 @@ fn refusal(op: Builtin, reason: &str) -> Error {
     Error::new(Class::Op, format!("{} {reason}", op.name()))
 }
 
-fn apply_user(op: &Op, datatype: &Datatype, input: Span, inout: Span, count: usize) -> Result<()> {
-    let items = |address| Buffer {
-        address,
-        count,
-        datatype,
-    };
+fn apply_user(
+    op: &Op,
+    datatype: &Datatype,
+    input: Chunk,
+    inout: Chunk,
+    count: usize,
+) -> Result<()> {
+    // SAFETY: each address that it is given has `count` items, until this function returns.
+    let items = |address| unsafe { Buffer::unchecked(address, count, datatype) };
     let is_dense = datatype.extent() == datatype.size() as isize;
-    if is_dense && items(inout.start()).contiguous() == Some(inout.start()) {
+    if is_dense && (Items { count, datatype }).contiguous() == Some(0) {
         // SAFETY: the packed form is the datatype's own.
         return unsafe { op.reduce_local(input.start(), items(inout.start())) };
     }
@@ -98,10 +102,11 @@ fn apply_user(op: &Op, datatype: &Datatype, input: Span, inout: Span, count: usi
     const MARGIN: usize = Staging::ALIGN;
     let (layout, len) = (datatype.layout(), count * datatype.size());
     let bounds = layout.span(count);
-    let unpack = |packed: Span| {
+    let unpack = |packed: Chunk| {
         let room = Staging::new(bounds.len().saturating_add(3 * MARGIN))?;
         let first_line = bounds.start & !(MARGIN as isize - 1);
         let base = room
+            .bytes()
             .as_ptr()
             .wrapping_add(MARGIN)
             .wrapping_offset(first_line.wrapping_neg());

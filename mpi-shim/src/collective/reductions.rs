@@ -4,8 +4,8 @@
 use smallvec::SmallVec;
 
 use super::FEW_RANKS;
+use super::chunk::{Chunk, Parts};
 use super::schedule::Schedule;
-use super::span::{Parts, Span};
 use super::tree::Tree;
 use crate::Result;
 
@@ -28,14 +28,14 @@ enum Side {
 /// buffers instead of being copied.
 struct Fold {
     /// At first the input, which may not be written unless it is `home` too.
-    value: Span,
-    home: Span,
-    spare: Option<Span>,
+    value: Chunk,
+    home: Chunk,
+    spare: Option<Chunk>,
 }
 
 impl Fold {
     #[inline]
-    fn new(input: Span, home: Span) -> Self {
+    fn new(input: Chunk, home: Chunk) -> Self {
         Self {
             value: input,
             home,
@@ -50,7 +50,7 @@ impl Fold {
         &mut self,
         schedule: &mut Schedule<'a>,
         side: Side,
-        fetch: impl FnOnce(&mut Schedule<'a>, Span, Span) -> Result<()>,
+        fetch: impl FnOnce(&mut Schedule<'a>, Chunk, Chunk) -> Result<()>,
     ) -> Result<()> {
         let is_writable = self.value == self.home || Some(self.value) == self.spare;
         let stays = side == Side::Before || (side == Side::Either && is_writable);
@@ -82,8 +82,8 @@ impl Schedule<'_> {
     #[inline]
     pub(super) fn reduce_to(
         &mut self,
-        input: Span,
-        output: Option<Span>,
+        input: Chunk,
+        output: Option<Chunk>,
         root: usize,
     ) -> Result<()> {
         if self.size <= 2 || self.is_crowded() || !self.shares_work(input.len()) {
@@ -99,7 +99,7 @@ impl Schedule<'_> {
         self.gather(own, outputs.as_ref(), root)
     }
 
-    fn reduce_by_tree(&mut self, input: Span, output: Option<Span>, root: usize) -> Result<()> {
+    fn reduce_by_tree(&mut self, input: Chunk, output: Option<Chunk>, root: usize) -> Result<()> {
         // Only a tree from rank 0 has its ranks in order.
         let (top, side) = if self.reducer().commutes() {
             (root, Side::Either)
@@ -128,7 +128,7 @@ impl Schedule<'_> {
 
     /// `output` may be `input`.
     #[inline]
-    pub(super) fn all_reduce(&mut self, input: Span, output: Span) -> Result<()> {
+    pub(super) fn all_reduce(&mut self, input: Chunk, output: Chunk) -> Result<()> {
         if self.shares_work(input.len()) {
             self.all_reduce_in_shares(input, output)
         } else if self.size > 2 && self.is_crowded() {
@@ -140,7 +140,7 @@ impl Schedule<'_> {
         }
     }
 
-    fn all_reduce_in_shares(&mut self, input: Span, output: Span) -> Result<()> {
+    fn all_reduce_in_shares(&mut self, input: Chunk, output: Chunk) -> Result<()> {
         let shares = |all| Parts::dividing(all, self.size, self.reducer().unit());
         let (inputs, outputs) = (shares(input), shares(output));
         self.reduce_share(&inputs, outputs.get(self.rank))?;
@@ -149,7 +149,7 @@ impl Schedule<'_> {
 
     /// Recursive doubling. Ranks beyond a power of two first hand their data to a neighbour.
     #[inline]
-    fn all_reduce_by_doubling(&mut self, input: Span, output: Span) -> Result<()> {
+    fn all_reduce_by_doubling(&mut self, input: Chunk, output: Chunk) -> Result<()> {
         let (rank, players) = (self.rank, 1 << self.size.ilog2());
         let pairs = self.size - players;
         let is_paired = rank < 2 * pairs;
@@ -186,7 +186,7 @@ impl Schedule<'_> {
 
     /// Sends each rank its share of `inputs`, and reduces this rank's into `output`. That is either
     /// this rank's share itself, or apart from all of them.
-    fn reduce_share(&mut self, inputs: &Parts, output: Span) -> Result<()> {
+    fn reduce_share(&mut self, inputs: &Parts, output: Chunk) -> Result<()> {
         let (size, len, mut own) = (self.size, output.len(), inputs.get(self.rank));
         // Operands are taken in from `last` downwards, each in front of the result so far.
         let last = match self.reducer().commutes() {
@@ -211,7 +211,7 @@ impl Schedule<'_> {
             true => self.copy(own, output),
             false => self.start_receive(last, output),
         }
-        let (mut operands, mut used) = (SmallVec::<[Span; FEW_RANKS]>::new(), 0);
+        let (mut operands, mut used) = (SmallVec::<[Chunk; FEW_RANKS]>::new(), 0);
         for step in 1..size {
             let rank = (last + size - step) % size;
             if rank == self.rank {
@@ -235,9 +235,9 @@ impl Schedule<'_> {
     /// `shares` are consecutive pieces of `input`, which `output` may overlap if `is_in_place`.
     pub(super) fn reduce_scatter(
         &mut self,
-        input: Span,
+        input: Chunk,
         shares: &Parts,
-        output: Span,
+        output: Chunk,
         is_in_place: bool,
     ) -> Result<()> {
         let own = shares.get(self.rank);
@@ -259,7 +259,7 @@ impl Schedule<'_> {
     }
 
     /// `output` may be `input`. Rank 0's is not touched if the scan is `exclusive`.
-    pub(super) fn scan(&mut self, input: Span, output: Span, exclusive: bool) -> Result<()> {
+    pub(super) fn scan(&mut self, input: Chunk, output: Chunk, exclusive: bool) -> Result<()> {
         let (rank, len) = (self.rank, input.len());
         if let Some(segment) = self.pipeline_segment(len) {
             return self.scan_in_segments(input, output, exclusive, segment);
@@ -295,14 +295,14 @@ impl Schedule<'_> {
     /// Passes the running result from rank to rank, so that each byte moves once per rank.
     fn scan_in_segments(
         &mut self,
-        input: Span,
-        output: Span,
+        input: Chunk,
+        output: Chunk,
         exclusive: bool,
         segment: usize,
     ) -> Result<()> {
         let segment = segment.next_multiple_of(self.reducer().unit());
         let (passed_on, heard) = match exclusive {
-            true if self.rank == 0 => (input, Span::EMPTY),
+            true if self.rank == 0 => (input, Chunk::EMPTY),
             true => (self.scratch(input.len())?, output),
             false => (output, self.scratch(segment)?),
         };

@@ -1,8 +1,8 @@
 //! Barrier, broadcast, gather and scatter within one group.
 
 use super::FEW_RANKS;
+use super::chunk::{Chunk, Parts};
 use super::schedule::Schedule;
-use super::span::{Parts, Span};
 use super::tree::Tree;
 use crate::Result;
 
@@ -18,15 +18,15 @@ impl Schedule<'_> {
         self.sends_empty = true;
         if self.size > 2 && self.is_crowded() {
             self.arrive()?;
-            return self.broadcast(Span::EMPTY, 0);
+            return self.broadcast(Chunk::EMPTY, 0);
         }
         let mut distance = 1;
         while distance < self.size {
             self.exchange(
                 self.after(distance),
-                Span::EMPTY,
+                Chunk::EMPTY,
                 self.before(distance),
-                Span::EMPTY,
+                Chunk::EMPTY,
             )?;
             distance *= 2;
         }
@@ -37,13 +37,13 @@ impl Schedule<'_> {
     pub(super) fn arrive(&mut self) -> Result<()> {
         let tree = Tree::new(self, 0, 0);
         tree.nearest_first()
-            .try_for_each(|child| self.receive(child.rank, Span::EMPTY))?;
+            .try_for_each(|child| self.receive(child.rank, Chunk::EMPTY))?;
         tree.parent
-            .map_or(Ok(()), |parent| self.send(parent, Span::EMPTY))
+            .map_or(Ok(()), |parent| self.send(parent, Chunk::EMPTY))
     }
 
     #[inline]
-    pub(super) fn broadcast(&mut self, data: Span, root: usize) -> Result<()> {
+    pub(super) fn broadcast(&mut self, data: Chunk, root: usize) -> Result<()> {
         if let Some(segment) = self.pipeline_segment(data.len()) {
             return self.broadcast_in_segments(data, root, segment);
         }
@@ -66,7 +66,7 @@ impl Schedule<'_> {
             .then(|| (len / (8 * self.size)).clamp(16 << 10, 256 << 10))
     }
 
-    fn broadcast_in_segments(&mut self, data: Span, root: usize, segment: usize) -> Result<()> {
+    fn broadcast_in_segments(&mut self, data: Chunk, root: usize, segment: usize) -> Result<()> {
         for segment in data.segments(segment) {
             if self.rank != root {
                 self.receive(self.before(1), segment)?;
@@ -86,7 +86,7 @@ impl Schedule<'_> {
 
     /// Each rank sends straight to the root, which alone has `blocks`.
     #[inline]
-    pub(super) fn gather(&mut self, own: Span, blocks: Option<&Parts>, root: usize) -> Result<()> {
+    pub(super) fn gather(&mut self, own: Chunk, blocks: Option<&Parts>, root: usize) -> Result<()> {
         let Some(blocks) = blocks else {
             return self.send(root, own);
         };
@@ -99,7 +99,12 @@ impl Schedule<'_> {
 
     /// The root, which alone has `blocks`, sends straight to each rank.
     #[inline]
-    pub(super) fn scatter(&mut self, blocks: Option<&Parts>, own: Span, root: usize) -> Result<()> {
+    pub(super) fn scatter(
+        &mut self,
+        blocks: Option<&Parts>,
+        own: Chunk,
+        root: usize,
+    ) -> Result<()> {
         let Some(blocks) = blocks else {
             return self.receive(root, own);
         };
@@ -112,7 +117,7 @@ impl Schedule<'_> {
 
     pub(super) fn gather_by_tree(
         &mut self,
-        own: Span,
+        own: Chunk,
         blocks: Option<&Parts>,
         root: usize,
     ) -> Result<()> {
@@ -141,7 +146,7 @@ impl Schedule<'_> {
     pub(super) fn scatter_by_tree(
         &mut self,
         blocks: Option<&Parts>,
-        own: Span,
+        own: Chunk,
         root: usize,
     ) -> Result<()> {
         let (tree, each) = (Tree::new(self, root, own.len()), own.len());

@@ -6,47 +6,26 @@ use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
+use super::chunk::Chunk;
 use super::reducer::Reducer;
-use super::span::Span;
 use crate::comm::{Call, Lease};
+use crate::datatype::HeldBuffer;
 use crate::engine::{self, Core, Engine, Envelope, SendMode, Task};
-use crate::raw::{Buffer, Layout, Operation, Process, Request};
+use crate::raw::{Operation, Process, Request};
 use crate::staging::Staging;
 use crate::{Class, Error, Result, Status};
 
 /// One action of a collective.
 pub(super) enum Step {
-    Send(Envelope, Span),
-    Receive(Envelope, Span),
+    Send(Envelope, Chunk),
+    Receive(Envelope, Chunk),
     WaitForReceives,
     WaitForAll,
     Reach(Call),
-    Copy { from: Span, to: Span },
-    Reduce { input: Span, inout: Span },
-    Pack(Scattered),
-    Unpack(Scattered),
-}
-
-/// A buffer with gaps, and its packed form.
-pub(super) struct Scattered {
-    address: *mut u8,
-    layout: Layout,
-    packed: Span,
-}
-
-// SAFETY: the buffer is the collective's, on whichever thread advances it.
-unsafe impl Send for Scattered {}
-
-impl Scattered {
-    /// # Safety
-    /// The buffer stays valid until the collective ends, and `packed` is as long as its data.
-    pub unsafe fn new(buffer: Buffer<'_>, packed: Span) -> Self {
-        Self {
-            address: buffer.address,
-            layout: buffer.datatype.layout().clone(),
-            packed,
-        }
-    }
+    Copy { from: Chunk, to: Chunk },
+    Reduce { input: Chunk, inout: Chunk },
+    Pack(HeldBuffer, Chunk),
+    Unpack(HeldBuffer, Chunk),
 }
 
 /// What a collective has in flight, and how it has gone so far.
@@ -61,7 +40,7 @@ pub(super) struct Runner {
     /// Whether a peer has turned out to be in another call. No more transfers are started then.
     is_abandoned: bool,
     sends: SmallVec<[engine::RequestId; 16]>,
-    receives: SmallVec<[(engine::RequestId, Span); 8]>,
+    receives: SmallVec<[(engine::RequestId, Chunk); 8]>,
 }
 
 impl Runner {
@@ -78,31 +57,31 @@ impl Runner {
         }
     }
 
-    /// Whether the engine holds none of its spans.
+    /// Whether the engine holds none of its chunks.
     #[inline]
     pub fn is_idle(&self) -> bool {
         self.sends.is_empty() && self.receives.is_empty()
     }
 
     #[inline]
-    pub fn start_send(&mut self, core: &mut Core, to: Envelope, data: Span) {
+    pub fn start_send(&mut self, core: &mut Core, to: Envelope, data: Chunk) {
         let data = match self.error {
             Some(_) if self.is_abandoned => return,
-            Some(_) if !self.allows_short => Span::EMPTY,
+            Some(_) if !self.allows_short => Chunk::EMPTY,
             _ => data,
         };
-        let id = core.isend(to, data.lent().into(), SendMode::Standard);
+        let id = core.isend(to, data.0.into(), SendMode::Standard);
         if id != engine::RequestId::COMPLETE {
             self.sends.push(id);
         }
     }
 
     #[inline]
-    pub fn start_receive(&mut self, core: &mut Core, from: Envelope, room: Span) {
+    pub fn start_receive(&mut self, core: &mut Core, from: Envelope, room: Chunk) {
         if self.is_abandoned {
             return self.abandon(room);
         }
-        let id = core.irecv(from, room.lent());
+        let id = core.irecv(from, room.0);
         self.receives.push((id, room));
     }
 
@@ -125,7 +104,7 @@ impl Runner {
         while let Some(end) = self.sends.last().and_then(|&id| core.take(id)) {
             self.sends.pop();
             if end.cancelled {
-                self.abandon(Span::EMPTY);
+                self.abandon(Chunk::EMPTY);
             }
         }
         self.sends.is_empty() && self.has_received(core)
@@ -133,7 +112,7 @@ impl Runner {
 
     /// Notes how the receive into `room` has ended.
     #[inline]
-    pub fn received(&mut self, end: engine::Outcome, room: Span) {
+    pub fn received(&mut self, end: engine::Outcome, room: Chunk) {
         match end.cancelled {
             true => self.abandon(room),
             false => self.arrived(end.len, end.truncated, room),
@@ -142,9 +121,9 @@ impl Runner {
 
     /// Does without a transfer that its peer will never make.
     #[cold]
-    fn abandon(&mut self, room: Span) {
+    fn abandon(&mut self, room: Chunk) {
         if !self.allows_short {
-            clear(room);
+            room.0.clear();
         }
         self.is_abandoned = true;
         let message = "the ranks disagree on a collective: another rank has made a different call \
@@ -154,20 +133,21 @@ impl Runner {
 
     /// Notes that `len` bytes were stored in `room`.
     #[inline]
-    fn arrived(&mut self, len: usize, truncated: bool, room: Span) {
+    fn arrived(&mut self, len: usize, truncated: bool, room: Chunk) {
         if truncated || len != room.len() {
             self.mismatch(len, truncated, room);
         }
     }
 
     #[cold]
-    fn mismatch(&mut self, len: usize, truncated: bool, room: Span) {
+    fn mismatch(&mut self, len: usize, truncated: bool, room: Chunk) {
         let (class, found) = match truncated {
             true => (Class::Truncate, "more".into()),
             false if self.allows_short => return,
             false => (Class::Count, format!("only {len}")),
         };
-        clear(room.skip(len));
+        // Later steps read all of the room.
+        room.skip(len).0.clear();
         let message = format!(
             "the ranks disagree on a collective's counts: this one expected {} bytes and got {found}",
             room.len()
@@ -176,17 +156,16 @@ impl Runner {
     }
 
     #[inline]
-    pub fn copy(&mut self, from: Span, to: Span) {
+    pub fn copy(&mut self, from: Chunk, to: Chunk) {
         let len = from.len().min(to.len());
-        if len > 0 && from.start() != to.start() {
-            // SAFETY: both spans have that many bytes.
-            unsafe { std::ptr::copy(from.start(), to.start(), len) };
+        if from.start() != to.start() {
+            to.0.store(from.0);
         }
         self.arrived(len, from.len() > len, to);
     }
 
     #[inline]
-    pub fn reduce(&mut self, input: Span, inout: Span) {
+    pub fn reduce(&mut self, input: Chunk, inout: Chunk) {
         if let Err(error) = self.reducer.apply(input, inout) {
             self.error.get_or_insert(error);
         }
@@ -194,20 +173,12 @@ impl Runner {
 
     /// Does a step that needs no engine.
     pub fn work(&mut self, step: &Step) {
-        // SAFETY: `Scattered::new` was promised both sides.
-        unsafe {
-            match step {
-                Step::Copy { from, to } => self.copy(*from, *to),
-                Step::Reduce { input, inout } => self.reduce(*input, *inout),
-                Step::Pack(it) => it
-                    .layout
-                    .pack(it.address, 0, it.packed.start(), it.packed.len()),
-                Step::Unpack(it) => {
-                    it.layout
-                        .unpack(it.address, 0, it.packed.start(), it.packed.len())
-                }
-                _ => unreachable!("this step needs the engine"),
-            }
+        match step {
+            Step::Copy { from, to } => self.copy(*from, *to),
+            Step::Reduce { input, inout } => self.reduce(*input, *inout),
+            Step::Pack(buffer, packed) => buffer.get().gather(packed.0),
+            Step::Unpack(buffer, packed) => buffer.get().scatter(packed.0.into()),
+            _ => unreachable!("this step needs the engine"),
         }
     }
 
@@ -224,12 +195,6 @@ impl Runner {
     }
 }
 
-/// Initializes a room that nothing has filled, since later steps read all of it.
-fn clear(room: Span) {
-    // SAFETY: a room is writable.
-    unsafe { room.start().write_bytes(0, room.len()) };
-}
-
 /// A non-blocking collective, which any thread's progress advances.
 pub(super) struct Recording {
     pub runner: Runner,
@@ -238,7 +203,7 @@ pub(super) struct Recording {
     /// Keeps the communicator's history, even if the communicator is freed first.
     pub context: Arc<Lease>,
     pub _scratch: Vec<Staging>,
-    /// The owner of the spans, if that is not the caller.
+    /// The owner of the chunks, if that is not the caller.
     pub _owner: Option<Box<dyn Any + Send>>,
     pub failure: Arc<OnceLock<Error>>,
 }

@@ -7,12 +7,12 @@ use std::any::Any;
 use std::mem::{MaybeUninit, replace, take};
 
 use super::Blocks;
+use super::chunk::{Chunk, Parts};
 use super::label::{Label, with_length};
 use super::reducer::Reducer;
-use super::runner::{Recording, Runner, Scattered, Step};
-use super::span::{Parts, Span};
+use super::runner::{Recording, Runner, Step};
 use crate::comm::{Call, Channel};
-use crate::engine::{self, Envelope};
+use crate::engine::{self, Envelope, LentMut};
 use crate::raw::{Buffer, Comm, Request};
 use crate::staging::Staging;
 use crate::{Class, Error, Result};
@@ -45,7 +45,7 @@ pub(super) struct Schedule<'a> {
     call: Call,
     is_blocking: bool,
     /// Scratch memory that is still free.
-    stack: Span,
+    stack: Chunk,
     /// Most blocking collectives need none of this, and so have nothing to make or drop.
     heap: Option<Box<Heap>>,
 }
@@ -61,7 +61,7 @@ struct Heap {
 
 impl<'a> Schedule<'a> {
     #[inline(always)]
-    fn new(comm: &'a Comm, label: Label, stack: Option<Span>) -> Self {
+    fn new(comm: &'a Comm, label: Label, stack: Option<Chunk>) -> Self {
         let call = comm.history().begin(label.signature(), stack.is_some());
         Self {
             comm,
@@ -73,7 +73,7 @@ impl<'a> Schedule<'a> {
             tag: label.tag(call),
             call,
             is_blocking: stack.is_some(),
-            stack: stack.unwrap_or(Span::EMPTY),
+            stack: stack.unwrap_or(Chunk::EMPTY),
             heap: None,
         }
     }
@@ -86,13 +86,10 @@ impl<'a> Schedule<'a> {
         algorithm: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let mut stack = MaybeUninit::<Stack>::uninit();
+        let start = stack.as_mut_ptr();
         // SAFETY: the array outlives the schedule.
-        let stack = unsafe {
-            Span::new(
-                (&raw mut (*stack.as_mut_ptr()).0).cast(),
-                size_of::<Stack>(),
-            )
-        };
+        let stack =
+            Chunk(unsafe { LentMut::new((&raw mut (*start).0).cast(), size_of::<Stack>()) });
         let mut schedule = Self::new(comm, label, Some(stack));
         algorithm(&mut schedule).inspect_err(|error| schedule.give_up(error))?;
         schedule.wait()?;
@@ -243,7 +240,7 @@ impl<'a> Schedule<'a> {
     }
 
     #[inline]
-    fn leaves_out(&self, message: Span) -> bool {
+    fn leaves_out(&self, message: Chunk) -> bool {
         message.len() == 0 && !self.sends_empty
     }
 
@@ -257,7 +254,7 @@ impl<'a> Schedule<'a> {
     }
 
     #[inline]
-    pub fn start_send(&mut self, peer: usize, data: Span) {
+    pub fn start_send(&mut self, peer: usize, data: Chunk) {
         match self.to(peer) {
             _ if self.leaves_out(data) => {}
             to if self.is_blocking => {
@@ -269,7 +266,7 @@ impl<'a> Schedule<'a> {
     }
 
     #[inline]
-    pub fn start_receive(&mut self, peer: usize, room: Span) {
+    pub fn start_receive(&mut self, peer: usize, room: Chunk) {
         match self.from(peer) {
             _ if self.leaves_out(room) => {}
             from if self.is_blocking => {
@@ -315,14 +312,14 @@ impl<'a> Schedule<'a> {
 
     /// Sends and waits. Nothing else may be in flight.
     #[inline]
-    pub fn send(&mut self, peer: usize, data: Span) -> Result<()> {
+    pub fn send(&mut self, peer: usize, data: Chunk) -> Result<()> {
         self.start_send(peer, data);
         self.wait()
     }
 
     /// Receives and waits. No other receive may be in flight.
     #[inline]
-    pub fn receive(&mut self, peer: usize, room: Span) -> Result<()> {
+    pub fn receive(&mut self, peer: usize, room: Chunk) -> Result<()> {
         if self.leaves_out(room) {
             return Ok(());
         }
@@ -330,14 +327,14 @@ impl<'a> Schedule<'a> {
             self.start_receive(peer, room);
             return self.wait_for_receives();
         }
-        let end = self.comm.engine().recv(self.from(peer), room.lent())?;
+        let end = self.comm.engine().recv(self.from(peer), room.0)?;
         self.runner.received(end, room);
         Ok(())
     }
 
     /// Sends and receives at the same time, and waits.
     #[inline]
-    pub fn exchange(&mut self, to: usize, data: Span, from: usize, room: Span) -> Result<()> {
+    pub fn exchange(&mut self, to: usize, data: Chunk, from: usize, room: Chunk) -> Result<()> {
         self.start_send(to, data);
         self.receive(from, room)?;
         self.wait()
@@ -345,7 +342,7 @@ impl<'a> Schedule<'a> {
 
     /// Copies as a message to this rank would.
     #[inline]
-    pub fn copy(&mut self, from: Span, to: Span) {
+    pub fn copy(&mut self, from: Chunk, to: Chunk) {
         match self.is_blocking {
             _ if from == to => {}
             true => self.runner.copy(from, to),
@@ -355,7 +352,7 @@ impl<'a> Schedule<'a> {
 
     /// Computes `inout = input op inout`.
     #[inline]
-    pub fn reduce(&mut self, input: Span, inout: Span) {
+    pub fn reduce(&mut self, input: Chunk, inout: Chunk) {
         match self.is_blocking {
             true => self.runner.reduce(input, inout),
             false => self.record(Step::Reduce { input, inout }),
@@ -364,74 +361,62 @@ impl<'a> Schedule<'a> {
 
     /// `len` bytes that are the collective's own. They must be written before they are read.
     #[inline]
-    pub fn scratch(&mut self, len: usize) -> Result<Span> {
+    pub fn scratch(&mut self, len: usize) -> Result<Chunk> {
         if len > self.stack.len() {
             return self.allocate(len);
         }
-        let span = self.stack.slice(0, len);
+        let chunk = self.stack.slice(0, len);
         self.stack = self.stack.skip(len.next_multiple_of(Staging::ALIGN));
-        Ok(span)
+        Ok(chunk)
     }
 
-    fn allocate(&mut self, len: usize) -> Result<Span> {
+    fn allocate(&mut self, len: usize) -> Result<Chunk> {
         let bytes = Staging::new(len)?;
         // SAFETY: the bytes are kept until the collective ends.
-        let span = unsafe { Span::new(bytes.as_ptr(), len) };
+        let chunk = Chunk(unsafe { bytes.bytes().extend() });
         self.heap().scratch.push(bytes);
-        Ok(span)
+        Ok(chunk)
     }
 
     /// The packed form of `buffer`, which is the buffer itself if it has no gaps.
-    ///
-    /// # Safety
-    /// The buffer allows `access` until the collective ends.
     #[inline]
-    pub unsafe fn open(&mut self, buffer: Buffer<'_>, access: Access) -> Result<Span> {
-        // SAFETY: the contract is the same.
-        unsafe {
-            match buffer.contiguous() {
-                Some(start) => Ok(Span::new(start, buffer.bytes())),
-                None => self.stage(buffer, access),
-            }
+    pub fn open(&mut self, buffer: Buffer<'_>, access: Access) -> Result<Chunk> {
+        match buffer.contiguous() {
+            Some(bytes) => Ok(Chunk(bytes)),
+            None => self.stage(buffer, access),
         }
     }
 
-    unsafe fn stage(&mut self, buffer: Buffer<'_>, access: Access) -> Result<Span> {
+    fn stage(&mut self, buffer: Buffer<'_>, access: Access) -> Result<Chunk> {
         let packed = self.scratch(buffer.bytes())?;
-        // SAFETY: the caller vouches for the buffer, and the span is as long as its data.
-        let scattered = || unsafe { Scattered::new(buffer, packed) };
+
         match (access, self.is_blocking) {
             (Access::Write, _) => {}
-            (_, true) => self.runner.work(&Step::Pack(scattered())),
-            (_, false) => self.record(Step::Pack(scattered())),
+            (_, true) => self.runner.work(&Step::Pack(buffer.hold(), packed)),
+            (_, false) => self.record(Step::Pack(buffer.hold(), packed)),
         }
         if access != Access::Read {
-            self.heap().finale.push(Step::Unpack(scattered()));
+            self.heap().finale.push(Step::Unpack(buffer.hold(), packed));
         }
         Ok(packed)
     }
 
     /// The packed form of a block for each of `count` peers.
-    ///
-    /// # Safety
-    /// As for [`Schedule::open`], for every block.
     #[inline]
-    pub unsafe fn open_blocks(
+    pub fn open_blocks(
         &mut self,
         blocks: Blocks<'_>,
         count: usize,
         access: Access,
     ) -> Result<Parts> {
         match blocks {
-            Blocks::Uniform(first) => {
-                let all = repeated(first, first.count.saturating_mul(count))?;
-                // SAFETY: the contract is the same.
-                let all = unsafe { self.open(all, access) }?;
-                Ok(Parts::Even {
-                    all,
-                    each: first.bytes(),
-                })
-            }
+            Blocks::Uniform { all, each } => match each.saturating_mul(count) {
+                total if total > all.count() => Err(too_few(all.count(), count)),
+                total => Ok(Parts::Even {
+                    all: self.open(all.part(0, total), access)?,
+                    each: blocks.common_len(),
+                }),
+            },
             Blocks::Listed(list) if list.len() != count => Err(Error::new(
                 Class::Arg,
                 format!("{} blocks were given for {count} ranks", list.len()),
@@ -443,31 +428,24 @@ impl<'a> Schedule<'a> {
                 } else {
                     access
                 };
-                // SAFETY: the contract is the same.
-                let spans = list
-                    .iter()
-                    .map(|&block| unsafe { self.open(block, access) });
-                spans.collect::<Result<_>>().map(Parts::Listed)
+                let chunks = list.iter().map(|&block| self.open(block, access));
+                chunks.collect::<Result<_>>().map(Parts::Listed)
             }
         }
     }
 }
 
-/// `buffer` with another count.
-#[inline]
-pub(super) fn repeated(buffer: Buffer<'_>, count: usize) -> Result<Buffer<'_>> {
-    match count.saturating_mul(buffer.datatype.size()) <= isize::MAX as usize {
-        true => Ok(Buffer { count, ..buffer }),
-        false => Err(Error::new(
-            Class::Count,
-            "the blocks together exceed the address space",
-        )),
-    }
+#[cold]
+fn too_few(items: usize, ranks: usize) -> Error {
+    Error::new(
+        Class::Count,
+        format!("{items} items are too few for the blocks of {ranks} ranks"),
+    )
 }
 
 impl Drop for Schedule<'_> {
     /// A collective that ends early, by a panic in a reduction or for want of memory, may leave
-    /// the engine holding its spans. Only stopping the engine takes them back.
+    /// the engine holding its chunks. Only stopping the engine takes them back.
     #[inline]
     fn drop(&mut self) {
         if !self.runner.is_idle() {

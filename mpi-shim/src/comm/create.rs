@@ -1,7 +1,5 @@
 //! Making communicators out of others.
 
-use std::sync::Arc;
-
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
 use super::context::Lease;
@@ -105,11 +103,7 @@ impl Comm {
         };
         let routes: Vec<_> = self.routes.iter().map(unknown).collect();
         let copy = self.copy_with(lease, &routes);
-        let table = copy.routes.as_ptr().cast_mut().cast();
-        // SAFETY: the table has a cell for every member, with this rank's route in its own, and
-        // the collective keeps it alive. Cells may be written through a shared reference.
-        let request =
-            unsafe { self.start_sharing(table, size_of::<Route>(), Arc::clone(&copy.routes)) }?;
+        let request = self.start_sharing_routes(&copy)?;
         Ok((copy, request))
     }
 
@@ -255,17 +249,11 @@ impl Comm {
         let from = self.arrivals(route.process).envelope(Channel::Leaders, tag);
         let mut heard = vec![route; self.process.world.size()];
         let (said, room): (&[u8], &mut [u8]) = (cast_slice(routes), cast_slice_mut(&mut heard));
-        // SAFETY: both slices outlive the waits, and a wait that fails has let go of them.
-        let status = unsafe {
-            let sent = engine.lock().isend(
-                to,
-                engine::Lent::from(said).extend(),
-                engine::SendMode::Standard,
-            );
-            let status = engine.recv(from, room.into())?;
-            engine.wait(sent)?;
-            status
-        };
+        // SAFETY: the slice outlives the waits, and a wait that fails has let go of it.
+        let said = unsafe { engine::Lent::from(said).extend() };
+        let sent = engine.lock().isend(to, said, engine::SendMode::Standard);
+        let status = engine.recv(from, room.into())?;
+        engine.wait(sent)?;
         heard.truncate(status.len / size_of::<Route>());
         Ok(heard)
     }

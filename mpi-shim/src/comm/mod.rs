@@ -171,6 +171,11 @@ impl Comm {
         &self.routes
     }
 
+    /// A share of [`Comm::routes`].
+    pub(crate) fn shared_routes(&self) -> Arc<[RouteCell]> {
+        Arc::clone(&self.routes)
+    }
+
     /// What a message from `process` is matched by here.
     #[inline]
     pub(crate) fn arrivals(&self, process: WorldRank) -> Route {

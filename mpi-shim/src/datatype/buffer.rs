@@ -1,175 +1,252 @@
-//! Memory described by an address, a count and a datatype, and packing it.
+//! A caller's memory, described by an address, a count and a datatype, and packing it.
 
-use std::slice;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Basic, Datatype, external};
+use crate::base::{Lent, LentMut};
 use crate::{Class, Error, Result};
 
-/// `count` items of a datatype. It says nothing of whether the memory exists.
+/// So many items of a committed datatype, at no address.
 #[derive(Clone, Copy, Debug)]
-pub struct Buffer<'a> {
-    /// What the datatype's displacements count from.
-    pub address: *mut u8,
-    /// How many items there are.
+pub(crate) struct Items<'a> {
     pub count: usize,
-    /// What each is.
     pub datatype: &'a Datatype,
 }
 
-impl<'a> Buffer<'a> {
-    /// Checks a buffer that a C program gave.
+impl<'a> Items<'a> {
+    /// Checks a count and a datatype that a C program gave.
     #[inline(always)]
-    pub fn new(address: *mut u8, count: i32, datatype: &'a Datatype) -> Result<Self> {
+    pub fn new(count: i64, datatype: &'a Datatype) -> Result<Self> {
         // A negative count is above every limit.
-        if count as u32 >= datatype.0.count_limit.load(Relaxed) || address.is_null() {
-            check(address, count, datatype)?;
+        if count as u64 >= datatype.0.count_limit.load(Relaxed) {
+            return Err(bad_count(count, datatype));
         }
-        let count = count as u32 as usize;
-        Ok(Self {
-            address,
-            count,
-            datatype,
-        })
+        let count = count as usize;
+        Ok(Self { count, datatype })
     }
 
-    /// `len` bytes.
+    /// The bytes of data.
+    #[inline(always)]
+    pub fn bytes(self) -> usize {
+        self.count * self.datatype.size()
+    }
+
+    /// The displacement of the first byte, if the data has no gaps and is in order.
+    #[inline(always)]
+    pub fn contiguous(self) -> Option<isize> {
+        let first = self.datatype.true_lower_bound();
+        (self.count <= self.datatype.0.contiguous_count).then_some(first)
+    }
+}
+
+/// Items of a datatype, in memory that a caller has lent. It carries the promise that was made to
+/// [`Buffer::new`], so whatever takes one is safe to call. Safe code can only make it smaller.
+#[derive(Clone, Copy, Debug)]
+pub struct Buffer<'a> {
+    address: *mut u8,
+    items: Items<'a>,
+}
+
+impl<'a> Buffer<'a> {
+    /// Checks a buffer that a C program gave. The datatype's displacements count from `address`.
+    ///
+    /// # Safety
+    /// Until each operation that is given the buffer has completed, or a wait has failed, the
+    /// items are readable and nothing else writes them. If an operation is given it to store
+    /// into, they are also writable, and nothing else reads them. For a persistent request, this
+    /// holds from each start.
+    #[inline(always)]
+    pub unsafe fn new(address: *mut u8, count: i64, datatype: &'a Datatype) -> Result<Self> {
+        let items = Items::new(count, datatype)?;
+        if address.is_null() {
+            check_bottom(items)?;
+        }
+        Ok(Self { address, items })
+    }
+
+    /// A buffer that needs no checks, such as a slice.
+    ///
+    /// # Safety
+    /// As for [`Buffer::new`].
+    #[inline(always)]
+    pub(crate) unsafe fn unchecked(address: *mut u8, count: usize, datatype: &'a Datatype) -> Self {
+        let items = Items { count, datatype };
+        Self { address, items }
+    }
+
+    /// No bytes.
+    pub fn empty() -> Buffer<'static> {
+        // SAFETY: there is no memory to vouch for.
+        unsafe { Buffer::unchecked(std::ptr::dangling_mut(), 0, Basic::Byte.datatype()) }
+    }
+
+    /// The buffer of `count` items that begins as this one does.
+    ///
+    /// # Safety
+    /// As for [`Buffer::new`], for all of them.
     #[inline]
-    pub fn of_bytes(start: *const u8, len: usize) -> Buffer<'static> {
-        Buffer {
-            address: start.cast_mut(),
-            count: len,
-            datatype: Basic::Byte.datatype(),
+    pub unsafe fn widen(self, count: usize) -> Result<Self> {
+        let items = Items::new(count.try_into().unwrap_or(i64::MAX), self.datatype())?;
+        if self.address.is_null() {
+            check_bottom(items)?;
+        }
+        Ok(Self { items, ..self })
+    }
+
+    /// As many of the `count` items from `first` on as there are.
+    #[inline]
+    #[must_use]
+    pub fn part(self, first: usize, count: usize) -> Self {
+        let first = first.min(self.count());
+        let count = count.min(self.count() - first);
+        let offset = self.datatype().extent().wrapping_mul(first as isize);
+        Self {
+            address: self.address.wrapping_offset(offset),
+            items: Items {
+                count,
+                ..self.items
+            },
         }
     }
 
-    /// A buffer for each of `counts`, at a displacement from `base` that counts in items.
-    pub fn list(
-        base: *mut u8,
-        counts: &[i32],
-        displacements: &[i32],
-        datatype: &'a Datatype,
-    ) -> Result<Vec<Self>> {
-        let block = |(&count, &displacement): (&i32, &i32)| {
-            let offset = datatype.extent().wrapping_mul(displacement as isize);
-            Self::new(base.wrapping_offset(offset), count, datatype)
-        };
-        counts.iter().zip(displacements).map(block).collect()
+    /// What the datatype's displacements count from.
+    #[inline(always)]
+    pub fn address(&self) -> *mut u8 {
+        self.address
+    }
+
+    /// How many items there are.
+    #[inline(always)]
+    pub fn count(&self) -> usize {
+        self.items.count
+    }
+
+    /// What each is.
+    #[inline(always)]
+    pub fn datatype(&self) -> &'a Datatype {
+        self.items.datatype
+    }
+
+    #[inline(always)]
+    pub(crate) fn items(&self) -> Items<'a> {
+        self.items
     }
 
     /// The bytes of data.
     #[inline(always)]
     pub fn bytes(&self) -> usize {
-        self.count * self.datatype.size()
+        self.items.bytes()
     }
 
-    /// Its first byte, if its data has no gaps and is in order.
+    /// Its data, if that has no gaps and is in order. Only a buffer that was given to store into
+    /// may be written through the result.
     #[inline(always)]
-    pub fn contiguous(&self) -> Option<*mut u8> {
-        let first = self
-            .address
-            .wrapping_offset(self.datatype.true_lower_bound());
-        (self.count <= self.datatype.0.contiguous_count).then_some(first)
+    pub fn contiguous(&self) -> Option<LentMut<'static>> {
+        let first = self.address.wrapping_offset(self.items.contiguous()?);
+        // SAFETY: these are the buffer's bytes.
+        Some(unsafe { LentMut::new(first, self.bytes()) })
     }
 
-    /// Copies its data to `position` in the `size` bytes at `packed`, and advances the position.
-    ///
-    /// # Safety
-    /// The buffer is readable, and the bytes are writable.
-    pub unsafe fn pack(self, packed: *mut u8, size: usize, position: &mut usize) -> Result<()> {
-        let out = packed.wrapping_add(advance(position, self.bytes(), size)?);
-        // SAFETY: the caller vouches for both sides, and the data fits.
-        unsafe {
-            self.datatype
-                .layout()
-                .pack(self.address, 0, out, self.bytes())
-        };
+    /// The same buffer, for an operation that may outlive the handle of its datatype.
+    pub(crate) fn hold(self) -> HeldBuffer {
+        HeldBuffer {
+            address: self.address,
+            count: self.count(),
+            datatype: self.datatype().clone(),
+        }
+    }
+
+    /// Copies as much of its data as fits to `packed`.
+    pub(crate) fn gather(self, packed: LentMut) {
+        let (layout, len) = (self.datatype().layout(), self.bytes().min(packed.len()));
+        // SAFETY: both sides are lent, and have that many bytes.
+        unsafe { layout.pack(self.address, 0, packed.as_ptr(), len) };
+    }
+
+    /// Overwrites its first data with as much of `packed` as fits.
+    pub(crate) fn scatter(self, packed: Lent) {
+        let (layout, len) = (self.datatype().layout(), self.bytes().min(packed.len()));
+        // SAFETY: both sides are lent, and have that many bytes.
+        unsafe { layout.unpack(self.address, 0, packed.as_ptr(), len) };
+    }
+
+    /// Copies its data to `position` in `packed`, and advances the position.
+    pub fn pack(self, packed: LentMut, position: &mut usize) -> Result<()> {
+        self.gather(packed.skip(advance(position, self.bytes(), packed.len())?));
         Ok(())
     }
 
     /// Undoes [`Buffer::pack`].
-    ///
-    /// # Safety
-    /// The buffer is writable, and the bytes are readable.
-    pub unsafe fn unpack(self, packed: *const u8, size: usize, position: &mut usize) -> Result<()> {
-        let input = packed.wrapping_add(advance(position, self.bytes(), size)?);
-        // SAFETY: the caller vouches for both sides, and the data is there.
-        unsafe {
-            self.datatype
-                .layout()
-                .unpack(self.address, 0, input, self.bytes())
-        };
+    pub fn unpack(self, packed: Lent, position: &mut usize) -> Result<()> {
+        self.scatter(packed.skip(advance(position, self.bytes(), packed.len())?));
         Ok(())
     }
 
     /// As [`Buffer::pack`], in the `external32` representation.
-    ///
-    /// # Safety
-    /// As for [`Buffer::pack`].
-    pub unsafe fn pack_external(
-        self,
-        packed: *mut u8,
-        size: usize,
-        position: &mut usize,
-    ) -> Result<()> {
-        let len = self.count * self.datatype.external_size();
-        let start = advance(position, len, size)?;
+    pub fn pack_external(self, packed: LentMut, position: &mut usize) -> Result<()> {
+        let len = self.count() * self.datatype().external_size();
+        let out = packed.skip(advance(position, len, packed.len())?);
         if len > 0 {
             let mut native = vec![0; self.bytes()];
-            // SAFETY: the caller vouches for both sides, and the data fits.
-            let out = unsafe {
-                self.pack(native.as_mut_ptr(), native.len(), &mut 0)?;
-                slice::from_raw_parts_mut(packed.add(start), len)
-            };
-            external::from_native(&self.datatype.0.signature, &native, out);
+            self.gather((&mut native[..]).into());
+            // SAFETY: the bytes are lent to this call alone, and there are that many.
+            let out = unsafe { std::slice::from_raw_parts_mut(out.as_ptr(), len) };
+            external::from_native(&self.datatype().0.signature, &native, out);
         }
         Ok(())
     }
 
     /// Undoes [`Buffer::pack_external`].
-    ///
-    /// # Safety
-    /// As for [`Buffer::unpack`].
-    pub unsafe fn unpack_external(
-        self,
-        packed: *const u8,
-        size: usize,
-        position: &mut usize,
-    ) -> Result<()> {
-        let len = self.count * self.datatype.external_size();
-        let start = advance(position, len, size)?;
-        if len == 0 {
-            return Ok(());
+    pub fn unpack_external(self, packed: Lent, position: &mut usize) -> Result<()> {
+        let len = self.count() * self.datatype().external_size();
+        let input = packed.skip(advance(position, len, packed.len())?);
+        if len > 0 {
+            let mut native = vec![0; self.bytes()];
+            // SAFETY: the bytes are lent to this call alone, and there are that many.
+            let input = unsafe { std::slice::from_raw_parts(input.as_ptr(), len) };
+            external::to_native(&self.datatype().0.signature, input, &mut native);
+            self.scatter(native[..].into());
         }
-        let mut native = vec![0; self.bytes()];
-        // SAFETY: the caller vouches for both sides, and the data is there.
-        unsafe {
-            let input = slice::from_raw_parts(packed.add(start), len);
-            external::to_native(&self.datatype.0.signature, input, &mut native);
-            self.unpack(native.as_ptr(), native.len(), &mut 0)
-        }
+        Ok(())
     }
 }
 
-/// Looks closely at a buffer that is unusual.
+/// A [`Buffer`] that keeps its datatype alive.
+pub(crate) struct HeldBuffer {
+    address: *mut u8,
+    count: usize,
+    datatype: Datatype,
+}
+
+// SAFETY: the memory is lent to an operation, on whichever thread advances that.
+unsafe impl Send for HeldBuffer {}
+
+impl HeldBuffer {
+    pub fn get(&self) -> Buffer<'_> {
+        // SAFETY: it was made from a buffer with these fields.
+        unsafe { Buffer::unchecked(self.address, self.count, &self.datatype) }
+    }
+}
+
+#[cold]
+fn bad_count(count: i64, datatype: &Datatype) -> Error {
+    if count < 0 {
+        Error::new(Class::Count, format!("the count is negative ({count})"))
+    } else if datatype.0.count_limit.load(Relaxed) == 0 {
+        Error::new(Class::Type, "the datatype has not been committed")
+    } else {
+        let message = format!("{count} items of this datatype exceed the address space");
+        Error::new(Class::Count, message)
+    }
+}
+
+/// Only a datatype of absolute addresses may count from the null pointer, `MPI_BOTTOM`.
 #[inline(never)]
-fn check(address: *mut u8, count: i32, datatype: &Datatype) -> Result<()> {
-    let limit = datatype.0.count_limit.load(Relaxed);
-    // A datatype of absolute addresses counts from the null pointer, `MPI_BOTTOM`.
-    let touches_null = address.is_null() && datatype.true_lower_bound() == 0;
-    let (class, message) = match count {
-        ..0 => (Class::Count, format!("the count is negative ({count})")),
-        _ if limit == 0 => (Class::Type, "the datatype has not been committed".into()),
-        _ if count as u32 >= limit => (
-            Class::Count,
-            format!("{count} items of this datatype exceed the address space"),
-        ),
-        _ if touches_null && count > 0 && datatype.size() > 0 => {
-            (Class::Buffer, "the buffer is a null pointer".into())
-        }
-        _ => return Ok(()),
-    };
-    Err(Error::new(class, message))
+fn check_bottom(items: Items) -> Result<()> {
+    match items.datatype.true_lower_bound() == 0 && items.bytes() > 0 {
+        true => Err(Error::new(Class::Buffer, "the buffer is a null pointer")),
+        false => Ok(()),
+    }
 }
 
 /// Moves `position` past `len` of `size` bytes, and returns where it was.

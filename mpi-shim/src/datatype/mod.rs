@@ -17,12 +17,13 @@ mod tests;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use basic::{Basic, TypeClass};
 pub(crate) use basic::{Form, Number};
 pub use buffer::Buffer;
+pub(crate) use buffer::{HeldBuffer, Items};
 pub use layout::Layout;
 
 use self::piece::Item;
@@ -42,7 +43,7 @@ pub struct Datatype(Arc<Definition>);
 #[repr(C)]
 struct Definition {
     /// A buffer's count must be below this, which is 0 until the datatype is committed.
-    count_limit: AtomicU32,
+    count_limit: AtomicU64,
     basic: Option<Basic>,
     size: usize,
     /// Up to this many items are one run of bytes.
@@ -136,7 +137,7 @@ impl Datatype {
             _ => 0,
         };
         Ok(Self(Arc::new(Definition {
-            count_limit: AtomicU32::new(0),
+            count_limit: AtomicU64::new(0),
             basic,
             size: piece.size(),
             contiguous_count,
@@ -166,8 +167,8 @@ impl Datatype {
     /// Lets buffers use it.
     pub fn commit(&self) {
         let step = self.size().max(self.extent().unsigned_abs()).max(1);
-        let largest = (isize::MAX as usize / step).min(i32::MAX as usize);
-        self.0.count_limit.store(largest as u32 + 1, Relaxed);
+        let largest = (isize::MAX as usize - 1) / step;
+        self.0.count_limit.store(largest as u64 + 1, Relaxed);
     }
 
     /// The bytes of data in one item.

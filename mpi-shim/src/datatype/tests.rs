@@ -105,10 +105,9 @@ fn blocks_bounds_and_contiguity_follow_the_type_map() {
         let span =
             bytes.iter().min().map_or(0, |low| *low)..bytes.iter().max().map_or(0, |high| high + 1);
         assert_eq!(layout.span(count as usize), span);
-        let buffer = Buffer::new(std::ptr::dangling_mut(), count, datatype).unwrap();
-        assert_eq!(buffer.bytes(), bytes.len());
-        if let Some(first) = buffer.contiguous() {
-            let first = first.addr().wrapping_sub(buffer.address.addr()) as isize;
+        let items = Items::new(count.into(), datatype).unwrap();
+        assert_eq!(items.bytes(), bytes.len());
+        if let Some(first) = items.contiguous() {
             assert!(
                 bytes
                     .iter()
@@ -299,11 +298,7 @@ fn what_would_overflow_is_refused() {
     );
     assert!(Datatype::hindexed(&[1, 1], &[isize::MIN, isize::MAX - 4], int()).is_err());
     assert!(Datatype::resized(int(), isize::MAX, 1).is_err());
-    let class = |count| {
-        Buffer::new(std::ptr::dangling_mut(), count, &huge)
-            .unwrap_err()
-            .class()
-    };
+    let class = |count| Items::new(count, &huge).unwrap_err().class();
     assert_eq!(class(0), Class::Type);
     huge.commit();
     assert_eq!([class(3), class(-1)], [Class::Count; 2]);
@@ -336,24 +331,46 @@ fn external32_is_big_endian_with_the_standard_sizes() {
     let datatype = structure(&[(0, long), (8, float), (12, wide)]);
     datatype.commit();
     let (mut native, mut packed, mut back) = (native.concat(), [9; 24], [9; 28]);
-    let buffer = |memory: &mut [u8]| Buffer::new(memory.as_mut_ptr(), 1, &datatype).unwrap();
-    // SAFETY: each array is as long as the calls are told.
-    unsafe {
-        buffer(&mut native)
-            .pack_external(packed.as_mut_ptr(), 24, &mut 0)
-            .unwrap();
+    // SAFETY: each array holds one item, and outlives the call that it is given to.
+    let buffer =
+        |memory: &mut [u8]| unsafe { Buffer::new(memory.as_mut_ptr(), 1, &datatype) }.unwrap();
+    buffer(&mut native)
+        .pack_external((&mut packed[..]).into(), &mut 0)
+        .unwrap();
+    buffer(&mut back)
+        .unpack_external(packed[..].into(), &mut 0)
+        .unwrap();
+    assert!(
         buffer(&mut back)
-            .unpack_external(packed.as_ptr(), 24, &mut 0)
-            .unwrap();
-        assert!(
-            buffer(&mut back)
-                .unpack_external(packed.as_ptr(), 24, &mut 1)
-                .is_err()
-        );
-    }
+            .unpack_external(packed[..].into(), &mut 1)
+            .is_err()
+    );
     assert_eq!(
         packed[..12],
         [255, 255, 255, 254, 0x3f, 0x80, 0, 0, 0x3f, 0xff, 0x80, 0]
     );
     assert_eq!(back[..], native);
+}
+
+#[test]
+fn a_count_may_exceed_32_bits_but_not_the_address_space() {
+    assert_eq!(Items::new(1 << 40, int()).unwrap().bytes(), 4 << 40);
+    let class = |count| Items::new(count, int()).unwrap_err().class();
+    assert_eq!([1 << 61, i64::MAX, i64::MIN].map(class), [Class::Count; 3]);
+}
+
+#[test]
+fn a_part_of_a_buffer_never_leaves_it() {
+    let mut words = [0_i32; 4];
+    let start = words.as_mut_ptr().cast::<u8>();
+    // SAFETY: the array outlives the buffer.
+    let all = unsafe { Buffer::new(start, 4, int()) }.unwrap();
+    let part = |first, count| {
+        let part = all.part(first, count);
+        (part.address().addr() - start.addr(), part.count())
+    };
+    assert_eq!(
+        [part(1, 2), part(3, 9), part(9, 9)],
+        [(4, 2), (12, 1), (16, 0)]
+    );
 }

@@ -152,13 +152,13 @@ impl Op {
     /// Computes `inout = input op inout`.
     ///
     /// # Safety
-    /// `inout` is writable, and `input` is the address of a readable buffer of the same form.
+    /// `input` is the address of a readable buffer of the same form.
     pub unsafe fn reduce_local(&self, input: *const u8, inout: Buffer) -> Result<()> {
-        let (datatype, bytes) = (inout.datatype, inout.bytes());
+        let (datatype, bytes) = (inout.datatype(), inout.bytes());
         let builtin = match self {
             Self::Builtin(builtin) => *builtin,
             Self::User(user) => {
-                (user.function)(input, inout.address, inout.count, datatype);
+                (user.function)(input, inout.address(), inout.count(), datatype);
                 return Ok(());
             }
         };
@@ -170,7 +170,7 @@ impl Op {
         if let Some(first) = inout.contiguous() {
             let input = input.wrapping_offset(datatype.true_lower_bound());
             // SAFETY: both buffers are one run of whole elements.
-            unsafe { builtin.kernel(element)?(input, first, bytes / element.size()) };
+            unsafe { builtin.kernel(element)?(input, first.as_ptr(), bytes / element.size()) };
             return Ok(());
         }
         let mut stage = MaybeUninit::<[u8; STAGE_BYTES]>::uninit();
@@ -178,7 +178,7 @@ impl Op {
         // SAFETY: each piece fits the stage, and is whole elements of both buffers.
         stages(bytes, element.size()).try_for_each(|(skip, len)| unsafe {
             layout.pack(input, skip, stage, len);
-            builtin.accumulate(element, stage, len, layout, inout.address, skip)
+            builtin.accumulate(element, stage, len, layout, inout.address(), skip)
         })
     }
 }

@@ -12,7 +12,8 @@ fn reduce<T: Pod, const N: usize>(
     mut inout: [T; N],
 ) -> [T; N] {
     let count = size_of_val(&input) as isize / datatype.extent();
-    let buffer = Buffer::new(inout.as_mut_ptr().cast(), count as i32, datatype).unwrap();
+    // SAFETY: the array holds `count` items, and outlives the call.
+    let buffer = unsafe { Buffer::new(inout.as_mut_ptr().cast(), count as i64, datatype) }.unwrap();
     // SAFETY: both arrays hold `count` items.
     unsafe { Op::Builtin(op).reduce_local(input.as_ptr().cast(), buffer) }.unwrap();
     inout

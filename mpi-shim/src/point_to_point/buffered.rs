@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::engine::{Envelope, Lent, SendMode};
+use crate::engine::{Envelope, SendMode};
 use crate::process::locked;
 use crate::raw::{Buffer, Process};
 use crate::staging::Staging;
@@ -38,7 +38,7 @@ impl Attached {
 
 impl Process {
     /// `MPI_Buffer_attach`.
-    pub unsafe fn attach_buffer(&self, start: *mut u8, size: usize) -> Result<()> {
+    pub fn attach_buffer(&self, start: *mut u8, size: usize) -> Result<()> {
         let mut space = locked(&self.attached.0);
         if space.buffer.is_some_and(|(_, size)| size > 0) {
             return Err(Error::new(Class::Buffer, "a buffer is already attached"));
@@ -60,9 +60,8 @@ impl Process {
         Ok((std::ptr::with_exposed_provenance_mut(address), size))
     }
 
-    pub(super) unsafe fn send_buffered(&self, buffer: Buffer<'_>, to: Envelope) -> Result<()> {
-        // SAFETY: the contract is the same.
-        let (copy, len) = (unsafe { Staging::packed(buffer) }?, buffer.bytes());
+    pub(super) fn send_buffered(&self, buffer: Buffer<'_>, to: Envelope) -> Result<()> {
+        let (copy, len) = (Staging::packed(buffer)?, buffer.bytes());
         if self.attached.reserve(len).is_err() {
             // Earlier messages may have been received without this rank noticing.
             self.engine().progress()?;
@@ -70,7 +69,8 @@ impl Process {
         }
         let (space, mut core) = (Arc::clone(&self.attached.0), self.engine().lock());
         // SAFETY: the copy is kept until the send is complete.
-        let id = unsafe { core.isend(to, Lent::new(copy.as_ptr(), len), SendMode::Standard) };
+        let data = unsafe { copy.bytes().extend() };
+        let id = core.isend(to, data.into(), SendMode::Standard);
         core.detach_then(id, move |_, _| {
             drop(copy);
             locked(&space).in_flight -= len;

@@ -1,12 +1,4 @@
 //! Sends and receives. Contiguous data goes straight to the engine; the rest is `staged`.
-//!
-//! # Safety
-//! Every unsafe function here has one contract: its buffers are valid for what is done to them,
-//! and nothing else writes them, or reads one that receives, until the operation is complete.
-#![allow(
-    clippy::missing_safety_doc,
-    reason = "the module states the one contract"
-)]
 
 mod buffered;
 mod persistent;
@@ -18,9 +10,9 @@ pub(crate) use persistent::Persistent;
 pub use probe::Message;
 
 use crate::comm::Channel;
-use crate::engine::{self, Envelope, Lent, LentMut, SendMode, WorldRank};
+use crate::engine::{self, Envelope, SendMode, WorldRank};
 use crate::raw::{Buffer, Comm, Request};
-use crate::staging::Staging;
+
 use crate::{Class, Error, Rank, Result, Status, Tag};
 
 /// When a send may complete.
@@ -87,39 +79,31 @@ impl Comm {
 
     /// `MPI_Send` and its other modes.
     #[inline(always)]
-    pub unsafe fn send(&self, buffer: Buffer<'_>, to: Rank, tag: Tag, mode: Mode) -> Result<()> {
+    pub fn send(&self, buffer: Buffer<'_>, to: Rank, tag: Tag, mode: Mode) -> Result<()> {
         let Some(envelope) = self.destination(to, tag)? else {
             return Ok(());
         };
-        // SAFETY: the contract is the same.
-        unsafe {
-            match (buffer.contiguous(), mode.direct()) {
-                (Some(data), Some(mode)) => {
-                    Ok(self
-                        .engine()
-                        .send(envelope, Lent::new(data, buffer.bytes()), mode)?)
-                }
-                _ => self.send_staged(buffer, envelope, mode),
-            }
+        match (buffer.contiguous(), mode.direct()) {
+            (Some(data), Some(mode)) => Ok(self.engine().send(envelope, data.into(), mode)?),
+            _ => self.send_staged(buffer, envelope, mode),
         }
     }
 
     /// `MPI_Isend` and its other modes.
     #[inline(always)]
-    pub unsafe fn start_send(
+    pub fn start_send(
         &self,
         buffer: Buffer<'_>,
         to: Rank,
         tag: Tag,
         mode: Mode,
     ) -> Result<Request> {
-        // SAFETY: the contract is the same.
-        unsafe { self.start_send_then(buffer, to, tag, mode, Ok) }
+        self.start_send_then(buffer, to, tag, mode, Ok)
     }
 
     /// As `start_send`, in the manner of [`Comm::start_receive_then`].
     #[inline(always)]
-    pub unsafe fn start_send_then<R, E: From<Error>>(
+    pub fn start_send_then<R, E: From<Error>>(
         &self,
         buffer: Buffer<'_>,
         to: Rank,
@@ -130,68 +114,51 @@ impl Comm {
         let Some(envelope) = self.destination(to, tag)? else {
             return keep(Request::finished_send());
         };
-        // SAFETY: the contract is the same.
-        unsafe {
-            let (Some(data), Some(mode)) = (buffer.contiguous(), mode.direct()) else {
-                return keep(self.start_staged_send(buffer, envelope, mode)?);
-            };
-            let id = self
-                .engine()
-                .lock()
-                .isend(envelope, Lent::new(data, buffer.bytes()), mode);
-            keep(Request::sending(id))
-        }
+        let (Some(data), Some(mode)) = (buffer.contiguous(), mode.direct()) else {
+            return keep(self.start_staged_send(buffer, envelope, mode)?);
+        };
+        let id = self.engine().lock().isend(envelope, data.into(), mode);
+        keep(Request::sending(id))
     }
 
     /// `MPI_Recv`. The status is set even if the message was truncated.
     #[inline(always)]
-    pub unsafe fn receive(
+    pub fn receive(
         &self,
         buffer: Buffer<'_>,
         from: Rank,
         tag: Tag,
         status: &mut Status,
     ) -> Result<()> {
-        let (Some(envelope), Some(start)) = (self.source(from, tag)?, buffer.contiguous()) else {
-            // SAFETY: the contract is the same.
-            return unsafe { self.receive_by_request(buffer, from, tag, status) };
+        let (Some(envelope), Some(room)) = (self.source(from, tag)?, buffer.contiguous()) else {
+            return self.receive_by_request(buffer, from, tag, status);
         };
-        // SAFETY: the contract is the same.
-        let end = unsafe {
-            self.engine()
-                .recv(envelope, LentMut::new(start, buffer.bytes()))
-        }?;
+        let end = self.engine().recv(envelope, room)?;
         self.status_of(end, from).deliver(end.truncated, status)
     }
 
     #[inline(never)]
-    unsafe fn receive_by_request(
+    fn receive_by_request(
         &self,
         buffer: Buffer<'_>,
         from: Rank,
         tag: Tag,
         status: &mut Status,
     ) -> Result<()> {
-        // SAFETY: the contract is the same.
-        unsafe { self.start_receive(buffer, from, tag) }?.wait(self.process(), status)
+        self.start_receive(buffer, from, tag)?
+            .wait(self.process(), status)
     }
 
     /// `MPI_Irecv`.
     #[inline(always)]
-    pub unsafe fn start_receive(
-        &self,
-        buffer: Buffer<'_>,
-        from: Rank,
-        tag: Tag,
-    ) -> Result<Request> {
-        // SAFETY: the contract is the same.
-        unsafe { self.start_receive_then(buffer, from, tag, Ok) }
+    pub fn start_receive(&self, buffer: Buffer<'_>, from: Rank, tag: Tag) -> Result<Request> {
+        self.start_receive_then(buffer, from, tag, Ok)
     }
 
     /// As `start_receive`, and gives the request to `keep`. The usual request is then made where it is
     /// kept, and not moved there.
     #[inline(always)]
-    pub unsafe fn start_receive_then<R, E: From<Error>>(
+    pub fn start_receive_then<R, E: From<Error>>(
         &self,
         buffer: Buffer<'_>,
         from: Rank,
@@ -201,20 +168,10 @@ impl Comm {
         let Some(envelope) = self.source(from, tag)? else {
             return keep(Request::complete(Status::NOBODY));
         };
-        // SAFETY: the contract is the same.
-        let post = |start, len| unsafe {
-            self.engine()
-                .lock()
-                .irecv(envelope, LentMut::new(start, len))
-        };
+        let post = |room| self.engine().lock().irecv(envelope, room);
         match buffer.contiguous() {
-            Some(start) if from != Rank::ANY || self.peers().is_identity() => {
-                // SAFETY: the contract is the same.
-                let id = unsafe {
-                    self.engine()
-                        .lock()
-                        .irecv(envelope, LentMut::new(start, buffer.bytes()))
-                };
+            Some(room) if from != Rank::ANY || self.peers().is_identity() => {
+                let id = self.engine().lock().irecv(envelope, room);
                 keep(Request::receiving(id, from))
             }
             _ => keep(staged::receive(
@@ -228,7 +185,7 @@ impl Comm {
     /// `MPI_Sendrecv`.
     #[inline]
     #[expect(clippy::too_many_arguments, reason = "they are the standard's")]
-    pub unsafe fn send_receive(
+    pub fn send_receive(
         &self,
         send: Buffer<'_>,
         to: Rank,
@@ -240,29 +197,9 @@ impl Comm {
     ) -> Result<()> {
         // A call that is refused must send nothing.
         self.source(from, receive_tag)?;
-        // SAFETY: the contract is the same, and the send is waited for whatever the receive gives.
-        unsafe {
-            let mut sent = self.start_send(send, to, send_tag, Mode::Standard)?;
-            let received = self.receive(receive, from, receive_tag, status);
-            received.and(sent.wait(self.process(), &mut { Status::EMPTY }))
-        }
-    }
-
-    /// `MPI_Sendrecv_replace`.
-    pub unsafe fn send_receive_replace(
-        &self,
-        buffer: Buffer<'_>,
-        to: Rank,
-        send_tag: Tag,
-        from: Rank,
-        receive_tag: Tag,
-        status: &mut Status,
-    ) -> Result<()> {
-        // SAFETY: the contract is the same, and the copy outlives the call.
-        unsafe {
-            let copy = Staging::packed(buffer)?;
-            let send = Buffer::of_bytes(copy.as_ptr(), buffer.bytes());
-            self.send_receive(send, to, send_tag, buffer, from, receive_tag, status)
-        }
+        // The send is waited for whatever the receive gives.
+        let mut sent = self.start_send(send, to, send_tag, Mode::Standard)?;
+        let received = self.receive(receive, from, receive_tag, status);
+        received.and(sent.wait(self.process(), &mut { Status::EMPTY }))
     }
 }

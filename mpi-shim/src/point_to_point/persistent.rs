@@ -1,7 +1,8 @@
 //! Sends and receives that are described once and started many times.
 
 use super::Mode;
-use crate::raw::{Buffer, Comm, Datatype, Request};
+use crate::datatype::HeldBuffer;
+use crate::raw::{Buffer, Comm, Request};
 use crate::{Rank, Result, Tag};
 
 /// The arguments of a persistent request. It keeps its communicator and datatype alive.
@@ -9,31 +10,19 @@ pub(crate) struct Persistent {
     /// The latest operation, which is never persistent itself.
     pub current: Request,
     comm: Comm,
-    address: *mut u8,
-    count: usize,
-    datatype: Datatype,
+    buffer: HeldBuffer,
     peer: Rank,
     tag: Tag,
     /// `None` for a receive.
     mode: Option<Mode>,
 }
 
-// SAFETY: the address is only used by `start`, whose caller vouches for it.
-unsafe impl Send for Persistent {}
-
 impl Persistent {
-    pub(crate) unsafe fn start(&mut self) -> Result<()> {
-        let buffer = Buffer {
-            address: self.address,
-            count: self.count,
-            datatype: &self.datatype,
-        };
-        // SAFETY: the contract is the same.
-        self.current = unsafe {
-            match self.mode {
-                Some(mode) => self.comm.start_send(buffer, self.peer, self.tag, mode),
-                None => self.comm.start_receive(buffer, self.peer, self.tag),
-            }
+    pub(crate) fn start(&mut self) -> Result<()> {
+        let buffer = self.buffer.get();
+        self.current = match self.mode {
+            Some(mode) => self.comm.start_send(buffer, self.peer, self.tag, mode),
+            None => self.comm.start_receive(buffer, self.peer, self.tag),
         }?;
         Ok(())
     }
@@ -41,19 +30,13 @@ impl Persistent {
 
 impl Comm {
     /// `MPI_Send_init` and its other modes.
-    pub unsafe fn send_init(
-        &self,
-        buffer: Buffer<'_>,
-        to: Rank,
-        tag: Tag,
-        mode: Mode,
-    ) -> Result<Request> {
+    pub fn send_init(&self, buffer: Buffer<'_>, to: Rank, tag: Tag, mode: Mode) -> Result<Request> {
         self.destination(to, tag)?;
         Ok(self.persistent(buffer, to, tag, Some(mode)))
     }
 
     /// `MPI_Recv_init`.
-    pub unsafe fn receive_init(&self, buffer: Buffer<'_>, from: Rank, tag: Tag) -> Result<Request> {
+    pub fn receive_init(&self, buffer: Buffer<'_>, from: Rank, tag: Tag) -> Result<Request> {
         self.source(from, tag)?;
         Ok(self.persistent(buffer, from, tag, None))
     }
@@ -62,9 +45,7 @@ impl Comm {
         Request::persistent(Persistent {
             current: Request::INACTIVE,
             comm: self.clone(),
-            address: buffer.address,
-            count: buffer.count,
-            datatype: buffer.datatype.clone(),
+            buffer: buffer.hold(),
             peer,
             tag,
             mode,

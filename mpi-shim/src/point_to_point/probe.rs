@@ -1,7 +1,7 @@
 //! Looking at a message before receiving it.
 
 use super::staged::{self, Source};
-use crate::engine::{LentMut, Matched};
+use crate::engine::Matched;
 use crate::raw::{Buffer, Comm, Process, Request};
 use crate::{Rank, Result, Status, Tag};
 
@@ -33,33 +33,18 @@ impl Message {
     }
 
     /// `MPI_Mrecv`.
-    pub unsafe fn receive(
-        self,
-        process: &Process,
-        buffer: Buffer<'_>,
-        status: &mut Status,
-    ) -> Result<()> {
-        // SAFETY: the contract is the same.
-        unsafe { self.start_receive(process, buffer) }?.wait(process, status)
+    pub fn receive(self, process: &Process, buffer: Buffer<'_>, status: &mut Status) -> Result<()> {
+        self.start_receive(process, buffer)?.wait(process, status)
     }
 
     /// `MPI_Imrecv`.
-    pub unsafe fn start_receive(self, process: &Process, buffer: Buffer<'_>) -> Result<Request> {
+    pub fn start_receive(self, process: &Process, buffer: Buffer<'_>) -> Result<Request> {
         let Some(matched) = self.matched else {
             return Ok(Request::complete(self.status));
         };
-        // SAFETY: the contract is the same.
-        let post = |start, len| unsafe {
-            process
-                .engine()
-                .lock()
-                .irecv_matched(matched, LentMut::new(start, len))
-        };
+        let post = |room| process.engine().lock().irecv_matched(matched, room);
         match buffer.contiguous() {
-            Some(start) => Ok(Request::receiving(
-                post(start, buffer.bytes()),
-                self.status.source,
-            )),
+            Some(room) => Ok(Request::receiving(post(room), self.status.source)),
             None => staged::receive(buffer, Source::Known(self.status.source), post),
         }
     }

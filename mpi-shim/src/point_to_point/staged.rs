@@ -3,10 +3,11 @@
 use std::mem::ManuallyDrop;
 
 use super::Mode;
-use crate::engine::{self, Core, Envelope};
-use crate::raw::{Buffer, Comm, Group, Layout, Operation, Process, Request};
+use crate::datatype::HeldBuffer;
+use crate::engine::{self, Core, Envelope, LentMut};
+use crate::raw::{Basic, Buffer, Comm, Group, Operation, Process, Request};
 use crate::staging::Staging;
-use crate::{Rank, Result, Status};
+use crate::{Rank, Result, Status, Tag};
 
 /// How a staged operation's status is made.
 pub(super) enum Source {
@@ -16,30 +17,17 @@ pub(super) enum Source {
     Among(Group),
 }
 
-/// Where a packed message belongs.
-struct Destination {
-    address: *mut u8,
-    layout: Layout,
-}
-
-// SAFETY: the memory is the operation's until it completes, on whichever thread that is.
-unsafe impl Send for Destination {}
-
 /// The packed form of a message, which the engine may be using.
 struct Packed {
     bytes: Staging,
-    destination: Option<Destination>,
+    destination: Option<HeldBuffer>,
 }
 
 impl Packed {
     /// Ends the copy, once the engine has finished with it.
     fn finish(self, end: engine::Outcome) {
         if let (Some(to), false) = (self.destination, end.cancelled) {
-            // SAFETY: the engine stored `len` bytes, and no more than the destination holds.
-            unsafe {
-                to.layout
-                    .unpack(to.address, 0, self.bytes.as_ptr(), end.len)
-            };
+            to.get().scatter(self.bytes.bytes().first(end.len).into());
         }
     }
 }
@@ -110,18 +98,14 @@ impl Operation for Staged {
 pub(super) fn receive(
     buffer: Buffer<'_>,
     source: Source,
-    post: impl FnOnce(*mut u8, usize) -> engine::RequestId,
+    post: impl FnOnce(LentMut<'static>) -> engine::RequestId,
 ) -> Result<Request> {
-    if let Some(start) = buffer.contiguous() {
-        return Ok(Staged::request(post(start, buffer.bytes()), source, None));
+    if let Some(room) = buffer.contiguous() {
+        return Ok(Staged::request(post(room), source, None));
     }
-    let bytes = Staging::new(buffer.bytes())?;
-    let id = post(bytes.as_ptr(), buffer.bytes());
-    let layout = buffer.datatype.layout().clone();
-    let destination = Some(Destination {
-        address: buffer.address,
-        layout,
-    });
+    let (bytes, destination) = (Staging::new(buffer.bytes())?, Some(buffer.hold()));
+    // SAFETY: the request keeps the bytes until the receive is complete.
+    let id = post(unsafe { bytes.bytes().extend() });
     Ok(Staged::request(
         id,
         source,
@@ -131,50 +115,46 @@ pub(super) fn receive(
 
 impl Comm {
     #[inline(never)]
-    pub(super) unsafe fn send_staged(
-        &self,
-        buffer: Buffer<'_>,
-        to: Envelope,
-        mode: Mode,
-    ) -> Result<()> {
-        // SAFETY: the contract is the same.
-        unsafe { self.start_staged_send(buffer, to, mode) }?
+    pub(super) fn send_staged(&self, buffer: Buffer<'_>, to: Envelope, mode: Mode) -> Result<()> {
+        self.start_staged_send(buffer, to, mode)?
             .wait(self.process(), &mut { Status::EMPTY })
     }
 
     #[inline(never)]
-    pub(super) unsafe fn start_staged_send(
+    pub(super) fn start_staged_send(
         &self,
         buffer: Buffer<'_>,
         to: Envelope,
         mode: Mode,
     ) -> Result<Request> {
-        // SAFETY: the contract is the same, and the request keeps the copy until it is sent.
-        unsafe {
-            let Some(mode) = mode.direct() else {
-                return self
-                    .process()
-                    .send_buffered(buffer, to)
-                    .map(|()| Request::finished_send());
-            };
-            let bytes = Staging::packed(buffer)?;
-            Ok(
-                match self.engine().lock().isend(
-                    to,
-                    engine::Lent::new(bytes.as_ptr(), buffer.bytes()),
-                    mode,
-                ) {
-                    engine::RequestId::COMPLETE => Request::finished_send(),
-                    id => Staged::request(
-                        id,
-                        Source::Here,
-                        Some(Packed {
-                            bytes,
-                            destination: None,
-                        }),
-                    ),
-                },
-            )
-        }
+        let Some(mode) = mode.direct() else {
+            return self
+                .process()
+                .send_buffered(buffer, to)
+                .map(|()| Request::finished_send());
+        };
+        let (bytes, destination) = (Staging::packed(buffer)?, None);
+        // SAFETY: the request keeps the bytes until the send is complete.
+        let data = unsafe { bytes.bytes().extend() };
+        Ok(match self.engine().lock().isend(to, data.into(), mode) {
+            engine::RequestId::COMPLETE => Request::finished_send(),
+            id => Staged::request(id, Source::Here, Some(Packed { bytes, destination })),
+        })
+    }
+
+    /// `MPI_Sendrecv_replace`.
+    pub fn send_receive_replace(
+        &self,
+        buffer: Buffer<'_>,
+        to: Rank,
+        send_tag: Tag,
+        from: Rank,
+        receive_tag: Tag,
+        status: &mut Status,
+    ) -> Result<()> {
+        let (copy, byte) = (Staging::packed(buffer)?, Basic::Byte.datatype());
+        // SAFETY: the copy is that long, and outlives the call.
+        let send = unsafe { Buffer::unchecked(copy.bytes().as_ptr(), buffer.bytes(), byte) };
+        self.send_receive(send, to, send_tag, buffer, from, receive_tag, status)
     }
 }

@@ -238,14 +238,10 @@ impl Request {
     }
 
     /// `MPI_Start`.
-    ///
-    /// # Safety
-    /// The request's buffer is valid, and is left alone until the request completes.
-    pub unsafe fn start(&mut self, _process: &Process) -> Result<()> {
+    pub fn start(&mut self, _process: &Process) -> Result<()> {
         let is_active = self.is_active();
         match &mut self.0 {
-            // SAFETY: the contract is the same.
-            State::Persistent(persistent) if !is_active => unsafe { persistent.start() },
+            State::Persistent(persistent) if !is_active => persistent.start(),
             State::Persistent(_) => {
                 Err(Error::new(Class::Request, "the request is already active"))
             }

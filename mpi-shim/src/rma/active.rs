@@ -68,10 +68,7 @@ impl Endpoint {
     }
 
     /// Sends `data` to `handler` on `rank`. The buffer is free again when the call returns.
-    ///
-    /// # Safety
-    /// The buffer is readable memory.
-    pub unsafe fn send(&self, rank: Rank, handler: Handler, data: Buffer) -> Result<()> {
+    pub fn send(&self, rank: Rank, handler: Handler, data: Buffer) -> Result<()> {
         check_not_handling()?;
         handler.check(self.registered.load(Acquire))?;
         if rank == Rank::NULL {
@@ -87,7 +84,7 @@ impl Endpoint {
             handler: handler.index(),
             is_reply: 0,
         };
-        // SAFETY: the contract is the same.
+        // SAFETY: nothing writes the buffer during this call.
         let payload = unsafe { Self::packed(data) };
         session.when_clear(self.engine(), |core| {
             session.next_sequence(core);
@@ -98,7 +95,7 @@ impl Endpoint {
     /// The bytes that a message with `data` carries.
     ///
     /// # Safety
-    /// The buffer is readable memory, which does not change while the result is used.
+    /// The buffer does not change while the result is used.
     pub unsafe fn packed(data: Buffer<'_>) -> Cow<'_, [u8]> {
         // SAFETY: the contract is the same.
         let (span, mut packed) = (unsafe { Span::new(data.into()) }, Vec::new());

@@ -42,8 +42,10 @@ impl Window {
         self.check_ranks(origins)?;
         let mut epochs = locked(&self.epochs);
         epochs.check_no_exposure()?;
-        // SAFETY: the buffer is empty.
-        let listen = |&origin| unsafe { self.comm().start_receive(nothing(), origin, COMPLETED) };
+        let listen = |&origin| {
+            self.comm()
+                .start_receive(Buffer::empty(), origin, COMPLETED)
+        };
         epochs.posted = Some(origins.iter().map(listen).collect::<Result<_>>()?);
         drop(epochs);
         match assertions.contains(Assertions::NO_CHECK) {
@@ -62,11 +64,8 @@ impl Window {
         drop(epochs);
         for &target in targets {
             if !assertions.contains(Assertions::NO_CHECK) {
-                // SAFETY: the buffer is empty.
-                unsafe {
-                    self.comm()
-                        .receive(nothing(), target, POSTED, &mut { Status::EMPTY })
-                }?;
+                self.comm()
+                    .receive(Buffer::empty(), target, POSTED, &mut { Status::EMPTY })?;
             }
             self.peers[target.index()].access.set(Access::Started);
         }
@@ -140,16 +139,11 @@ impl Window {
     }
 
     fn signal(&self, ranks: &[Rank], tag: Tag) -> Result<()> {
-        // SAFETY: the buffer is empty.
-        let send = |&rank| unsafe { self.comm().send(nothing(), rank, tag, Mode::Standard) };
+        let send = |&rank| self.comm().send(Buffer::empty(), rank, tag, Mode::Standard);
         ranks.iter().try_for_each(send)
     }
 }
 
 fn not_posted() -> Error {
     sync_error("MPI_Win_post has not been called")
-}
-
-fn nothing() -> Buffer<'static> {
-    Buffer::of_bytes(std::ptr::dangling(), 0)
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::datatype::{Buffer, Layout};
+use crate::datatype::{Buffer, Items, Layout};
 use crate::error::{Class, Error, Result};
 
 /// Where the items of a derived datatype lie, from the start of a [`Shape`].
@@ -24,21 +24,25 @@ pub(super) struct Shape<'a> {
 impl<'a> From<Buffer<'a>> for Shape<'a> {
     #[inline(always)]
     fn from(buffer: Buffer<'a>) -> Self {
-        match buffer.contiguous() {
-            Some(start) => Self::run(start.expose_provenance(), buffer.bytes()),
-            None => Self {
-                start: buffer.address.expose_provenance(),
-                len: buffer.bytes(),
-                pattern: Some(Pattern {
-                    layout: buffer.datatype.layout(),
-                    count: buffer.count,
-                }),
-            },
-        }
+        Self::at(buffer.address().expose_provenance(), buffer.items())
     }
 }
 
 impl<'a> Shape<'a> {
+    /// `items`, whose displacements count from `start`.
+    #[inline(always)]
+    pub fn at(start: usize, items: Items<'a>) -> Self {
+        let (layout, count, len) = (items.datatype.layout(), items.count, items.bytes());
+        match items.contiguous() {
+            Some(first) => Self::run(start.wrapping_add_signed(first), len),
+            None => Self {
+                start,
+                len,
+                pattern: Some(Pattern { layout, count }),
+            },
+        }
+    }
+
     #[inline(always)]
     pub fn run(start: usize, len: usize) -> Self {
         let pattern = None;

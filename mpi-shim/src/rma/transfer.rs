@@ -11,7 +11,7 @@ use super::shape::Shape;
 use super::span::{Span, SpanMut, Transfer};
 use super::window::{Peer, Window};
 use crate::base::{Lent, LentMut};
-use crate::datatype::{Basic, Buffer, Datatype};
+use crate::datatype::{Basic, Buffer, Datatype, Items};
 use crate::engine::Core;
 use crate::error::{Class, Error, Result};
 use crate::op::Builtin;
@@ -23,8 +23,7 @@ use crate::types::{Rank, Status};
 pub struct Target<'a> {
     rank: Rank,
     displacement: isize,
-    /// Its count and datatype. The address means nothing.
-    shape: Buffer<'a>,
+    shape: Items<'a>,
 }
 
 impl<'a> Target<'a> {
@@ -33,11 +32,15 @@ impl<'a> Target<'a> {
     pub fn new(
         rank: Rank,
         displacement: isize,
-        count: i32,
+        count: i64,
         datatype: &'a Datatype,
     ) -> Result<Self> {
-        let shape = Buffer::new(std::ptr::dangling_mut(), count, datatype)?;
-        Ok(Self::like(shape, rank, displacement))
+        let shape = Items::new(count, datatype)?;
+        Ok(Self {
+            rank,
+            displacement,
+            shape,
+        })
     }
 
     /// A place with the count and datatype of `shape`.
@@ -46,55 +49,48 @@ impl<'a> Target<'a> {
         Self {
             rank,
             displacement,
-            shape,
+            shape: shape.items(),
         }
     }
 }
 
-/// Each transfer only starts.
-///
-/// # Safety
-/// The buffers are valid memory, and are left alone, until the operation is locally complete: by
-/// a flush, the end of its epoch, or a request from [`Window::request`].
-#[allow(clippy::missing_safety_doc, reason = "the block states it once")]
+/// Each transfer only starts. It has its buffers until it is locally complete: by a flush, the end
+/// of its epoch, or a request from [`Window::request`].
 impl Window {
     /// `MPI_Put`.
     #[inline(always)]
-    pub unsafe fn put(&self, origin: Buffer, target: Target) -> Result<()> {
+    pub fn put(&self, origin: Buffer, target: Target) -> Result<()> {
         let Some((peer, target)) = self.aim(target, origin.bytes())? else {
             return Ok(());
         };
-        // SAFETY: the contract is the same.
-        let origin = unsafe { Span::new(origin.into()) };
+        let origin = sending(origin);
         peer.route
             .transfer(self.engine(), Transfer::Put(origin), target)
     }
 
     /// `MPI_Get`.
     #[inline(always)]
-    pub unsafe fn get(&self, origin: Buffer, target: Target) -> Result<()> {
+    pub fn get(&self, origin: Buffer, target: Target) -> Result<()> {
         let Some((peer, target)) = self.aim(target, target.shape.bytes())? else {
             return Ok(());
         };
-        // SAFETY: the contract is the same.
-        let origin = unsafe { SpanMut::new(receiving(origin, target.len)?) };
+        let origin = receiving(origin, target.len)?;
         peer.route
             .transfer(self.engine(), Transfer::Get(origin), target)
     }
 
     /// `MPI_Accumulate`.
     #[inline(always)]
-    pub unsafe fn accumulate(&self, origin: Buffer, target: Target, op: Builtin) -> Result<()> {
+    pub fn accumulate(&self, origin: Buffer, target: Target, op: Builtin) -> Result<()> {
         if op == Builtin::NoOp {
             return Err(Error::new(Class::Op, "MPI_NO_OP needs a call that fetches"));
         }
-        // SAFETY: the contract is the same.
-        unsafe { self.start_accumulate(Some(origin), None, target, op, None) }
+        self.start_accumulate(Some(origin), None, target, op, None)
     }
 
     /// `MPI_Get_accumulate` and `MPI_Fetch_and_op`. There is an origin unless `op` is `NoOp`.
     #[inline(always)]
-    pub unsafe fn get_accumulate(
+    pub fn get_accumulate(
         &self,
         origin: Option<Buffer>,
         result: Buffer,
@@ -106,13 +102,12 @@ impl Window {
         if op != Builtin::NoOp && given != needed && target.rank != Rank::NULL {
             return Err(unequal(given, needed));
         }
-        // SAFETY: the contract is the same.
-        unsafe { self.start_accumulate(origin, Some(result), target, op, None) }
+        self.start_accumulate(origin, Some(result), target, op, None)
     }
 
     /// `MPI_Compare_and_swap`. Each buffer is one element, of the target's type.
     #[inline(always)]
-    pub unsafe fn compare_and_swap(
+    pub fn compare_and_swap(
         &self,
         origin: Buffer,
         compare: Buffer,
@@ -137,21 +132,18 @@ impl Window {
             let message = "a compare-and-swap takes one predefined integer, logical or byte";
             return Err(Error::new(Class::Type, message));
         }
-        // SAFETY: the contract is the same.
-        unsafe {
-            Span::new(compare.into()).gather(0, (&mut expected[..]).into());
-            self.start_accumulate(
-                Some(origin),
-                Some(result),
-                target,
-                Builtin::Replace,
-                Some(expected),
-            )
-        }
+        sending(compare).gather(0, (&mut expected[..]).into());
+        self.start_accumulate(
+            Some(origin),
+            Some(result),
+            target,
+            Builtin::Replace,
+            Some(expected),
+        )
     }
 
     #[inline(always)]
-    unsafe fn start_accumulate(
+    fn start_accumulate(
         &self,
         origin: Option<Buffer>,
         result: Option<Buffer>,
@@ -159,19 +151,16 @@ impl Window {
         op: Builtin,
         expected: Option<[u8; 8]>,
     ) -> Result<()> {
-        let len = origin.unwrap_or(target.shape).bytes();
+        let len = origin.map_or(target.shape, |it| it.items()).bytes();
         let Some((peer, shape)) = self.aim(target, len)? else {
             return Ok(());
         };
         let each = ElementOp::new(op, common_element(target.shape, origin, result)?, expected)?;
         let result = result.map(|result| receiving(result, len)).transpose()?;
-        // SAFETY: the contract is the same.
-        let accumulate = unsafe {
-            Accumulate {
-                each,
-                operand: origin.map(|origin| Span::new(origin.into())),
-                result: result.map(|result| SpanMut::new(result)),
-            }
+        let accumulate = Accumulate {
+            each,
+            operand: origin.map(sending),
+            result,
         };
         peer.route
             .accumulate(self.engine(), accumulate, shape, || self.hints())
@@ -242,11 +231,7 @@ impl Window {
         let offset = displacement
             .saturating_mul(peer.unit)
             .min(isize::MAX as usize);
-        let address = std::ptr::without_provenance_mut(offset);
-        match Shape::from(Buffer {
-            address,
-            ..target.shape
-        }) {
+        match Shape::at(offset, target.shape) {
             shape if shape.len < len => Err(truncated(len, "target", shape.len)),
             shape => Ok(Some((peer, shape.first(len)))),
         }
@@ -266,20 +251,27 @@ impl Window {
     }
 }
 
+#[inline(always)]
+fn sending(buffer: Buffer<'_>) -> Span<'static, '_> {
+    // SAFETY: these are the bytes of a lent buffer.
+    unsafe { Span::new(buffer.into()) }
+}
+
 /// The part of `buffer` that `len` bytes from the target fill.
 #[inline(always)]
-fn receiving(buffer: Buffer<'_>, len: usize) -> Result<Shape<'_>> {
+fn receiving(buffer: Buffer<'_>, len: usize) -> Result<SpanMut<'static, '_>> {
     match Shape::from(buffer) {
         shape if shape.len < len => Err(truncated(len, "origin's buffer", shape.len)),
-        shape => Ok(shape.first(len)),
+        // SAFETY: these are bytes of a buffer that was lent to store into.
+        shape => Ok(unsafe { SpanMut::new(shape.first(len)) }),
     }
 }
 
 /// The one predefined datatype that all of an accumulate's datatypes are made of.
 #[inline(always)]
-fn common_element(target: Buffer, origin: Option<Buffer>, result: Option<Buffer>) -> Result<Basic> {
+fn common_element(target: Items, origin: Option<Buffer>, result: Option<Buffer>) -> Result<Basic> {
     let element = target.datatype.basic();
-    let agrees = |other: Option<Buffer>| other.is_none_or(|it| it.datatype.basic() == element);
+    let agrees = |other: Option<Buffer>| other.is_none_or(|it| it.datatype().basic() == element);
     let all_agree = agrees(origin) && agrees(result);
     element.filter(|_| all_agree).ok_or_else(|| {
         let message = "the datatypes of an accumulate must all be made of one predefined datatype";

@@ -1,6 +1,6 @@
 //! Active messages, safely.
 
-use super::source;
+use super::buffers::source;
 use crate::rma::{Delivery, Endpoint, Handler};
 use crate::{Communicator, Element, Rank, Result};
 
@@ -50,8 +50,7 @@ impl ActiveMessages {
 
     /// Sends `data` to `handler` on `rank`, without waiting for it to run.
     pub fn send<T: Element>(&self, rank: Rank, handler: Handler, data: &[T]) -> Result<()> {
-        // SAFETY: the slice is borrowed for the call, after which the buffer is free.
-        unsafe { self.0.send(rank, handler, source(data)) }
+        self.0.send(rank, handler, source(data))
     }
 
     /// Waits until this rank's messages, and the replies to them, have been handled.

@@ -2,8 +2,8 @@
 
 use std::ptr::from_mut;
 
+use super::buffers::{sink, source};
 use super::reduction::operands;
-use super::{sink, source};
 use crate::raw::{self, Blocks, Buffer, Collective};
 use crate::{Class, Communicator, Error, Pod, Rank, Reduction, Result};
 
@@ -12,9 +12,7 @@ use crate::{Class, Communicator, Error, Pod, Rank, Reduction, Result};
 impl Communicator {
     #[inline(always)]
     fn run(&self, collective: Collective<'_>) -> Result<()> {
-        // SAFETY: every caller makes the buffers from slices that it has borrowed, those that are
-        // written mutably, and makes blocks with `blocks` or `listed`, which check the lengths.
-        unsafe { self.raw().run(collective) }
+        self.raw().run(collective)
     }
 
     /// Waits until every rank has called it.
@@ -223,7 +221,7 @@ impl Communicator {
         op: impl Reduction<T>,
     ) -> Result<()> {
         self.blocks(source(all), size_of_val(own))?;
-        let (send, receive) = (Some(all.as_ptr().cast()), operands(&op, from_mut(own)));
+        let (send, receive) = (Some(operands(&op, all)), operands(&op, from_mut(own)));
         self.run(Collective::ReduceScatter {
             send,
             receive,
@@ -278,12 +276,12 @@ impl Communicator {
 
     /// The bytes `all` as a block of `each` for every rank.
     fn blocks(&self, all: Buffer<'static>, each: usize) -> Result<Blocks<'static>> {
-        if each.checked_mul(self.size()) != Some(all.count) {
-            let (len, size) = (all.count, self.size());
+        if each.checked_mul(self.size()) != Some(all.count()) {
+            let (len, size) = (all.count(), self.size());
             let message = format!("a buffer of {len} bytes is not {each} for each of {size} ranks");
             return Err(Error::new(Class::Count, message));
         }
-        Ok(Blocks::Uniform(Buffer { count: each, ..all }))
+        Ok(Blocks::Uniform { all, each })
     }
 
     /// The bytes `all` as consecutive blocks, of `counts` items of `T`.
@@ -292,18 +290,17 @@ impl Communicator {
             .iter()
             .map(|count| count.saturating_mul(size_of::<T>()));
         let total = lengths.clone().fold(0, usize::saturating_add);
-        if total != all.count || counts.len() != self.size() {
-            let (given, size, len) = (counts.len(), self.size(), all.count);
+        if total != all.count() || counts.len() != self.size() {
+            let (given, size, len) = (counts.len(), self.size(), all.count());
             let message = format!(
                 "{given} counts of {total} bytes in all do not describe {size} ranks and a buffer of {len}"
             );
             return Err(Error::new(Class::Count, message));
         }
-        let mut next = all.address;
+        let mut next = 0;
         let take = |len| {
-            let block = Buffer::of_bytes(next, len);
-            next = next.wrapping_add(len);
-            block
+            next += len;
+            all.part(next - len, len)
         };
         Ok(lengths.map(take).collect())
     }

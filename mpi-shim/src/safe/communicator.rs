@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{sink, source};
+use super::buffers::{sink, source};
 use crate::raw::{Comm, Mode};
 use crate::{Class, Counters, Error, Mapping, Pod, Rank, Result, Status, Tag};
 
@@ -73,14 +73,12 @@ impl Communicator {
     /// Sends `data`. It may return before the message is received, or wait until it is.
     #[inline]
     pub fn send<T: Pod>(&self, data: &[T], to: Rank, tag: Tag) -> Result<()> {
-        // SAFETY: the slice is borrowed until the send has finished with it.
-        unsafe { self.0.send(source(data), to, tag, Mode::Standard) }
+        self.0.send(source(data), to, tag, Mode::Standard)
     }
 
     /// Sends `data`, and waits until a receive has matched it.
     pub fn send_synchronous<T: Pod>(&self, data: &[T], to: Rank, tag: Tag) -> Result<()> {
-        // SAFETY: as for `send`.
-        unsafe { self.0.send(source(data), to, tag, Mode::Synchronous) }
+        self.0.send(source(data), to, tag, Mode::Synchronous)
     }
 
     /// Receives a message into the front of `buffer`. If it is longer than that, the buffer gets
@@ -88,8 +86,7 @@ impl Communicator {
     #[inline]
     pub fn receive<T: Pod>(&self, buffer: &mut [T], from: Rank, tag: Tag) -> Result<Status> {
         let mut status = Status::EMPTY;
-        // SAFETY: the slice is borrowed until the receive has finished with it.
-        unsafe { self.0.receive(sink(buffer), from, tag, &mut status) }?;
+        self.0.receive(sink(buffer), from, tag, &mut status)?;
         Ok(status)
     }
 
@@ -99,8 +96,7 @@ impl Communicator {
         let message = self.0.claim(from, tag)?;
         let mut status = message.status();
         let mut items = vec![T::zeroed(); status.bytes.div_ceil(size_of::<T>().max(1))];
-        // SAFETY: as for `receive`.
-        unsafe { message.receive(self.0.process(), sink(&mut items), &mut status) }?;
+        message.receive(self.0.process(), sink(&mut items), &mut status)?;
         Ok((items, status))
     }
 
@@ -116,11 +112,8 @@ impl Communicator {
         receive_tag: Tag,
     ) -> Result<Status> {
         let (data, buffer, mut status) = (source(data), sink(buffer), Status::EMPTY);
-        // SAFETY: both slices are borrowed until the call has finished with them.
-        unsafe {
-            self.0
-                .send_receive(data, to, send_tag, buffer, from, receive_tag, &mut status)
-        }?;
+        self.0
+            .send_receive(data, to, send_tag, buffer, from, receive_tag, &mut status)?;
         Ok(status)
     }
 

@@ -6,6 +6,7 @@ use std::slice;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::buffers::typed;
 use crate::raw::Buffer;
 use crate::rma::{self, Target};
 use crate::{Class, Element, Error, Op, Rank, Result};
@@ -79,16 +80,14 @@ impl<'env, T: Element> Epoch<'env, T> {
 
     /// Starts to overwrite the target's items with `items`.
     pub fn put(&self, rank: Rank, at: usize, items: &'env [T]) -> Result<()> {
-        // SAFETY: the scope ends only once the buffer is free.
-        self.start(rank, at, source(items), |origin, target| unsafe {
+        self.start(rank, at, source(items), |origin, target| {
             self.window.put(origin, target)
         })
     }
 
     /// Starts to copy the target's items to `items`.
     pub fn get(&self, rank: Rank, at: usize, items: &'env mut [T]) -> Result<()> {
-        // SAFETY: the scope ends only once the buffer is free, and any bytes are a `T`.
-        self.start(rank, at, sink(items), |origin, target| unsafe {
+        self.start(rank, at, sink(items), |origin, target| {
             self.window.get(origin, target)
         })
     }
@@ -96,32 +95,28 @@ impl<'env, T: Element> Epoch<'env, T> {
     /// Starts to combine `items` into the target's. Each item changes atomically with respect to
     /// other accumulates, updates, fetches and swaps.
     pub fn accumulate(&self, rank: Rank, at: usize, items: &'env [T], op: Op) -> Result<()> {
-        // SAFETY: the scope ends only once the buffer is free.
-        self.start(rank, at, source(items), |origin, target| unsafe {
+        self.start(rank, at, source(items), |origin, target| {
             self.window.accumulate(origin, target, op.builtin())
         })
     }
 
     /// As [`Epoch::put`], and waits until `items` is free.
     pub fn write(&self, rank: Rank, at: usize, items: &[T]) -> Result<()> {
-        // SAFETY: `finish` returns only once the buffer is free.
-        self.finish(rank, at, source(items), |origin, target| unsafe {
+        self.finish(rank, at, source(items), |origin, target| {
             self.window.put(origin, target)
         })
     }
 
     /// As [`Epoch::get`], and waits until `items` is filled.
     pub fn read(&self, rank: Rank, at: usize, items: &mut [T]) -> Result<()> {
-        // SAFETY: `finish` returns only once the buffer is free, and any bytes are a `T`.
-        self.finish(rank, at, sink(items), |origin, target| unsafe {
+        self.finish(rank, at, sink(items), |origin, target| {
             self.window.get(origin, target)
         })
     }
 
     /// As [`Epoch::accumulate`], and waits until `items` is free.
     pub fn update(&self, rank: Rank, at: usize, items: &[T], op: Op) -> Result<()> {
-        // SAFETY: `finish` returns only once the buffer is free.
-        self.finish(rank, at, source(items), |origin, target| unsafe {
+        self.finish(rank, at, source(items), |origin, target| {
             self.window.accumulate(origin, target, op.builtin())
         })
     }
@@ -129,8 +124,7 @@ impl<'env, T: Element> Epoch<'env, T> {
     /// Atomically combines `value` into one item, and returns what the item was.
     pub fn fetch_and_op(&self, rank: Rank, at: usize, value: T, op: Op) -> Result<T> {
         let (origin, mut old) = (source(slice::from_ref(&value)), [T::zeroed()]);
-        // SAFETY: `finish` returns only once the buffers are free, and any bytes are a `T`.
-        self.finish(rank, at, sink(&mut old), |result, target| unsafe {
+        self.finish(rank, at, sink(&mut old), |result, target| {
             self.window
                 .get_accumulate(Some(origin), result, target, op.builtin())
         })?;
@@ -144,8 +138,7 @@ impl<'env, T: Element> Epoch<'env, T> {
             source(slice::from_ref(&new)),
         );
         let mut old = [T::zeroed()];
-        // SAFETY: `finish` returns only once the buffers are free, and any bytes are a `T`.
-        self.finish(rank, at, sink(&mut old), |result, target| unsafe {
+        self.finish(rank, at, sink(&mut old), |result, target| {
             self.window
                 .compare_and_swap(origin, compare, result, target)
         })?;
@@ -240,19 +233,11 @@ pub(super) fn both<R>(work: Result<R>, end: Result<()>) -> Result<R> {
 }
 
 fn source<T: Element>(items: &[T]) -> Buffer<'static> {
-    buffer(items.as_ptr().cast_mut(), items.len())
+    typed(items, T::datatype())
 }
 
 fn sink<T: Element>(items: &mut [T]) -> Buffer<'static> {
-    buffer(items.as_mut_ptr(), items.len())
-}
-
-fn buffer<T: Element>(start: *mut T, count: usize) -> Buffer<'static> {
-    Buffer {
-        address: start.cast(),
-        count,
-        datatype: T::datatype(),
-    }
+    typed(std::ptr::from_mut(items), T::datatype())
 }
 
 impl<T> std::fmt::Debug for Epoch<'_, T> {

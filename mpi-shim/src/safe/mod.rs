@@ -1,6 +1,7 @@
 //! The safe, typed API: starting and ending a job.
 
 mod active;
+mod buffers;
 mod collectives;
 mod communicator;
 mod epoch;
@@ -20,8 +21,8 @@ pub use reduction::{Custom, Element, Op, Reduction};
 pub use scope::{Request, Scope};
 pub use window::Window;
 
-use crate::raw::{Buffer, Comm, Process};
-use crate::{Class, Error, Pod, Result, engine};
+use crate::raw::{Comm, Process};
+use crate::{Class, Error, Result, engine};
 
 /// This process's membership of a job.
 ///
@@ -119,16 +120,4 @@ pub fn run_threads<T: Send>(
     first_error
         .into_inner()
         .map_or_else(|| Ok(values.into_iter().flatten().collect()), Err)
-}
-
-/// The bytes of a slice that is only read.
-#[inline]
-fn source<T: Pod>(items: &[T]) -> Buffer<'static> {
-    Buffer::of_bytes(items.as_ptr().cast(), size_of_val(items))
-}
-
-/// The bytes of a slice that is written. Any bytes are a valid `T`.
-#[inline]
-fn sink<T: Pod>(items: &mut [T]) -> Buffer<'static> {
-    Buffer::of_bytes(items.as_mut_ptr().cast(), size_of_val(items))
 }

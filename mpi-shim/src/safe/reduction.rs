@@ -3,6 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use super::buffers::typed;
 use crate::raw::{self, Basic, Buffer, Builtin, Datatype};
 use crate::{Pod, Result};
 
@@ -167,11 +168,7 @@ pub trait Reduction<T: Pod>: Copy + sealed::Reduces<T> {
 /// `items`, as the datatype of `reduction`.
 #[inline]
 pub(super) fn operands<T: Pod>(reduction: &impl Reduction<T>, items: *const [T]) -> Buffer<'_> {
-    Buffer {
-        address: items.cast_mut().cast(),
-        count: items.len(),
-        datatype: reduction.datatype(),
-    }
+    typed(items, reduction.datatype())
 }
 
 impl<T: Element> sealed::Reduces<T> for Op {}

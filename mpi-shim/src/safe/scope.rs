@@ -9,8 +9,8 @@ use std::ptr::from_mut;
 
 use slab::Slab;
 
+use super::buffers::{sink, source};
 use super::reduction::operands;
-use super::{sink, source};
 use crate::raw::{self, Collective, Mode, Process, Requests};
 use crate::{Class, Communicator, Error, Pod, Rank, Reduction, Result, Status, Tag};
 
@@ -168,8 +168,7 @@ impl<'env> Scope<'env> {
     /// Starts a [`send`](Communicator::send).
     #[inline]
     pub fn send<T: Pod>(&self, data: &'env [T], to: Rank, tag: Tag) -> Result<Request<'_, ()>> {
-        // SAFETY: the slice is borrowed for longer than the scope, which ends the operation.
-        self.keep((), |()| unsafe {
+        self.keep((), |()| {
             self.comm
                 .raw()
                 .start_send(source(data), to, tag, Mode::Standard)
@@ -183,8 +182,7 @@ impl<'env> Scope<'env> {
         to: Rank,
         tag: Tag,
     ) -> Result<Request<'_, ()>> {
-        // SAFETY: as for `send`.
-        self.keep((), |()| unsafe {
+        self.keep((), |()| {
             self.comm
                 .raw()
                 .start_send(source(data), to, tag, Mode::Synchronous)
@@ -199,8 +197,7 @@ impl<'env> Scope<'env> {
         from: Rank,
         tag: Tag,
     ) -> Result<Request<'_, &'env mut [T]>> {
-        // SAFETY: as for `send`; the request gives the slice back only once it is complete.
-        self.keep(buffer, |buffer| unsafe {
+        self.keep(buffer, |buffer| {
             self.comm.raw().start_receive(sink(buffer), from, tag)
         })
     }
@@ -208,8 +205,7 @@ impl<'env> Scope<'env> {
     /// Starts a collective whose buffers are borrowed for `'env`, and are inside `keep`'s care if
     /// they are written.
     fn start(&self, collective: Collective<'_>) -> Result<raw::Request> {
-        // SAFETY: as for `receive`. Blocks come from the communicator, which checks their lengths.
-        unsafe { self.comm.raw().start(collective) }
+        self.comm.raw().start(collective)
     }
 
     /// Starts a [`barrier`](Communicator::barrier).

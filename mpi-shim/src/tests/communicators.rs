@@ -9,19 +9,16 @@ fn roll_call(comm: &Comm) -> Result<Vec<u64>> {
     let own = Array::new(1, [comm.process().world_rank().0.into()]);
     let (heard, mut status) = (Array::zeroed(1, 1), Status::EMPTY);
     let mut names = vec![u64::MAX; comm.peer_count()];
-    // SAFETY: the arrays outlive every operation.
-    unsafe {
-        let send = |peer: usize| comm.start_send(own.all(), peer.into(), Tag(5), Mode::Standard);
-        let sends = (0..names.len()).map(send).collect::<Result<Vec<_>>>()?;
-        for _ in 0..names.len() {
-            comm.start_receive(heard.all(), Rank::ANY, Tag::ANY)?
-                .wait(comm.process(), &mut status)?;
-            names[status.source.index()] = heard.items()[0];
-        }
-        sends
-            .into_iter()
-            .try_for_each(|mut send| send.wait(comm.process(), &mut status))?;
+    let send = |peer: usize| comm.start_send(own.all(), peer.into(), Tag(5), Mode::Standard);
+    let sends = (0..names.len()).map(send).collect::<Result<Vec<_>>>()?;
+    for _ in 0..names.len() {
+        comm.start_receive(heard.all(), Rank::ANY, Tag::ANY)?
+            .wait(comm.process(), &mut status)?;
+        names[status.source.index()] = heard.items()[0];
     }
+    sends
+        .into_iter()
+        .try_for_each(|mut send| send.wait(comm.process(), &mut status))?;
     Ok(names)
 }
 
@@ -56,21 +53,18 @@ fn copies_keep_their_messages_apart_though_ranks_number_them_differently() {
         request.wait(world.process(), &mut { Status::EMPTY })?;
         let (me, comms) = (world.rank().index(), [world, &started, &copy]);
         let (next, words) = (Rank::from((me + 1) % 3), Array::new(1, 0..3));
-        // SAFETY: the arrays outlive every operation.
-        unsafe {
-            let send = |index: usize| {
-                comms[index].start_send(words.part(index, 1), next, Tag(0), Mode::Standard)
-            };
-            let sends = [send(2)?, send(1)?, send(0)?];
-            let (heard, mut status) = (Array::zeroed(1, 3), Status::EMPTY);
-            for (index, comm) in comms.iter().enumerate() {
-                comm.receive(heard.part(index, 1), Rank::ANY, Tag::ANY, &mut status)?;
-            }
-            heard.assert_holds(0..3, me);
-            sends
-                .into_iter()
-                .try_for_each(|mut send| send.wait(world.process(), &mut status))?;
+        let send = |index: usize| {
+            comms[index].start_send(words.part(index, 1), next, Tag(0), Mode::Standard)
+        };
+        let sends = [send(2)?, send(1)?, send(0)?];
+        let (heard, mut status) = (Array::zeroed(1, 3), Status::EMPTY);
+        for (index, comm) in comms.iter().enumerate() {
+            comm.receive(heard.part(index, 1), Rank::ANY, Tag::ANY, &mut status)?;
         }
+        heard.assert_holds(0..3, me);
+        sends
+            .into_iter()
+            .try_for_each(|mut send| send.wait(world.process(), &mut status))?;
         assert_eq!(
             [
                 world.compare(world),

@@ -1,8 +1,4 @@
 //! Sends, receives and requests.
-#![allow(
-    clippy::undocumented_unsafe_blocks,
-    reason = "each buffer is an array that outlives its operation"
-)]
 
 use std::sync::mpsc;
 
@@ -23,12 +19,12 @@ fn wait(world: &Comm, request: &mut Request) -> Result<Status> {
 }
 
 fn barrier(world: &Comm) -> Result<()> {
-    unsafe { world.run(Collective::Barrier) }
+    world.run(Collective::Barrier)
 }
 
 #[test]
 fn every_mode_carries_data_between_any_two_layouts() {
-    job(2, |world| unsafe {
+    job(2, |world| {
         world
             .process()
             .attach_buffer(std::ptr::dangling_mut(), 2 * 8 * LONG)?;
@@ -66,7 +62,7 @@ fn every_mode_carries_data_between_any_two_layouts() {
 
 #[test]
 fn a_truncated_receive_keeps_the_beginning_and_its_status() {
-    job(2, |world| unsafe {
+    job(2, |world| {
         for (count, stride) in [(5, 1), (5, 2), (LONG, 1), (LONG, 2)] {
             let (data, room) = (Array::new(1, 1..=count as u64), Array::zeroed(stride, 3));
             let (peer, mut status) = (peer(world), Status::EMPTY);
@@ -89,7 +85,7 @@ fn a_truncated_receive_keeps_the_beginning_and_its_status() {
 
 #[test]
 fn bad_ranks_and_tags_are_refused_and_nobody_answers_at_once() {
-    job(1, |world| unsafe {
+    job(1, |world| {
         let (data, mut status) = (Array::new(1, [7]), Status::EMPTY);
         for (rank, tag, class) in [
             (1, 0, Class::Rank),
@@ -137,7 +133,7 @@ fn bad_ranks_and_tags_are_refused_and_nobody_answers_at_once() {
 
 #[test]
 fn a_buffered_send_needs_room_and_gives_it_back() {
-    job(1, |world| unsafe {
+    job(1, |world| {
         let (process, data, room) = (
             world.process(),
             Array::new(1, 0..LONG as u64),
@@ -160,7 +156,7 @@ fn a_buffered_send_needs_room_and_gives_it_back() {
 
 #[test]
 fn a_claimed_message_is_hidden_from_other_receives() {
-    job(2, |world| unsafe {
+    job(2, |world| {
         let (data, room) = (Array::new(1, [1, 2, 3]), Array::zeroed(2, 3));
         let mut sends = [
             world.start_send(data.part(0, 2), peer(world), Tag(1), Mode::Standard)?,
@@ -186,13 +182,14 @@ fn a_claimed_message_is_hidden_from_other_receives() {
 
 #[test]
 fn a_persistent_request_runs_many_times_and_can_be_cancelled() {
-    job(2, |world| unsafe {
+    job(2, |world| {
         let (process, data, room) = (world.process(), Array::zeroed(2, 1), Array::zeroed(2, 1));
         let mut send = world.send_init(data.all(), peer(world), Tag(0), Mode::Synchronous)?;
         let mut receive = world.receive_init(room.all(), Rank::ANY, Tag(0))?;
         assert_eq!(wait(world, &mut receive)?, Status::EMPTY);
         for round in 1..4 {
-            data.start.write(round);
+            // SAFETY: the array has a word, and no operation is using it.
+            unsafe { data.start.write(round) };
             receive.start(process)?;
             assert_fails(receive.start(process), Class::Request);
             send.start(process)?;
@@ -209,7 +206,7 @@ fn a_persistent_request_runs_many_times_and_can_be_cancelled() {
 
 #[test]
 fn a_freed_request_still_delivers() {
-    job(2, |world| unsafe {
+    job(2, |world| {
         let (data, room) = (Array::new(2, 0..LONG as u64), Array::zeroed(2, LONG));
         world
             .start_receive(room.all(), peer(world), Tag(0))?
@@ -217,9 +214,9 @@ fn a_freed_request_still_delivers() {
         world
             .start_send(data.all(), peer(world), Tag(0), Mode::Standard)?
             .free(world.process())?;
-        world
-            .engine()
-            .wait_until(|_| (room.start.add(2 * LONG - 2).read() != 0).then_some(()))?;
+        // SAFETY: the word is the array's, which is written only under the engine's lock.
+        let last = || unsafe { room.start.add(2 * LONG - 2).read() };
+        world.engine().wait_until(|_| (last() != 0).then_some(()))?;
         room.assert_holds(data.items(), ());
         Ok(())
     });
@@ -244,7 +241,7 @@ impl Requests for List {
 
 #[test]
 fn lists_report_each_completion_once() {
-    job(1, |world| unsafe {
+    job(1, |world| {
         let (process, nothing) = (world.process(), Array::zeroed(1, 0));
         let receive = |tag| world.start_receive(nothing.all(), Rank(0), Tag(tag)).ok();
         let send = |tag| world.send(nothing.all(), Rank(0), Tag(tag), Mode::Synchronous);

@@ -16,21 +16,25 @@ fn target(
     Ok(Target::new(
         rank,
         displacement,
-        count,
+        count.into(),
         datatype.for_count(count)?.object(),
     )?)
 }
 
 /// The origin of a call that fetches. Under `MPI_NO_OP` its arguments mean nothing.
+///
+/// # Safety
+/// As for [`Type::buffer`].
 #[inline(always)]
-fn operand(
+unsafe fn operand(
     op: Builtin,
     address: Pointer,
     count: c_int,
     datatype: TypeHandle,
 ) -> Result<Option<Buffer<'static>>> {
+    // SAFETY: the caller's promise.
     (op != Builtin::NoOp)
-        .then(|| datatype.buffer(address, count))
+        .then(|| unsafe { datatype.buffer(address, count) })
         .transpose()
 }
 

@@ -97,9 +97,9 @@ fn a_window_over_allocated_blocks_is_mapped_only_under_shared() {
         job(3, &settings, |world| {
             let (_before, start) = (allocate(world, 8)?, allocate(world, 8 * LEN)?);
             let (ones, datatype) = ([1.0_f64; LEN], Basic::Double.datatype());
-            let origin = Buffer::new(ones.as_ptr().cast_mut().cast(), LEN as i32, datatype)?;
             // SAFETY: the block and the array outlive the window, and the block is read after that.
             let own = unsafe {
+                let origin = Buffer::new(ones.as_ptr().cast_mut().cast(), LEN as i64, datatype)?;
                 start.write_bytes(0, 8 * LEN);
                 let window = rma::Window::create(world.raw(), start, 8 * LEN, 8, Hints::default())?;
                 window.lock_all(Assertions::empty())?;

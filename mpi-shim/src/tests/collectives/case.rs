@@ -46,14 +46,11 @@ impl Case {
     }
 
     pub fn run(self, comm: &Comm, collective: Collective<'_>) -> Result<()> {
-        // SAFETY: the buffers are arrays that outlive the call.
-        unsafe {
-            match self.is_blocking {
-                true => comm.run(collective),
-                false => comm
-                    .start(collective)?
-                    .wait(comm.process(), &mut { Status::EMPTY }),
-            }
+        match self.is_blocking {
+            true => comm.run(collective),
+            false => comm
+                .start(collective)?
+                .wait(comm.process(), &mut { Status::EMPTY }),
         }
     }
 
@@ -117,7 +114,10 @@ impl Case {
         then(if self.is_varying {
             Blocks::Listed(&parts)
         } else {
-            Blocks::Uniform(parts[0])
+            Blocks::Uniform {
+                all: array.all(),
+                each: parts[0].count(),
+            }
         })
     }
 

@@ -160,14 +160,14 @@ pub fn reduce_scatter(comm: &Comm, case: Case) -> Result<()> {
     let (first, count): (usize, _) = (counts[..case.rank].iter().sum(), counts[case.rank]);
     let input = case.data(case.rank, counts.iter().sum());
     let (output, op) = (case.output_for(&input), &case.op());
-    let send = (!case.is_in_place).then(|| input.all().address.cast_const());
-    let counts: Vec<_> = counts.iter().map(|&count| count as i32).collect();
+    let send = (!case.is_in_place).then(|| input.all());
+
     let counts = case.is_varying.then_some(&counts[..]);
     case.run(
         comm,
         Collective::ReduceScatter {
             send,
-            receive: output.part(0, count),
+            receive: send.map_or(output.all(), |_| output.part(0, count)),
             counts,
             op,
         },

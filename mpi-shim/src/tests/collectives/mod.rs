@@ -102,20 +102,17 @@ fn no_rank_leaves_a_barrier_before_the_last_has_arrived() {
         job_with(5, is_crowded, |world| {
             let (process, nothing) = (world.process(), Array::zeroed(1, 0));
             let (last, mut status) = (Rank(3), Status::EMPTY);
-            // SAFETY: the buffer is empty.
-            unsafe {
-                if world.rank() == last {
-                    (0..4).try_for_each(|_| {
-                        world.receive(nothing.all(), Rank::ANY, Tag(0), &mut status)
-                    })?;
-                }
-                let mut barrier = world.start(Collective::Barrier)?;
-                if world.rank() != last {
-                    assert!((0..100).all(|_| barrier.test(process, &mut status).is_none()));
-                    world.send(nothing.all(), last, Tag(0), crate::raw::Mode::Standard)?;
-                }
-                barrier.wait(process, &mut status)
+            if world.rank() == last {
+                (0..4).try_for_each(|_| {
+                    world.receive(nothing.all(), Rank::ANY, Tag(0), &mut status)
+                })?;
             }
+            let mut barrier = world.start(Collective::Barrier)?;
+            if world.rank() != last {
+                assert!((0..100).all(|_| barrier.test(process, &mut status).is_none()));
+                world.send(nothing.all(), last, Tag(0), crate::raw::Mode::Standard)?;
+            }
+            barrier.wait(process, &mut status)
         });
     }
 }
@@ -130,8 +127,7 @@ fn non_blocking_collectives_overlap_each_other_and_blocking_ones() {
         let mut requests = Vec::new();
         for (round, array) in arrays.iter().enumerate() {
             let (buffer, root) = (Some(array.all()), (round % 3).into());
-            // SAFETY: the arrays outlive the waits.
-            requests.push(unsafe { world.start(Collective::Broadcast { buffer, root }) }?);
+            requests.push(world.start(Collective::Broadcast { buffer, root })?);
             reductions(world, case)?;
         }
         for (round, request) in requests.iter_mut().enumerate().rev() {
@@ -197,7 +193,10 @@ fn a_periodic_dimension_of_two_keeps_its_directions_apart() {
         for choices in 0..4 {
             let case = Case::new(&grid, 1, choices);
             let (input, output) = (case.data(case.rank, 4), Array::zeroed(case.stride, 4));
-            let [send, receive] = [&input, &output].map(|it| Blocks::Uniform(it.part(0, 1)));
+            let [send, receive] = [&input, &output].map(|it| Blocks::Uniform {
+                all: it.all(),
+                each: 1,
+            });
             case.run(&grid, Collective::NeighborAllToAll { send, receive })?;
             let (across, beside) = (case.rank ^ 2, case.rank ^ 1);
             let sides = if case.rank.is_multiple_of(2) {
@@ -236,7 +235,10 @@ fn each_group_of_an_intercommunicator_gets_the_data_of_the_other() {
                 [6, remote.len(), remote.len(), 6 / case.size, 6, 6, 3, 1]
                     .map(|count| Array::zeroed(case.stride, count));
             fn each(array: &Array) -> Blocks<'_> {
-                Blocks::Uniform(array.part(0, 1))
+                Blocks::Uniform {
+                    all: array.all(),
+                    each: 1,
+                }
             }
             run(Collective::Barrier)?;
             run(Collective::AllReduce {
@@ -255,7 +257,7 @@ fn each_group_of_an_intercommunicator_gets_the_data_of_the_other() {
                 receive: each(&swapped),
             })?;
             swapped.assert_holds(remote.clone().map(|rank| item(rank, case.rank)), case);
-            let (send, count) = (Some(input.all().address.cast_const()), 6 / case.size);
+            let (send, count) = (Some(input.part(0, 6)), 6 / case.size);
             run(Collective::ReduceScatter {
                 send,
                 receive: share.all(),
