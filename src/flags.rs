@@ -67,6 +67,11 @@ fn flag(entry: &'static Entry) -> Arg {
         .help(entry.help)
         .help_heading("Settings (each is also a variable: --eager-limit is FARSIDE_EAGER_LIMIT)");
     match entry.choices {
+        // A bare `--check` must not take the command's name for its value.
+        [] if entry.name == "check" => flag
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("on"),
         [] => flag,
         choices => flag.value_parser(Choices(choices)),
     }

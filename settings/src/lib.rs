@@ -14,12 +14,14 @@
 //! Programs reach this crate as `verbs::settings` or `mpi_shim::settings`.
 #![forbid(unsafe_code)]
 
+mod check;
 mod choices;
 mod faults;
 mod logging;
 mod table;
 mod value;
 
+pub use check::{Check, Rule};
 pub use choices::{Eager, Io, Link, Progress, Rendezvous, Rma};
 pub use faults::Faults;
 #[doc(hidden)]

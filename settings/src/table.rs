@@ -86,6 +86,9 @@ table! {
     card: Option<String>, with_card(String), "card", "FARSIDE_CARD",
         value::card,
         "The card that soft0 acts as: a name that `farside devices` lists, or a TOML file. It makes soft0 the default device";
+    check: crate::Check, with_check(crate::Check), "check", "FARSIDE_CHECK",
+        Value::parse,
+        "Whether soft0 looks for misuse that a card punishes only sometimes: on, off, or rules to leave out, such as no-reuse. It makes soft0 the default device";
     link: Link, with_link(Link), "link", "FARSIDE_LINK",
         Value::parse,
         "What carries soft0's packets";

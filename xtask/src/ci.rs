@@ -40,7 +40,8 @@ const LONG_STEPS: &[Step] = &[
 
 /// The crates that other projects can depend on.
 const LIBRARIES: &str = "--package farside-provider --package farside-runtime --package farside-settings \
-    --package farside-cards --package farside-soft-rdma --package farside-verbs --package mpi-shim";
+    --package farside-cards --package farside-checker \
+    --package farside-soft-rdma --package farside-verbs --package mpi-shim";
 
 /// The names that [`run`] takes.
 pub fn step_names() -> String {
