@@ -76,6 +76,7 @@ struct Inner {
     attributes: DeviceAttr,
     features: Features,
     default_port: u8,
+    events: crate::event::Events,
 }
 
 const OPEN: Call = Call {
@@ -85,7 +86,7 @@ const OPEN: Call = Call {
 
 impl Device {
     /// Opens the device that `FARSIDE_DEVICE` names, else the first hardware device with an active
-    /// port, else `soft0`. Of a list, it opens the first. Under `FARSIDE_CARD` the default is `soft0`.
+    /// port, else `soft0`. Of a list, it opens the first. Under `FARSIDE_CARD` or `FARSIDE_CHECK` the default is `soft0`.
     pub fn open_default() -> Result<Self> {
         Self::with_settings(&settings_from_env()?)
     }
@@ -100,7 +101,7 @@ impl Device {
         match settings.device_names().next() {
             Some(soft_rdma::NAME) => Self::software(settings),
             Some(name) => Self::hardware(name),
-            None if settings.card.is_some() => Self::software(settings),
+            None if settings.card.is_some() || settings.check.is_on() => Self::software(settings),
             None => Self::first_active().map_or_else(|| Self::software(settings), Ok),
         }
     }
@@ -157,6 +158,7 @@ impl Device {
             attributes,
             features: context.features(),
             default_port: active.unwrap_or(1),
+            events: Default::default(),
             context,
             data_path,
         })))
@@ -266,6 +268,10 @@ impl Device {
                     "no network interface of the device has one; on InfiniBand, set up IPoIB";
                 call.error(ErrorKind::NotFound, reason)
             })
+    }
+
+    pub(crate) fn events(&self) -> &crate::event::Events {
+        &self.0.events
     }
 
     #[inline]

@@ -34,6 +34,8 @@ pub enum ErrorKind {
     Rejected,
     /// The peer cannot be reached, or left while connecting.
     Unreachable,
+    /// A completion queue has overflowed, and has lost completions.
+    Overflow,
     /// A request completed with this status.
     Completion(WcStatus),
     /// The device or the system refused for another reason; see [`Error::errno`].
@@ -61,6 +63,14 @@ impl Error {
     /// What kind of failure it is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Adds what else is known of the cause.
+    pub(crate) fn noting(mut self, note: Option<String>) -> Self {
+        if let (Cause::Text(text), Some(note)) = (&mut self.cause, note) {
+            *text = format!("{text}; {note}").into();
+        }
+        self
     }
 
     /// The `errno` that the device or the system gave, if the failure is theirs.

@@ -15,7 +15,7 @@
 //! | To | See |
 //! |---|---|
 //! | find and open a device | [`devices`], [`Device`], [`Capability`] |
-//! | get memory | [`ProtectionDomain`], [`Buffer`], [`Scope`], [`Window`] |
+//! | get memory | [`ProtectionDomain`], [`Buffer`], [`BufferPool`], [`Scope`], [`Window`] |
 //! | make queues | [`CompletionQueue`], [`QueuePair`], [`SharedReceiveQueue`] |
 //! | connect | [`cm`], [`QueuePair::connect`], [`pair`] |
 //! | post and poll | [`Request`], [`Completion`], [`Target`] |
@@ -50,10 +50,12 @@ mod capability;
 pub mod cm;
 mod cq;
 mod device;
+mod epoll;
 mod error;
 mod event;
 mod hardware;
 mod ledger;
+mod mailbox;
 mod memory;
 mod pair;
 mod pd;
@@ -73,8 +75,8 @@ pub use device::{Device, DeviceInfo, devices};
 pub use error::{Error, ErrorKind, Refused, Result};
 pub use event::{AsyncEvent, EventSource};
 pub use memory::{
-    Buffer, Exposed, Lent, Local, LocalKey, Memory, ReadSink, RemoteBuffer, RemoteKey, Scope,
-    Window, WindowType,
+    Buffer, BufferPool, Exposed, Lent, Local, LocalKey, Memory, ReadSink, RemoteBuffer, RemoteKey,
+    Scope, Window, WindowType,
 };
 pub use pair::{Peer, pair, pair_between, pair_on};
 pub use pd::ProtectionDomain;

@@ -12,7 +12,8 @@ use crate::ledger::{Fault, Gate, WorkQueue};
 use crate::raw::{self, WorkRequest};
 use crate::sync::{lock, unique_id};
 use crate::{
-    Capability, Completion, ErrorKind, Memory, ProtectionDomain, Refused, Result, SrqAttr,
+    Buffer, BufferPool, Capability, Completion, ErrorKind, Memory, ProtectionDomain, Refused,
+    Result, SrqAttr,
 };
 
 /// Names a shared receive queue in an [`AsyncEvent`](crate::AsyncEvent). It is never used again.
@@ -86,6 +87,25 @@ impl SharedReceiveQueue {
             // SAFETY: the handle is alive, and the ledger owns the memory.
             unsafe { core.pd.context().post_srq_recv(core.handle, wr) }.map_err(|cut| cut.error)
         })
+    }
+
+    /// As [`QueuePair::recv_batch`](crate::QueuePair::recv_batch).
+    pub fn recv_batch(&self, id: u64, buffers: &mut Vec<Buffer>) -> Result<()> {
+        let (core, call) = (&*self.core, self.core.pd.call(RecvWr::CALL));
+        // SAFETY: the handle is alive, and the ledger owns the memory.
+        let post = |first| unsafe { core.pd.context().post_srq_recv(core.handle, first) };
+        core.queue
+            .ledger
+            .lock()
+            .receive_all(call, id, buffers, post)
+    }
+
+    /// As [`QueuePair::refill`](crate::QueuePair::refill).
+    pub fn refill(&self, id: u64, pool: &BufferPool) -> Result<usize> {
+        let (core, call) = (&*self.core, self.core.pd.call(RecvWr::CALL));
+        // SAFETY: as in `recv_batch`.
+        let post = |first| unsafe { core.pd.context().post_srq_recv(core.handle, first) };
+        core.queue.ledger.lock().refill(call, id, pool, post)
     }
 
     /// Posts a list of [`raw`] receives.

@@ -13,8 +13,11 @@ use provider::cm::{
 use provider::{CmChannelHandle, CmId};
 use rustc_hash::FxHashMap;
 
-use super::{ConnectRequest, Endpoint, EndpointId, MAX_CONNECT_DATA, Options};
+use super::address::Address;
+use super::{ConnectRequest, Endpoint, EndpointId, MAX_CONNECT_DATA, Options, ToAddress};
+use crate::cq::Source;
 use crate::error::Call;
+use crate::mailbox::Mailbox;
 use crate::qp::QpCore;
 use crate::sync::{lock, unique_id};
 use crate::{Device, Error, ErrorKind, QpState, QueuePair, Result, Transport, wait};
@@ -73,6 +76,9 @@ pub(super) struct Inner {
     pub device: Device,
     pub handle: CmChannelHandle,
     fd: RawFd,
+    id: u64,
+    /// What a completion queue has read. Locked after `endpoints`.
+    mailbox: Mailbox<CmEvent>,
     /// Held while an event is handled, so that its endpoint cannot be destroyed meanwhile.
     pub endpoints: Mutex<FxHashMap<CmId, State>>,
 }
@@ -106,13 +112,16 @@ impl Channel {
             device,
             handle,
             fd,
+            id: unique_id(),
+            mailbox: Mailbox::default(),
             endpoints,
         })))
     }
 
     /// Listens at `address`; port 0 picks a free one.
-    pub fn listen(&self, address: impl Into<SocketAddr>) -> Result<Endpoint> {
-        let (call, address) = (self.call("listen"), address.into());
+    pub fn listen<Form>(&self, address: impl ToAddress<Form>) -> Result<Endpoint> {
+        let call = self.call("listen");
+        let address = Address::of(address).resolve(call)?;
         let (endpoint, manager) = (self.create(call)?, self.0.manager());
         // SAFETY: `endpoint` keeps the handle alive.
         let listening = unsafe {
@@ -134,13 +143,16 @@ impl Channel {
 
     /// Starts to connect `qp` to the listener at `address`. One of [`Event::Established`],
     /// [`Event::Rejected`] and [`Event::Failed`] follows.
-    pub fn connect(
+    ///
+    /// It waits only to look up a name. A queue pair that has had a connection is refused.
+    pub fn connect<Form>(
         &self,
         qp: &QueuePair,
-        address: impl Into<SocketAddr>,
+        address: impl ToAddress<Form>,
         options: &Options,
     ) -> Result<Endpoint> {
-        let (call, address) = (self.call("connect"), address.into());
+        let call = self.call("connect");
+        let address = Address::of(address).resolve(call)?;
         self.0
             .device
             .check_owns(call, qp.pd().device(), "queue pair")?;
@@ -166,8 +178,7 @@ impl Channel {
     pub fn poll(&self) -> Result<Option<Event>> {
         loop {
             let mut endpoints = lock(&self.0.endpoints);
-            // SAFETY: the channel is alive.
-            let event = unsafe { self.0.manager().next_event(self.0.handle) };
+            let event = self.0.mailbox.take(|| self.0.read_event());
             let Some(event) = self.call(TAKE).check(event)? else {
                 return Ok(None);
             };
@@ -219,6 +230,12 @@ impl Channel {
 
     pub(super) fn call(&self, what: &'static str) -> Call {
         self.0.device.call(what)
+    }
+
+    /// Has a wait for the completions of `qp` notice when its connection ends.
+    fn subscribe(&self, call: Call, qp: &QpCore) -> Result<()> {
+        let source: Arc<dyn Source> = self.0.clone();
+        qp.subscribe(&source).map_err(|error| call.os(error))
     }
 
     fn create(&self, call: Call) -> Result<Endpoint> {
@@ -282,6 +299,7 @@ impl Channel {
                         let _ = manager.reject(handle, &[]); // The peer otherwise times out.
                         return Err(error);
                     }
+                    self.subscribe(call, &qp)?;
                     call.check(manager.establish(handle))?;
                     Event::Established {
                         endpoint,
@@ -291,6 +309,7 @@ impl Channel {
                 (CmEventType::ESTABLISHED, Some(qp)) => {
                     let accepted = std::mem::replace(&mut state.bound, true);
                     qp.set_ready(true);
+                    self.subscribe(call, &qp)?;
                     let private_data = if accepted {
                         Vec::new()
                     } else {
@@ -348,6 +367,25 @@ impl Inner {
         manager.expect("the device had a connection manager when the channel was made")
     }
 
+    fn read_event(&self) -> provider::Result<Option<CmEvent>> {
+        // SAFETY: the channel is alive.
+        unsafe { self.manager().next_event(self.handle) }
+    }
+
+    /// Drops the events that are kept for an endpoint that is going, as the device does with its own.
+    /// The caller holds `endpoints`.
+    pub fn forget_events(&self, handle: CmId) {
+        self.mailbox.change(|kept| {
+            let mut gone = vec![handle];
+            for request in kept.iter().filter(|event| event.listener == Some(handle)) {
+                // SAFETY: nothing else has seen the request's endpoint. Destroying it rejects it.
+                let _ = unsafe { self.manager().destroy_id(request.id) };
+                gone.push(request.id);
+            }
+            kept.retain(|event| !gone.contains(&event.id));
+        });
+    }
+
     /// Moves `qp` to RTS along the endpoint's route, for this side's `offer`, whose depths hold if it
     /// `accepts`. On iWARP the kernel does that.
     ///
@@ -384,10 +422,36 @@ fn at(address: SocketAddr, error: provider::Error) -> provider::Error {
     provider::Error::new(error.errno, format!("{address}: {error}"))
 }
 
+impl Source for Inner {
+    fn id(&self) -> u64 {
+        self.id
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: it stays open until the channel is destroyed.
+        unsafe { BorrowedFd::borrow_raw(self.fd) }
+    }
+
+    fn catch_up(&self) {
+        const ENDINGS: [CmEventType; 2] = [CmEventType::DISCONNECTED, CmEventType::DEVICE_REMOVAL];
+        let endpoints = lock(&self.endpoints);
+        let filled = self.mailbox.fill(|| {
+            let event = self.device.call(TAKE).check(self.read_event())?;
+            let ending = event.as_ref().filter(|it| ENDINGS.contains(&it.event_type));
+            if let Some(state) = ending.and_then(|event| endpoints.get(&event.id))
+                && let Some(qp) = state.qp.as_ref().filter(|_| state.bound)
+            {
+                qp.set_error().unwrap_or_else(|error| log::warn!("{error}"));
+            }
+            Ok(event)
+        });
+        filled.unwrap_or_else(|error: Error| log::warn!("{error}"));
+    }
+}
+
 impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: it stays open until the channel is destroyed.
-        unsafe { BorrowedFd::borrow_raw(self.0.fd) }
+        self.0.mailbox.fd(self.0.descriptor())
     }
 }
 

@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use super::{Channel, ConnectRequest, Endpoint, Event, Options};
+use super::{Channel, ConnectRequest, Endpoint, Event, Options, ToAddress};
+use crate::cq::Source;
 use crate::error::Call;
 use crate::{Device, ErrorKind, QueuePair, Result, wait};
 
@@ -14,7 +15,7 @@ pub struct Listener(Endpoint);
 
 impl Listener {
     /// Listens at `address`; port 0 picks a free one.
-    pub fn bind(device: &Device, address: impl Into<SocketAddr>) -> Result<Self> {
+    pub fn bind<Form>(device: &Device, address: impl ToAddress<Form>) -> Result<Self> {
         Channel::new(device)?.listen(address).map(Self)
     }
 
@@ -57,7 +58,8 @@ impl Listener {
 
 impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.channel.as_fd()
+        // No completion queue reads a channel that has no connection.
+        self.0.channel.0.descriptor()
     }
 }
 
@@ -95,8 +97,8 @@ impl Incoming {
 
 /// An established connection. Dropping it ends it, and moves its queue pair to ERR.
 ///
-/// The peer's disconnection flushes this side's requests only once [`Self::is_disconnected`] or a
-/// wait has seen it.
+/// The peer's disconnection flushes this side's requests once the program waits on, or goes on polling,
+/// either the connection or one of the queue pair's completion queues.
 #[derive(Debug)]
 #[must_use = "dropping a connection ends it"]
 pub struct Connection {
@@ -107,9 +109,9 @@ pub struct Connection {
 
 impl Connection {
     /// Connects `qp` to the listener at `address`, and waits until that is done.
-    pub fn connect(
+    pub fn connect<Form>(
         qp: &QueuePair,
-        address: impl Into<SocketAddr>,
+        address: impl ToAddress<Form>,
         options: &Options,
     ) -> Result<Self> {
         let endpoint = Channel::new(qp.pd().device())?.connect(qp, address, options)?;
@@ -118,11 +120,13 @@ impl Connection {
 
     /// As [`Self::connect`], with no time limit. Cancelling it gives up the connection.
     #[cfg(feature = "tokio")]
-    pub async fn connect_async(
+    pub async fn connect_async<Form>(
         qp: &QueuePair,
-        address: impl Into<SocketAddr>,
+        address: impl ToAddress<Form>,
         options: &Options,
     ) -> Result<Self> {
+        let address = super::address::Address::of(address);
+        let address = address.resolve_async(qp.pd().call(CONNECT)).await?;
         let endpoint = Channel::new(qp.pd().device())?.connect(qp, address, options)?;
         Self::establish_async(endpoint).await
     }
@@ -180,7 +184,7 @@ impl Connection {
         let (channel, attempt) = (&endpoint.channel, || outcome(&endpoint));
         let data = wait::until(
             channel.call(CONNECT),
-            channel.as_fd(),
+            channel.0.descriptor(),
             options.timeout,
             None,
             attempt,
@@ -191,7 +195,8 @@ impl Connection {
     #[cfg(feature = "tokio")]
     async fn establish_async(endpoint: Endpoint) -> Result<Self> {
         let (channel, attempt) = (&endpoint.channel, || outcome(&endpoint));
-        let data = wait::until_async(channel.call(CONNECT), channel.as_fd(), attempt).await?;
+        let data =
+            wait::until_async(channel.call(CONNECT), channel.0.descriptor(), attempt).await?;
         Ok(Self::new(endpoint, data))
     }
 
@@ -202,6 +207,12 @@ impl Connection {
             private_data,
             ended,
         }
+    }
+}
+
+impl From<Connection> for Endpoint {
+    fn from(connection: Connection) -> Self {
+        connection.endpoint
     }
 }
 

@@ -98,6 +98,7 @@ impl Drop for Endpoint {
         let inner = &self.channel.0;
         let mut endpoints = lock(&inner.endpoints);
         let state = endpoints.remove(&self.handle);
+        inner.forget_events(self.handle);
         // SAFETY: the handle is ours, and the lock keeps events for it from being handled.
         let destroyed = unsafe { inner.manager().destroy_id(self.handle) };
         drop(endpoints);

@@ -1,8 +1,8 @@
-//! The connection manager: connecting [`Rc`](crate::Rc) queue pairs by IP address and port, on
+//! The connection manager: connecting [`Rc`](crate::Rc) queue pairs by address or name and port, on
 //! every device. Its peers may be programs that use librdmacm.
 //!
 //! [`Listener`] and [`Connection`] wait for each step. A [`Channel`] never waits, and serves any
-//! number of connections from one descriptor. On iWARP the side that connected must send first.
+//! number of connections from one descriptor, which a [`Table`] can hold. On iWARP the side that connected must send first.
 //!
 //! ```
 //! use std::time::Duration;
@@ -25,13 +25,17 @@
 //! # Ok::<(), verbs::Error>(())
 //! ```
 
+mod address;
 mod channel;
 mod connection;
 mod endpoint;
 mod options;
+mod table;
 
+pub use address::ToAddress;
 pub use channel::{Channel, Event};
 pub use connection::{Connection, Incoming, Listener};
 pub use endpoint::{ConnectRequest, Endpoint, EndpointId};
 pub use options::Options;
 pub use provider::cm::{MAX_ACCEPT_DATA, MAX_CONNECT_DATA, MAX_REJECT_DATA};
+pub use table::{Entry, Key, Table};

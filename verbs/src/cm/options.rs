@@ -61,6 +61,7 @@ impl Options {
     /// The offer for `qp`, in a message with room for `room` bytes of private data.
     pub(super) fn offer(&self, call: Call, qp: &QpCore, room: usize) -> Result<ConnParam> {
         check_private_data(call, &self.private_data, room)?;
+        qp.check_unused(call)?;
         let reads = self.reads.unwrap_or(qp.pd.device().default_reads());
         Ok(ConnParam {
             private_data: self.private_data.clone(),

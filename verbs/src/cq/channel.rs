@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use provider::ChannelHandle;
 
+use super::news::{News, Source};
+use crate::error::Call;
 use crate::{CompletionQueue, CqId, Device, Result, wait};
 
 /// One descriptor for the events of several completion queues. It is readable while events wait.
@@ -18,6 +20,7 @@ struct Inner {
     device: Device,
     handle: ChannelHandle,
     fd: RawFd,
+    news: News,
 }
 
 const TAKE: &str = "take a completion event";
@@ -27,8 +30,13 @@ impl Device {
     pub fn create_channel(&self) -> Result<CompletionChannel> {
         let call = self.call("create a completion channel");
         let (handle, fd) = call.check(self.context().create_channel())?;
-        let device = self.clone();
-        Ok(CompletionChannel(Arc::new(Inner { device, handle, fd })))
+        let (device, news) = (self.clone(), News::default());
+        Ok(CompletionChannel(Arc::new(Inner {
+            device,
+            handle,
+            fd,
+            news,
+        })))
     }
 }
 
@@ -48,19 +56,35 @@ impl CompletionChannel {
 
     /// Sleeps until there is an event, for at most `timeout`.
     pub fn wait(&self, timeout: Duration) -> Result<CqId> {
-        wait::until(
-            self.device().call(TAKE),
-            self.as_fd(),
-            timeout,
-            None,
-            || self.poll(),
-        )
+        let call = self.device().call(TAKE);
+        wait::until(call, self.wait_fd(call)?, timeout, None, || self.attempt())
     }
 
     /// Waits for an event. Cancelling it loses none.
     #[cfg(feature = "tokio")]
     pub async fn wait_async(&self) -> Result<CqId> {
-        wait::until_async(self.device().call(TAKE), self.as_fd(), || self.poll()).await
+        let call = self.device().call(TAKE);
+        wait::until_async(call, self.wait_fd(call)?, || self.attempt()).await
+    }
+
+    fn attempt(&self) -> Result<Option<CqId>> {
+        self.catch_up();
+        self.poll()
+    }
+
+    /// A descriptor that is also readable when there is something to [catch up](Self::catch_up) with.
+    pub(super) fn wait_fd(&self, call: Call) -> Result<BorrowedFd<'_>> {
+        let fd = self.0.news.fd(self.device(), self.as_fd());
+        fd.map_err(|error| call.os(error))
+    }
+
+    /// Flushes the queue pairs whose connections have ended, and notes the queues that have overflowed.
+    pub(super) fn catch_up(&self) {
+        self.0.news.catch_up(self.device());
+    }
+
+    pub(super) fn subscribe(&self, source: &Arc<dyn Source>) -> std::io::Result<()> {
+        self.0.news.subscribe(source)
     }
 
     #[inline]

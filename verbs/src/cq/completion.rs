@@ -8,6 +8,7 @@ use provider::abi::{Wc, WcFlags};
 
 use crate::error::Call;
 use crate::ledger::{Entry, Ledger, WorkQueue, split_wr_id};
+use crate::memory::Bounce;
 use crate::{
     Buffer, Device, ErrorKind, Exposed, GRH_LEN, Memory, QpNumber, Refused, RemoteKey, WcOpcode,
     WcStatus,
@@ -234,10 +235,21 @@ pub(super) fn settle<'a>(ledger: &'a mut Ledger, wc: &mut Wc) -> Option<&'a mut 
     } else {
         (wc.opcode, wc.byte_len) = (entry.summary.opcode, entry.summary.len);
         wc.wc_flags = WcFlags::empty();
-        entry.keep = None;
+        if entry.keep.is_some() {
+            settle_kept(entry);
+        }
         return entry.is_worth_reporting().then_some(entry);
     }
     Some(entry)
+}
+
+#[cold]
+fn settle_kept(entry: &mut Entry) {
+    if let Some(keep) = entry.keep.take()
+        && let Some(bounce) = keep.downcast_ref::<Bounce>()
+    {
+        bounce.deliver(&mut entry.memory);
+    }
 }
 
 #[cold]

@@ -2,7 +2,9 @@
 
 mod channel;
 mod completion;
+mod news;
 mod routes;
+mod stalls;
 mod watchdog;
 
 use std::collections::VecDeque;
@@ -11,7 +13,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, slice};
 
 use provider::abi::Wc;
@@ -20,25 +22,34 @@ use rustc_hash::FxHashMap;
 
 pub use channel::CompletionChannel;
 pub use completion::{Completion, WorkCompletion};
+pub(crate) use news::Source;
 use routes::Routes;
+use stalls::Stalls;
 use watchdog::Watchdog;
 
 use crate::error::Call;
 use crate::ledger::{WorkQueue, split_wr_id};
 use crate::sync::{lock, unique_id};
-use crate::{Capability, Device, Result, wait};
+use crate::{Capability, Device, ErrorKind, Result, wait};
 
 /// How many completions are fetched from the device at once.
 const BATCH: usize = 16;
 /// How often a blocking wait polls before it sleeps.
 const SPINS: usize = 64;
+/// A program that only polls hears of ended connections and overflows this often. It costs a system call.
+const NEWS_PERIOD: Duration = Duration::from_millis(100);
+/// How many empty polls pass between two looks at the clock.
+const POLLS_PER_CLOCK: u32 = 64;
+
+const POLL: &str = "poll a completion queue";
 
 /// Names a completion queue in an event. It is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CqId(pub(crate) u64);
 
 /// Where requests complete. It needs room for every completion that can be due at once: an
-/// overflow raises `CQ_ERR` and loses completions, whose memory returns when their queue pair goes.
+/// overflow raises `CQ_ERR` and loses completions, whose memory returns when their queue pair goes. Once
+/// the others have been taken, waiting and polling fail with [`ErrorKind::Overflow`].
 ///
 /// Its descriptor is readable once it has been [armed](Self::arm) and a completion has arrived.
 pub struct CompletionQueue {
@@ -57,6 +68,10 @@ pub struct CompletionQueue {
     /// The requests of stopped queue pairs.
     flushed: VecDeque<Wc>,
     watchdog: Option<Watchdog>,
+    stalls: Stalls,
+    /// How many polls have found it empty, and when one last caught up with the news.
+    empty_polls: u32,
+    caught_up: Instant,
     #[cfg(feature = "tokio")]
     watch: wait::Watch,
 }
@@ -112,6 +127,9 @@ impl CompletionQueue {
             routes: Routes::new(),
             flushed: VecDeque::new(),
             watchdog: device.may_not_flush().then(Watchdog::new),
+            stalls: Stalls::new(),
+            empty_polls: 0,
+            caught_up: Instant::now(),
             #[cfg(feature = "tokio")]
             watch: wait::Watch::default(),
             core: Arc::new(CqCore {
@@ -184,6 +202,9 @@ impl CompletionQueue {
     }
 
     /// Waits for a completion, for at most `timeout`: briefly by polling, and then asleep.
+    ///
+    /// When the peer of a [`cm`](crate::cm) connection disconnects or dies, the queue pair's requests
+    /// complete as flushed. A timeout's error names a request that may be waiting for a receive.
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
         let (call, nap) = self.before_waiting()?;
         for _ in 0..SPINS {
@@ -192,16 +213,21 @@ impl CompletionQueue {
             }
         }
         let channel = self.core.channel.clone();
-        wait::until(call, channel.as_fd(), timeout, nap, || self.poll_or_arm())
+        let fd = channel.wait_fd(call)?;
+        let outcome = wait::until(call, fd, timeout, Some(nap), || self.poll_or_arm());
+        outcome.map_err(|error| match error.kind() {
+            ErrorKind::TimedOut => error.noting(stalls::explain(&self.core)),
+            _ => error,
+        })
     }
 
     /// Waits for a completion, asleep. Cancelling it loses none.
     #[cfg(feature = "tokio")]
     pub async fn wait_async(&mut self) -> Result<Completion> {
         let ((call, nap), channel) = (self.before_waiting()?, self.core.channel.clone());
-        let mut watch = mem::take(&mut self.watch);
+        let (fd, mut watch) = (channel.wait_fd(call)?, mem::take(&mut self.watch));
         let completion = watch
-            .until(call, channel.as_fd(), nap, || self.poll_or_arm())
+            .until(call, fd, Some(nap), || self.poll_or_arm())
             .await;
         self.watch = watch;
         completion
@@ -252,7 +278,7 @@ impl CompletionQueue {
         let space = unsafe { slice::from_raw_parts_mut(self.batch.as_mut_ptr().cast(), BATCH) };
         (self.end, self.next) = (self.core.poll(space, true)?, 0);
         if self.end == 0 {
-            self.fetch_flushed();
+            self.fetch_flushed()?;
         }
         Ok(self.end)
     }
@@ -271,7 +297,7 @@ impl CompletionQueue {
 
     /// What the device will never report comes after all that it has.
     #[inline(never)]
-    fn fetch_flushed(&mut self) {
+    fn fetch_flushed(&mut self) -> Result<()> {
         if let Some(watchdog) = &mut self.watchdog {
             watchdog.tick(&self.core);
         }
@@ -280,7 +306,41 @@ impl CompletionQueue {
         }
         if let Some(wc) = self.flushed.pop_front() {
             (self.batch[0], self.end) = (wc, 1);
+            return Ok(());
         }
+        self.empty_polls = self.empty_polls.wrapping_add(1);
+        match self.empty_polls.is_multiple_of(POLLS_PER_CLOCK) {
+            true => self.look_around(),
+            false => Ok(()),
+        }
+    }
+
+    /// What a wait does before it sleeps, for a program that only polls.
+    #[cold]
+    fn look_around(&mut self) -> Result<()> {
+        self.check_overflow()?;
+        if self.caught_up.elapsed() >= NEWS_PERIOD {
+            self.caught_up = Instant::now();
+            let channel = &self.core.channel;
+            // Polling goes on without the news if there is no descriptor to spare.
+            let _ = channel.wait_fd(self.core.device.call(POLL));
+            channel.catch_up();
+            self.stalls.look(&self.core);
+        }
+        Ok(())
+    }
+
+    fn check_overflow(&self) -> Result<()> {
+        let device = self.core.device();
+        if !lock(&device.events().overflowed).contains(&self.core.id) {
+            return Ok(());
+        }
+        let reason = format!(
+            "its {} entries overflowed, and completions are lost; make it large enough for all \
+             requests that can be outstanding",
+            self.capacity
+        );
+        Err(device.call(POLL).error(ErrorKind::Overflow, reason))
     }
 
     #[cold]
@@ -293,11 +353,12 @@ impl CompletionQueue {
     }
 
     /// The call to blame, and the longest sleep.
-    fn before_waiting(&self) -> Result<(Call, Option<Duration>)> {
+    fn before_waiting(&self) -> Result<(Call, Duration)> {
         let call = self.core.device.call("wait for a completion");
         match self.shares_channel {
             true => Err(call.invalid("the queue shares a channel; wait on that")),
-            false => Ok((call, self.watchdog.as_ref().map(|_| watchdog::PERIOD))),
+            false if self.watchdog.is_some() => Ok((call, watchdog::PERIOD)),
+            false => Ok((call, stalls::PERIOD)),
         }
     }
 
@@ -310,7 +371,13 @@ impl CompletionQueue {
         if let Some(watchdog) = &mut self.watchdog {
             watchdog.hurry();
         }
-        self.poll()
+        self.core.channel.catch_up();
+        let completion = self.poll()?;
+        if completion.is_none() {
+            self.check_overflow()?;
+            self.stalls.look(&self.core);
+        }
+        Ok(completion)
     }
 
     fn notify(&self, solicited_only: bool) -> Result<()> {
@@ -339,6 +406,16 @@ impl CqCore {
             .is_none()
     }
 
+    /// Has waiting and polling act on the events of `source`.
+    pub fn subscribe(&self, source: &Arc<dyn Source>) -> std::io::Result<()> {
+        self.channel.subscribe(source)
+    }
+
+    /// The work queues that complete here.
+    fn queues(&self) -> Vec<Arc<WorkQueue>> {
+        lock(&self.members).queues.values().cloned().collect()
+    }
+
     /// Has the poller flush `queue`. The caller holds its ledger until it has been destroyed.
     pub fn expect_stop(&self, queue: &Arc<WorkQueue>) {
         lock(&self.members).stopping.insert(queue.id, queue.clone());
@@ -359,7 +436,7 @@ impl CqCore {
             // SAFETY: the handle is alive.
             None => unsafe { self.device.context().poll_cq(self.handle, space) },
         };
-        count.map_err(|error| self.device.call("poll a completion queue").failed(error))
+        count.map_err(|error| self.device.call(POLL).failed(error))
     }
 }
 
@@ -368,6 +445,7 @@ impl Drop for CqCore {
         // SAFETY: the handle is ours, and every queue pair held a share of `self`.
         let destroyed = unsafe { self.device.context().destroy_cq(self.handle) };
         self.device.leak_unless(destroyed, || self.channel.clone());
+        lock(&self.device.events().overflowed).remove(&self.id);
     }
 }
 

@@ -6,7 +6,6 @@ use rustc_hash::FxHashMap;
 
 use super::CqCore;
 use crate::QpState;
-use crate::sync::lock;
 
 /// The time between two looks at the queue pairs.
 pub(super) const PERIOD: Duration = Duration::from_millis(200);
@@ -47,9 +46,8 @@ impl Watchdog {
     /// First asks a stuck queue pair to flush again. If that has not helped by the next look,
     /// destroys it, since nothing less shows that the driver has let go of the memory.
     fn look(&mut self, cq: &CqCore) {
-        let queues: Vec<_> = lock(&cq.members).queues.values().cloned().collect();
         let earlier = std::mem::take(&mut self.suspects);
-        for queue in queues {
+        for queue in cq.queues() {
             let owed = queue.ledger.lock().owed();
             let Some((progress, qp)) = owed.zip(queue.owner.upgrade()) else {
                 continue;

@@ -23,6 +23,7 @@ pub(crate) enum Fault {
     Shared,
     LentToShared,
     ReadOnly,
+    NoBounce,
     Lacks(Capability),
 }
 
@@ -34,6 +35,11 @@ impl Fault {
             Self::Full => return raw::queue_full(call),
             Self::Early => return wrong_state("the queue pair is not connected yet"),
             Self::Closed => return wrong_state("the queue pair has been stopped for good"),
+            Self::NoBounce => {
+                let reason = "on iWARP a READ into a local buffer needs a region of its own, and \
+                              there is no memory to register";
+                return call.error(ErrorKind::Exhausted, reason);
+            }
             Self::Lacks(capability) => return call.unsupported(capability),
             Self::Foreign => "the memory is of another protection domain, or its scope has ended",
             Self::ForeignPath => "the address handle is of another protection domain",

@@ -8,6 +8,7 @@
 
 #![forbid(unsafe_code)]
 
+mod batch;
 mod fault;
 
 use std::collections::VecDeque;
@@ -39,7 +40,7 @@ pub(crate) fn split_wr_id(wr_id: u64) -> (u64, usize) {
 }
 
 /// Objects other than memory that a request names.
-pub(crate) type Keep = Arc<dyn Send + Sync>;
+pub(crate) type Keep = Arc<dyn std::any::Any + Send + Sync>;
 
 /// What a request's completion will tell.
 #[derive(Clone, Copy, Default)]
@@ -54,6 +55,14 @@ pub(crate) struct Summary {
     /// Whether the device was asked for one.
     pub signalled: bool,
 }
+
+const RECEIVE: Summary = Summary {
+    id: 0,
+    opcode: WcOpcode::RECV,
+    len: 0,
+    wanted: true,
+    signalled: true,
+};
 
 /// The place of one request. A vacant one holds no memory and keeps nothing.
 #[derive(Default)]
@@ -282,14 +291,7 @@ impl Ledger {
             Ok((count, _)) => count,
             Err(fault) => return Err(fault.refuse(call(), memory)),
         };
-        let summary = Summary {
-            id,
-            opcode: WcOpcode::RECV,
-            len: 0,
-            wanted: true,
-            signalled: true,
-        };
-        let wr_id = self.enter(summary, &mut memory, None);
+        let wr_id = self.enter(Summary { id, ..RECEIVE }, &mut memory, None);
         let wr = RecvWr {
             wr_id,
             sg_list: self.segments.as_ptr().cast(),
@@ -368,6 +370,13 @@ impl Ledger {
             .map(|entry| entry.sequence)
             .filter(|&sequence| sequence != 0)
             .min()
+    }
+
+    /// The sequence number and summary of the oldest request of a send queue that is owed a completion.
+    pub fn oldest_send(&self) -> Option<(u64, Summary)> {
+        let sequence = self.owed()?;
+        let entry = self.entries.iter().find(|it| it.sequence == sequence)?;
+        (entry.summary.opcode != WcOpcode::RECV).then_some((sequence, entry.summary))
     }
 
     /// Whether a request holds memory of a scope that has ended.

@@ -24,7 +24,10 @@ pub enum Exposed {}
 #[derive(Debug)]
 pub enum Lent {}
 
-/// Memory that an RDMA READ may fill: exposed or lent, since iWARP tells the peer its key.
+/// Memory that an RDMA READ may fill: a buffer of any kind, or a list of them.
+///
+/// iWARP tells the peer the key of what a READ fills. So there a READ into local buffers goes through
+/// exposed memory of its own, at the cost of a registration and a copy.
 pub trait ReadSink: Into<Memory> + sealed::Sealed {}
 
 mod sealed {
@@ -38,6 +41,8 @@ macro_rules! read_sinks {
     )*};
 }
 read_sinks!(
+    Buffer<Local>,
+    Vec<Buffer<Local>>,
     Buffer<Exposed>,
     Buffer<Lent>,
     Vec<Buffer<Exposed>>,
@@ -151,12 +156,17 @@ impl ProtectionDomain {
 
 impl<Kind> Buffer<Kind> {
     pub(super) fn new(backing: Backing) -> Self {
+        Self::sharing(Arc::new(backing))
+    }
+
+    /// All of `backing`, of which no other local buffer may exist.
+    pub(super) fn sharing(backing: Arc<Backing>) -> Self {
         Self::from_span(Span {
             base: backing.start,
             capacity: backing.len,
             offset: 0,
             len: backing.len,
-            backing: Arc::new(backing),
+            backing,
         })
     }
 

@@ -40,7 +40,7 @@ impl ProtectionDomain {
         self.allocate_as(len, check_rights(self, access)? | Access::LOCAL_WRITE)
     }
 
-    /// Allocates memory for READs to fill, with [`Self::read_sink_access`].
+    /// Allocates memory that READs fill with no copy on any device, with [`Self::read_sink_access`].
     pub fn allocate_read_sink(&self, len: usize) -> Result<Buffer<Exposed>> {
         self.allocate_exposed(len, self.read_sink_access())
     }
@@ -265,15 +265,17 @@ where
     }
 
     pub(super) fn pd(&self) -> &ProtectionDomain {
-        let region = self.span.backing.region.as_ref();
+        let backing = &self.span.backing;
+        let region = backing.whole.as_ref().unwrap_or(backing).region.as_ref();
         &region.expect("only lent buffers lack a region").pd
     }
 
     /// `access` must suit `New`. If the device fails, the memory is lost.
     fn reregister<New>(mut self, access: Access) -> Result<Buffer<New>, Refused> {
         let pd = self.pd().clone();
-        let Some(backing) = Arc::get_mut(&mut self.span.backing) else {
-            let reason = "other buffers, requests or windows still use it";
+        let backing = Arc::get_mut(&mut self.span.backing);
+        let Some(backing) = backing.filter(|backing| backing.whole.is_none()) else {
+            let reason = "other buffers, requests, windows or a pool still use it";
             let error = pd
                 .call("change a region's kind")
                 .error(ErrorKind::Busy, reason);

@@ -1,15 +1,19 @@
 //! Registered memory: regions, the buffers that they split into, and windows onto them.
 
+mod bounce;
 mod buffer;
 mod exposed;
 mod keys;
+mod pool;
 mod region;
 mod scope;
 mod window;
 
+pub(crate) use bounce::Bounce;
 pub(crate) use buffer::Span;
 pub use buffer::{Buffer, Exposed, Lent, Local, ReadSink};
 pub use keys::{LocalKey, RemoteBuffer, RemoteKey};
+pub use pool::BufferPool;
 pub use region::Region;
 pub use scope::Scope;
 pub use window::{Window, WindowType};

@@ -2,6 +2,7 @@
 
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::{fmt, mem};
 
@@ -132,8 +133,10 @@ pub(super) struct Backing {
     pub remote_key: RemoteKey,
     /// Whether it is a shared borrow, which no request may fill.
     pub is_read_only: bool,
-    /// `None` for borrowed memory, whose region its scope holds.
+    /// `None` for borrowed memory, whose region its scope holds, and for a part of a pool.
     pub region: Option<Region>,
+    /// The pool's memory, if it is a part of that.
+    pub whole: Option<Arc<Backing>>,
     /// `None` where the memory is the caller's. It is dropped only after deregistration.
     allocation: ManuallyDrop<Option<Allocation>>,
 }
@@ -155,8 +158,19 @@ impl Backing {
             remote_key: region.remote_key,
             is_read_only: false,
             region: None,
+            whole: None,
             allocation: ManuallyDrop::new(None),
         }
+    }
+
+    /// The `len` bytes at `offset` in `whole`, which owns its region.
+    pub fn part_of(whole: &Arc<Self>, offset: usize, len: usize) -> Self {
+        assert!(offset <= whole.len && len <= whole.len - offset);
+        let region = whole.region.as_ref().expect("a pool owns its region");
+        // SAFETY: the offset is within the region.
+        let mut part = Self::describing(region, unsafe { whole.start.add(offset) }, len);
+        part.whole = Some(whole.clone());
+        part
     }
 
     /// Registers memory, and owns the region and `allocation`.

@@ -62,7 +62,7 @@ impl<T: Service> QueuePair<T> {
 
 impl<T: Connected> QueuePair<T> {
     /// Connects it to `peer`, which must do likewise. iWARP connects only through
-    /// [`cm`](crate::cm).
+    /// [`cm`](crate::cm). A queue pair connects once: a second time is [`WrongState`](crate::ErrorKind::WrongState).
     pub fn connect(&self, peer: &QpAddress) -> Result<()> {
         self.connect_with(peer, &PathOptions::new())
     }
@@ -70,7 +70,8 @@ impl<T: Connected> QueuePair<T> {
     /// As [`Self::connect`], with a choice of attributes.
     pub fn connect_with(&self, peer: &QpAddress, path: &PathOptions) -> Result<()> {
         let device = self.pd().device();
-        device.call_needing("connect a queue pair", Capability::ManualConnect)?;
+        let call = device.call_needing("connect a queue pair", Capability::ManualConnect)?;
+        self.core.check_unused(call)?;
         let own = self.address()?;
         let mut attributes = QpAttr {
             ah_attr: self.origin.route(device, peer, path)?,

@@ -8,7 +8,7 @@ use provider::{QpHandle, QpInit};
 use soft_rdma::DataPath;
 
 use super::QpOptions;
-use crate::cq::CqCore;
+use crate::cq::{CqCore, Source};
 use crate::error::Call;
 use crate::ledger::{Fault, Gate, WorkQueue};
 use crate::srq::SrqCore;
@@ -96,6 +96,28 @@ impl QpCore {
 
     pub(super) fn queues(&self) -> [(&Arc<WorkQueue>, &CqCore); 2] {
         [(&self.send, &self.send_cq), (&self.recv, &self.recv_cq)]
+    }
+
+    /// Has waiting on its completion queues act on the events of `source`.
+    pub fn subscribe(&self, source: &Arc<dyn Source>) -> std::io::Result<()> {
+        (self.queues().iter()).try_for_each(|(_, cq)| cq.subscribe(source))
+    }
+
+    /// Fails if it is connected, has been, or has failed. Its old requests and sequence numbers would
+    /// otherwise reach the new peer.
+    pub fn check_unused(&self, call: Call) -> Result<()> {
+        // After a connection that closed in good order, iWARP is back in its first state.
+        let was_ready = self.send.ledger.lock().gate != Gate::Early;
+        match self.query()?.qp_state {
+            QpState::RESET | QpState::INIT if !was_ready => Ok(()),
+            state => {
+                let reason = format!(
+                    "the queue pair has been connected or has failed (it is in {state}); make a \
+                     new one for each connection"
+                );
+                Err(call.error(ErrorKind::WrongState, reason))
+            }
+        }
     }
 
     /// Opens or shuts the send queue, unless it is closed for good.

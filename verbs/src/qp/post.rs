@@ -9,12 +9,12 @@ use provider::abi::{BindMw, MwBindInfo, RecvWr, SendFlags, SendWr, WrOpcode};
 use super::{Connected, QpCore, QueuePair, Rc, Service, Ud};
 use crate::error::Call;
 use crate::ledger::{Fault, Gate, Keep, Ledger, Summary};
-use crate::memory::Span;
+use crate::memory::{Bounce, Span};
 use crate::raw::{self, Segment, WorkRequest};
 use crate::sync::SpinGuard;
 use crate::{
-    AddressHandle, Capability, Error, Memory, ReadSink, Refused, RemoteBuffer, Request, Result,
-    Source, WcOpcode,
+    AddressHandle, Buffer, BufferPool, Capability, Error, Memory, ReadSink, Refused, RemoteBuffer,
+    Request, Result, Source, WcOpcode,
 };
 
 /// How many requests, and segments, of a batch go to the device in one call.
@@ -33,6 +33,23 @@ impl<T: Service> QueuePair<T> {
             // SAFETY: the gate is open, so the handle is alive, and the ledger owns the memory.
             unsafe { core.pd.context().post_recv(core.handle, wr) }.map_err(|cut| cut.error)
         })
+    }
+
+    /// Posts a receive for each of `buffers`, up to 32 in one call of the device, and removes those that were
+    /// posted. After an error, the first that is left is the one that was refused.
+    pub fn recv_batch(&self, id: u64, buffers: &mut Vec<Buffer>) -> Result<()> {
+        let (core, call) = (&*self.core, self.pd().call(RecvWr::CALL));
+        // SAFETY: a list is posted only while the gate is open, and the ledger owns its memory.
+        let post = |first| unsafe { core.pd.context().post_recv(core.handle, first) };
+        core.recv.ledger.lock().receive_all(call, id, buffers, post)
+    }
+
+    /// Posts receives from `pool`, in batches, until the queue is full or the pool is empty. Returns how many.
+    pub fn refill(&self, id: u64, pool: &BufferPool) -> Result<usize> {
+        let (core, call) = (&*self.core, self.pd().call(RecvWr::CALL));
+        // SAFETY: as in `recv_batch`.
+        let post = |first| unsafe { core.pd.context().post_recv(core.handle, first) };
+        core.recv.ledger.lock().refill(call, id, pool, post)
     }
 
     /// Posts a request to the send queue. One that is refused never runs later.
@@ -116,6 +133,9 @@ impl<T: Service> QueuePair<T> {
         let keep = match request.destination {
             Some(_) if len > self.rules.mtu => return Err(Fault::OverMtu),
             Some(destination) => self.turn_to(ledger, destination)?,
+            None if opcode == WcOpcode::RDMA_READ && self.rules.exposes_sinks => {
+                self.bounce(ledger, &request.memory, len, wr)?
+            }
             None => None,
         };
         let wanted = wr.send_flags.contains(SendFlags::SIGNALED);
@@ -162,6 +182,23 @@ impl<T: Service> QueuePair<T> {
             return Err(Fault::ReadOnly);
         }
         Ok((opcode, len))
+    }
+
+    /// Gives a READ of `len` bytes other memory to fill, if its own is local.
+    #[cold]
+    fn bounce(
+        &self,
+        ledger: &mut Ledger,
+        memory: &Memory,
+        len: usize,
+        wr: &mut SendWr,
+    ) -> Result<Option<Keep>, Fault> {
+        if len == 0 || !matches!(memory, Memory::Local(_) | Memory::LocalList(_)) {
+            return Ok(None);
+        }
+        let bounce = Bounce::new(self.pd(), len).map_err(|_| Fault::NoBounce)?;
+        (ledger.segments[0], wr.num_sge) = (bounce.segment(), 1);
+        Ok(Some(Arc::new(bounce)))
     }
 
     /// Makes `destination` the ledger's path, and returns the one before if it was another.

@@ -16,6 +16,8 @@ pub(super) struct Rules {
     read_segments: i32,
     /// A later completion says nothing of a READ on Soft-iWARP.
     pub signal_reads: bool,
+    /// iWARP gives the peer the key of what a READ fills.
+    pub exposes_sinks: bool,
     /// Whether the device does any request within the call.
     pub may_be_direct: bool,
     /// The longest datagram.
@@ -38,6 +40,7 @@ impl Rules {
                 most => most,
             },
             signal_reads: device.transport() == Transport::IWARP,
+            exposes_sinks: device.transport() == Transport::IWARP,
             may_be_direct: device.path_properties(Locality::SameHost).is_direct,
             mtu,
         })

@@ -166,7 +166,6 @@ unsafe impl Context for Mock {
         fn name() -> &str = "mock0";
         fn query_gid(u8, u32) -> Result<Option<GidEntry>> = Ok(Some(GidEntry::default()));
         fn connection_manager() -> Result<&dyn ConnectionManager> = unused();
-        fn async_fd() -> RawFd = unreachable!();
         fn next_async_event() -> Result<Option<AsyncEvent>> = Ok(None);
         fn alloc_pd() -> Result<PdHandle> = Ok(PdHandle::from_index(0));
         unsafe fn dealloc_pd(PdHandle) -> Result<()> = Ok(());
@@ -265,6 +264,10 @@ unsafe impl Context for Mock {
         }
         script.regions.remove(&key).expect("deregistered twice");
         Ok(())
+    }
+
+    fn async_fd(&self) -> RawFd {
+        self.silence.1.as_raw_fd()
     }
 
     fn create_channel(&self) -> Result<(ChannelHandle, RawFd)> {

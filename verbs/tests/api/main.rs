@@ -8,8 +8,10 @@ mod compile_fail;
 mod connecting;
 mod drop_order;
 mod memory;
+mod pools;
 mod posting;
 mod scopes;
+mod servers;
 mod sleeping_target;
 
 use std::time::Duration;

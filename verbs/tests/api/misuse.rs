@@ -43,10 +43,6 @@ fn slicing_lent_memory(buffer: &Buffer<Lent>) -> &[u8] {
     buffer // fails: E0308
 }
 
-fn reading_into_a_local_buffer(qp: &QueuePair, sink: Buffer, source: RemoteBuffer) {
-    qp.read(0, sink, source); // fails: E0277
-}
-
 fn naming_a_local_buffer_to_a_peer(buffer: &Buffer) -> RemoteBuffer {
     buffer.remote() // fails: E0599
 }
