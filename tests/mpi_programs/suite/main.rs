@@ -9,6 +9,7 @@ mod calls;
 mod launchers;
 mod mpi4py;
 mod process_states;
+mod two_hosts;
 mod waiting;
 
 use std::ffi::OsStr;

@@ -17,6 +17,7 @@ pub const GROUPS: &[(&str, Group)] = &[
     ("nwchem", nwchem),
     ("confined", |chosen| on_each_link(chosen, confined)),
     ("io", io),
+    ("instructions", instructions),
     ("idle", |chosen| on_each_link(chosen, idle)),
 ];
 
@@ -61,7 +62,7 @@ fn on_each_link(
 }
 
 fn libraries(chosen: &Selection) -> impl Iterator<Item = &'static Library> {
-    [&FARSIDE].into_iter().chain(chosen.peers.clone())
+    [FARSIDE].into_iter().chain(chosen.peers.clone())
 }
 
 /// A run of an MPI program, less the rows in which the library does not use `link`.
@@ -247,7 +248,7 @@ fn confined(chosen: &Selection, link: &str) -> Result<Table> {
         command,
         read: Box::new(parse::plain),
     };
-    let mut outside = own_program(&FARSIDE, link, 2, "yardstick")?;
+    let mut outside = own_program(FARSIDE, link, 2, "yardstick")?;
     outside.command.args(rows);
     let trials = vec![
         inside,
@@ -267,7 +268,7 @@ fn io(_: &Selection) -> Result<Vec<Table>> {
     let mut trials = Vec::new();
     for ranks in [2, 33] {
         for (column, io) in [("io_uring", "uring"), ("Sockets", "sockets")] {
-            let mut trial = own_program(&FARSIDE, "tcp", ranks, "fan_out")?;
+            let mut trial = own_program(FARSIDE, "tcp", ranks, "fan_out")?;
             trial.command.env("FARSIDE_IO", io);
             trials.push(Trial { column, ..trial });
         }
@@ -279,7 +280,39 @@ fn io(_: &Selection) -> Result<Vec<Table>> {
     )])
 }
 
+/// Counts rank 0's instructions within the named calls, which the load of the machine does not change.
+fn instructions(chosen: &Selection) -> Result<Vec<Table>> {
+    const COUNT_RANK_0: &str = r#"
+        [ "$PMI_RANK" = 0 ] || exec "$0"
+        exec valgrind --tool=callgrind --callgrind-out-file=callgrind.out "$@" "$0""#;
+    let rows: [(_, &[_]); 3] = [
+        ("send_8B", &["Send"]),
+        ("receive_8B", &["Recv"]),
+        ("put_flush_8B", &["Put", "Win_flush"]),
+    ];
+    let mut trials = Vec::new();
+    for (row, calls) in rows.into_iter().filter(|(row, _)| chosen.wants(row)) {
+        for library in libraries(chosen).filter(|library| library.is_farside()) {
+            let read =
+                Box::new(move |output: &str, _| Vec::from_iter(parse::callgrind(row, output)));
+            let mut trial = mpi_trial(library, "shm", 2, Path::new("sh"), read)?;
+            let toggles = calls
+                .iter()
+                .map(|call| format!("--toggle-collect=PMPI_{call}"));
+            let program = library.compile("instructions")?;
+            trial
+                .command
+                .args(["-c", COUNT_RANK_0])
+                .arg(program)
+                .args(toggles);
+            trials.push(trial);
+        }
+    }
+    let title = "Instructions, shm".into();
+    Ok(vec![Table::new(title, trials, targets::instructions)])
+}
+
 fn idle(_: &Selection, link: &str) -> Result<Table> {
-    let trials = vec![own_program(&FARSIDE, link, 2, "idle")?];
+    let trials = vec![own_program(FARSIDE, link, 2, "idle")?];
     Ok(Table::new(format!("Idle, {link}"), trials, targets::idle))
 }

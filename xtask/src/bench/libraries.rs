@@ -14,7 +14,8 @@ pub const LIMIT: u32 = 180;
 
 #[derive(PartialEq)]
 enum Package {
-    Farside,
+    /// In this folder, or else in `target/dist`.
+    Farside(Option<PathBuf>),
     OpenMpi,
     Intel,
     Mpich,
@@ -31,10 +32,10 @@ pub struct Library {
     pub not_over_tcp: &'static [&'static str],
 }
 
-pub const FARSIDE: Library = Library {
+pub const FARSIDE: &Library = &Library {
     key: "farside",
     name: "Farside",
-    package: Package::Farside,
+    package: Package::Farside(None),
     variables: [
         "FARSIDE_DEVICE=soft0",
         "FARSIDE_LINK=shm",
@@ -101,14 +102,33 @@ impl Library {
         ))?)
     }
 
+    /// Another build of Farside, which is in `folder`.
+    pub fn earlier(folder: &str) -> Result<&'static Self> {
+        let folder = std::path::absolute(folder)?;
+        if !folder.join("bin/farside").exists() {
+            return Err(format!("{} has no bin/farside", folder.display()).into());
+        }
+        Ok(Box::leak(Box::new(Self {
+            name: "Other Farside",
+            package: Package::Farside(Some(folder)),
+            ..*FARSIDE
+        })))
+    }
+
+    pub fn is_farside(&self) -> bool {
+        matches!(self.package, Package::Farside(_))
+    }
+
     pub fn has_mpich_abi(&self) -> bool {
         self.package != Package::OpenMpi
     }
 
     /// The folder with its `bin` and `lib`. A peer is installed there the first time.
     pub fn prefix(&self) -> Result<PathBuf> {
-        let (name, packages): (_, &[_]) = match self.package {
-            Package::Farside => return Ok(root().join("target/dist")),
+        let (name, packages): (_, &[_]) = match &self.package {
+            Package::Farside(folder) => {
+                return Ok(root().join(folder.as_deref().unwrap_or("target/dist".as_ref())));
+            }
             Package::OpenMpi => ("openmpi-5.0", &["openmpi=5.0", "ucx"]),
             Package::Intel => ("intel-2021.18", &["impi-rt==2021.18.*"]),
             Package::Mpich => ("mpich-5.0", &["mpich=5.0"]),
@@ -190,7 +210,7 @@ impl Library {
         };
         let mut launch = isolated()?;
         match self.package {
-            Package::Farside => launch.arg(prefix.join("bin/farside")).arg("mpirun"),
+            Package::Farside(_) => launch.arg(prefix.join("bin/farside")).arg("mpirun"),
             _ => launch
                 .arg(prefix.join("bin/mpiexec"))
                 .env("LD_LIBRARY_PATH", prefix.join("lib")),

@@ -25,12 +25,14 @@ groups (all by default):
   nwchem      NWChem by wall clock, on 2 and 8 ranks
   confined    the yardstick in a locked-down container, against outside it (needs root)
   io          io_uring against plain sockets, with 1 peer and with 32
+  instructions  the instructions in an 8 B send, receive, and put with its flush
   idle        the CPU time of a connected rank that sleeps
 
 options:
   --link shm|tcp   only this link
   --rows TEXT,...  only the rows whose names contain one of these
   --peers NAME,... only these of ucx, ob1, intel and mpich; or none
+  --against FOLDER also against the Farside in another build's target/dist
   --rounds N       how many times to run everything (7)
   --no-build       use target/dist as it is
 
@@ -58,6 +60,7 @@ impl<'a> Selection<'a> {
             rounds: 7,
             build: true,
         };
+        let mut earlier = None;
         while let Some(&word) = words.split_off_first() {
             let mut value = || {
                 words
@@ -75,6 +78,7 @@ impl<'a> Selection<'a> {
                     let names = value()?.split(',').filter(|name| *name != "none");
                     chosen.peers = names.map(Library::called).collect::<Result<_>>()?;
                 }
+                "--against" => earlier = Some(Library::earlier(value()?)?),
                 "--rounds" => {
                     let rounds = value()?.parse().ok().filter(|&rounds| rounds > 0);
                     chosen.rounds = rounds.ok_or("--rounds takes a number from 1 up")?;
@@ -84,6 +88,7 @@ impl<'a> Selection<'a> {
                 _ => return Err(format!("{word:?} is no group or option\n{USAGE}").into()),
             }
         }
+        chosen.peers.extend(earlier);
         Ok(chosen)
     }
 
@@ -123,6 +128,7 @@ pub fn run(words: &[&str]) -> Result {
         "nwchem-mpich",
         "perftest",
         "python3-venv",
+        "valgrind",
     ])?;
     if selection.build {
         dist::run(&[])?;

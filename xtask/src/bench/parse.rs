@@ -64,3 +64,13 @@ pub fn nwchem(row: &str, output: &str, seconds: f64) -> Option<Figure> {
     let energy: f64 = energy.trim().parse().ok()?;
     ((energy - BENZENE).abs() < 1e-6).then(|| figure(row, seconds, "s"))
 }
+
+/// The instructions that callgrind collected, for each of the program's calls.
+pub fn callgrind(row: &str, output: &str) -> Option<Figure> {
+    let (_, rest) = output.split_once("Collected : ")?;
+    let total: f64 = rest.lines().next()?.parse().ok()?;
+    let calls = plain(output, 0.0)
+        .into_iter()
+        .find(|it| it.row == "calls")?;
+    Some(figure(row, total / calls.value, "instructions"))
+}

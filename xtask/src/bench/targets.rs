@@ -52,6 +52,10 @@ pub fn nwchem(row: &str) -> Option<Target> {
     }))
 }
 
+pub fn instructions(row: &str) -> Option<Target> {
+    (row == "send_8B").then_some(Target::Under(220.0))
+}
+
 pub fn idle(_: &str) -> Option<Target> {
     Some(Target::Under(0.1))
 }
