@@ -32,4 +32,4 @@ jobs:
       - name: Test on soft0
         env:
           FARSIDE_LOG: info
-        run: farside run -- make check
+        run: farside run --require-traffic -- make check

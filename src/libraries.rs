@@ -1,7 +1,8 @@
 //! Finds the C libraries that are installed beside the executable.
 
-use std::ffi::OsString;
-use std::path::PathBuf;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
@@ -32,6 +33,48 @@ impl Libraries {
             folder.display()
         );
         Ok(folder)
+    }
+
+    /// The files in the folder that are preloaded, under names that no other folder has.
+    fn preloads(self) -> &'static [&'static str] {
+        match self {
+            Self::Verbs => &["libfarside-verbs.so", "libfarside-run.so"],
+            Self::Mpi => &[],
+        }
+    }
+
+    /// The variables that make a program use these libraries, whatever its `RPATH` says. `present`
+    /// gives the value that a variable would have otherwise.
+    pub fn environment(
+        self,
+        present: impl Fn(&'static str) -> Option<OsString>,
+    ) -> anyhow::Result<[(&'static str, OsString); 2]> {
+        let (path, preload) = ("LD_LIBRARY_PATH", "LD_PRELOAD");
+        Ok([
+            (path, self.search_path(present(path))?),
+            (
+                preload,
+                self.preload_list(&present(preload).unwrap_or_default())?,
+            ),
+        ])
+    }
+
+    /// A value for `LD_PRELOAD`. The user's own come first, so that they can wrap ours.
+    fn preload_list(self, present: &OsStr) -> anyhow::Result<OsString> {
+        let entries = present.as_bytes().split(|byte| b" :".contains(byte));
+        let is_ours = |path: &Path| self.preloads().iter().any(|name| path.ends_with(name));
+        let theirs = entries
+            .filter(|entry| !entry.is_empty())
+            .map(|entry| PathBuf::from(OsStr::from_bytes(entry)))
+            .filter(|path| !is_ours(path));
+        // The loader splits the list at spaces, but finds a bare name on the library path. A whole
+        // path is better, as it outlasts a script that replaces the library path.
+        let mut folder = self.folder()?;
+        if folder.as_os_str().as_bytes().contains(&b' ') {
+            folder.clear();
+        }
+        let ours = self.preloads().iter().map(|name| folder.join(name));
+        Ok(std::env::join_paths(theirs.chain(ours))?)
     }
 
     /// A value for `LD_LIBRARY_PATH` that has their folder first, then the `rest`.

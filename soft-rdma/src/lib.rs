@@ -15,10 +15,12 @@ mod limits;
 mod link;
 mod memory;
 mod os;
+pub mod traffic;
 mod transport;
 mod wire;
 
 pub use device::{DataPath, Device};
+pub use os::clock;
 pub use os::placement::GuardedAllocator;
 pub use transport::{DirectTarget, MappedRange};
 

@@ -15,12 +15,12 @@ use crate::shell::root;
 const LAYERS: &[(&str, &str)] = &[
     (
         "capi/verbs",
-        "cm device unsupported ibv object context wait instance call",
+        "cm device device_files unsupported ibv object context wait instance call",
     ),
     ("cards", "model file validate card costs rounding"),
     (
         "soft-rdma",
-        "harness device engine cm link transport memory wire os address limits",
+        "harness device engine cm link transport traffic memory wire os address limits",
     ),
 ];
 

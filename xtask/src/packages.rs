@@ -24,10 +24,12 @@ pub const GUEST: &[&str] = &[
 pub const TESTS: &[&str] = &[
     "clang-14",
     "cmake",
+    "fio",
     "g++",
     "gfortran",
     "ibverbs-utils",
     "libclang-14-dev",
+    "libfabric-bin",
     "libibverbs-dev",
     "libmpich-dev",
     "libopenmpi3",
@@ -49,6 +51,7 @@ pub const TESTS: &[&str] = &[
     "slurm-wlm",
     "strace",
     "tshark",
+    "ucx-utils",
     "valgrind",
 ];
 

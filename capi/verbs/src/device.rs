@@ -10,7 +10,7 @@ use provider::{Error, Result};
 
 use crate::call::{Arg, or_minus_one, or_null, or_value};
 use crate::context::{COMPLETION_VECTORS, Context, ContextArg, Owner};
-use crate::ibv::{cq, cq_ex, mw, qp, qp_ex, query, srq};
+use crate::ibv::{clock, cq, cq_ex, mw, qp, qp_ex, query, srq};
 use crate::{instance, unsupported};
 
 const NODE_CHANNEL_ADAPTER: c_int = 1;
@@ -23,7 +23,7 @@ unsafe impl Send for Description {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Description {}
 
-/// The one `struct ibv_device`. Its paths are where a card's would be, and do not exist.
+/// The one `struct ibv_device`. Its paths are where a card's would be; `farside run` shows them.
 fn soft0() -> *mut objects::Device {
     static SOFT0: LazyLock<Description> = LazyLock::new(|| {
         let name = soft_rdma::NAME;
@@ -128,6 +128,7 @@ fn public_part(async_fd: c_int) -> VerbsContext {
         query_device_ex: query::query_device_ex as Slot,
         create_cq_ex: cq_ex::create_cq_ex as Slot,
         create_qp_ex: qp_ex::create_qp_ex as Slot,
+        query_rt_values: clock::query_rt_values as Slot,
         sz: size_of::<VerbsContext>(),
         context: objects::Context {
             device: soft0(),

@@ -11,6 +11,7 @@
 //! |---|---|
 //! | `cm` | librdmacm: ids, event channels and events |
 //! | `device` | The device list, and opening a context with its table of inlined calls |
+//! | `device_files` | What the library in `preload/` shows under `/sys` and `/dev` |
 //! | `unsupported` | The calls that only fail |
 //! | `ibv` | One file for each verbs object, with its entry points |
 //! | `object`, `context` | What those objects have in common, and the context that owns them |
@@ -28,6 +29,7 @@ mod call;
 mod cm;
 mod context;
 mod device;
+mod device_files;
 mod ibv;
 mod instance;
 mod object;

@@ -103,7 +103,6 @@ pub fn fill_slots(verbs: &mut VerbsContext) {
     verbs.post_srq_ops = refusal!(errno, "ibv_post_srq_ops", "tag matching");
     verbs.work_queues[1] = refusal!(null, "ibv_create_rwq_ind_table", "receive-side scaling");
     verbs.work_queues[4] = refusal!(null, "ibv_create_wq", "receive-side scaling");
-    verbs.query_rt_values = refusal!(errno, "ibv_query_rt_values_ex", "clock");
     verbs.open_qp = refusal!(null, "ibv_open_qp", "XRC");
     verbs.get_srq_num = refusal!(errno, "ibv_get_srq_num", "XRC");
     verbs.create_srq_ex = refusal!(null, "ibv_create_srq_ex", "XRC or tag matching");

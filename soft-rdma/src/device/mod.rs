@@ -10,10 +10,10 @@ use std::sync::Arc;
 use cards::{Card, Model};
 use provider::abi::Access;
 use provider::cm::CmEvent;
-use provider::{Context, Error, Features, MrHandle, PdHandle, QpHandle, Result};
+use provider::{Context, CqHandle, Error, Features, MrHandle, PdHandle, QpHandle, Result};
 use settings::{Link, Settings};
 
-use self::context::View;
+use self::context::{View, completion_queue};
 pub use self::data_path::DataPath;
 use crate::address::Address;
 use crate::engine::{BackgroundThread, Engine, Extent, Registry};
@@ -102,7 +102,8 @@ impl Device {
         let model = card.map(|card| Model::new(card, address.host.ip, settings.card_host));
         let mut features = Features::all();
         let shares_memory = matches!(link, Link::Auto | Link::Shm) && !engine.links.is_tapped;
-        features.set(Features::DIRECT_WITHIN_HOST, shares_memory);
+        let is_metered = engine.transport.shared.meter.is_some();
+        features.set(Features::DIRECT_WITHIN_HOST, shares_memory && !is_metered);
         let shared = Arc::new(Shared {
             engine: engine.clone(),
             registry: Registry::new(engine.clone()),
@@ -176,6 +177,27 @@ impl Device {
                 None => change(),
             }
         }
+    }
+
+    /// Makes a queue note the [`clock`](crate::clock) at each later completion.
+    ///
+    /// # Safety
+    /// The queue must be this device's, and must exist.
+    pub unsafe fn stamp_completions(&self, cq: CqHandle) -> Result<()> {
+        self.0.shared.engine()?;
+        // SAFETY: the caller's promise.
+        unsafe { completion_queue(cq) }.start_stamping();
+        Ok(())
+    }
+
+    /// When the completion that was polled last was made, or 0 if the queue notes no times.
+    ///
+    /// # Safety
+    /// As for [`Self::stamp_completions`].
+    pub unsafe fn completion_time(&self, cq: CqHandle) -> Result<u64> {
+        self.0.shared.engine()?;
+        // SAFETY: the caller's promise.
+        Ok(unsafe { completion_queue(cq) }.polled_stamp())
     }
 
     /// How many more requests a queue pair's send queue takes.

@@ -129,7 +129,7 @@ fn publish(engine: &Engine, key: Key, domain: Domain, extent: &Extent) {
         shared,
     ) = (extent, &engine.transport.shared);
     if rights.intersects(Access::REMOTE)
-        && !(engine.links.is_tapped || shared.rules.is_card)
+        && !(engine.links.is_tapped || shared.rules.is_card || shared.meter.is_some())
         && let Some(offset) = engine.links.fabric().node.heap.offset_of(memory, len)
     {
         let (terms, len) = (Terms { domain, rights }, len as u64);

@@ -1,6 +1,7 @@
 //! The operating system's services, in the shapes that the device needs.
 
 mod alarm;
+mod clock;
 mod events;
 pub mod fork;
 mod lock;
@@ -13,6 +14,7 @@ pub mod socket;
 use rustix::process::Resource;
 
 pub use alarm::Alarm;
+pub use clock::clock;
 pub use events::{Bell, EventQueue};
 pub use fork::Descriptor;
 pub use lock::{Guard, Lock};

@@ -189,6 +189,9 @@ impl Completer {
             sequence.started -= 1;
             sequence.current = sequence.current.saturating_sub(1);
             sequence.reads -= u8::from(request.awaits_data());
+            if let Some(meter) = &qp.shared.meter {
+                meter.count_request(request.kind, request.len);
+            }
             self.complete_oldest(qp, WcStatus::SUCCESS, queue);
         }
         if self.is_draining && queue.sequence.started == 0 {

@@ -13,6 +13,7 @@ use super::work::Work;
 use crate::address::{Address, Host};
 use crate::memory::{Directory, Domain, Keys, Span};
 use crate::os::{ReadGuard, ReadMostly};
+use crate::traffic::Meter;
 use crate::wire::{Header, Marking, Psn, Qpn};
 
 /// Packets that one role sends before other queue pairs, and receiving, get a turn.
@@ -37,6 +38,8 @@ pub struct Resources {
     pub network: Arc<dyn Network>,
     /// What a card model asks; nothing without one.
     pub rules: cards::TransportRules,
+    /// While traffic is counted, none takes the direct path, which the responder would not see.
+    pub meter: Option<Meter>,
 }
 
 /// The roles see it through a shared borrow, so they change only what its methods let them.

@@ -10,7 +10,7 @@ use provider::{Error, Result};
 
 use crate::limits::MAX_CQ_ENTRIES;
 use crate::memory::Interest;
-use crate::os::Lock;
+use crate::os::{Lock, clock};
 use crate::wire::Qpn;
 
 /// Takes the asynchronous events of one object.
@@ -29,7 +29,11 @@ pub enum Frees {
 }
 
 struct Entries {
-    queue: VecDeque<(Wc, Frees)>,
+    /// Each has the time at which it was made, or 0 unless `is_stamped`.
+    queue: VecDeque<(Wc, Frees, u64)>,
+    is_stamped: bool,
+    /// The time of the last one that was polled.
+    polled_stamp: u64,
     capacity: u32,
     /// Which completions make an event; empty if the queue is not armed.
     armed: Interest,
@@ -53,6 +57,8 @@ impl CompletionQueue {
         let entries = Entries {
             // It grows to the depth that the program really uses, so that a large queue costs nothing.
             queue: VecDeque::with_capacity(capacity.min(256) as usize),
+            is_stamped: false,
+            polled_stamp: 0,
             capacity,
             armed: Interest::empty(),
             has_overrun: false,
@@ -94,6 +100,14 @@ impl CompletionQueue {
         Ok(())
     }
 
+    pub fn start_stamping(&self) {
+        self.entries.lock().is_stamped = true;
+    }
+
+    pub fn polled_stamp(&self) -> u64 {
+        self.entries.lock().polled_stamp
+    }
+
     /// Widens what it is armed for, and returns what that was and what it now is.
     pub fn arm(&self, wanted: Interest) -> [Interest; 2] {
         let mut entries = self.entries.lock();
@@ -115,7 +129,8 @@ impl CompletionQueue {
         if entries.queue.len() >= entries.capacity as usize {
             return self.overrun(&mut entries);
         }
-        entries.queue.push_back((wc, frees));
+        let stamp = if entries.is_stamped { clock() } else { 0 };
+        entries.queue.push_back((wc, frees, stamp));
         self.is_empty.store(false, Relaxed);
         let armed = entries.armed;
         if !armed.is_empty()
@@ -147,8 +162,9 @@ impl CompletionQueue {
         }
         let (mut entries, mut filled) = (self.entries.lock(), 0);
         while filled < out.len()
-            && let Some((wc, frees)) = entries.queue.pop_front()
+            && let Some((wc, frees, stamp)) = entries.queue.pop_front()
         {
+            entries.polled_stamp = stamp;
             if let Frees::SendSlots(count) = frees {
                 free(Qpn::new(wc.qp_num), count);
             }
@@ -163,7 +179,7 @@ impl CompletionQueue {
     /// word that those buffers are free.
     pub fn purge(&self, qp: Qpn) {
         let queue = &mut self.entries.lock().queue;
-        queue.retain(|(wc, frees)| wc.qp_num != qp.get() || *frees == Frees::SharedReceive);
+        queue.retain(|(wc, frees, _)| wc.qp_num != qp.get() || *frees == Frees::SharedReceive);
     }
 }
 

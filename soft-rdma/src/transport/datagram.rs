@@ -56,3 +56,12 @@ pub fn route_header(from: IpAddr, to: IpAddr, header: &Header) -> [u8; GRH_LEN] 
     bytes[GRH_LEN - ip.len()..].copy_from_slice(&ip);
     bytes
 }
+
+/// What a ConnectX card on RoCEv2 gives as a datagram's service level, which Ethernet has no use
+/// for. UCX 1.13 reads it there to tell the two forms of [`route_header`] apart.
+pub fn packet_type(from: IpAddr) -> u8 {
+    match from {
+        IpAddr::V6(_) => 1,
+        IpAddr::V4(_) => 2,
+    }
+}

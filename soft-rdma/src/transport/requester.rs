@@ -265,7 +265,7 @@ impl Requester {
 /// The peer's region of `key`, if it can be reached directly and every request that has started has executed.
 #[inline(always)]
 pub fn grant<'a>(qp: &Context, queue: &SendQueue, path: &'a Path, key: Key) -> Option<Grant<'a>> {
-    let memory = path.link.memory()?;
+    let memory = path.link.memory().filter(|_| qp.shared.meter.is_none())?;
     let grant = memory.grant(qp.number, qp.peer_qp(), key)?;
     let has_caught_up = memory.directory.expected(qp.peer_qp()) == qp.psn(queue.sequence.assigned);
     (qp.is_reliable() && queue.sequence.reads == 0 && has_caught_up).then_some(grant)

@@ -7,7 +7,7 @@ use provider::abi::{Access, EventType, GRH_LEN, QpState, QpType, Wc, WcFlags, Wc
 
 use super::card;
 use super::context::{Context, UNMAPPED};
-use super::datagram::route_header;
+use super::datagram::{packet_type, route_header};
 use super::delivery::Delivery;
 use super::rejection::{Rejection, check_target, denied, invalid};
 use super::replies::Replies;
@@ -128,6 +128,9 @@ impl Responder {
             false => traits & (Traits::SEND | Traits::WRITE),
         };
         self.awaits_resend = false;
+        if let Some(meter) = &qp.shared.meter {
+            meter.count_packet(traits, carried);
+        }
         // Before the completion, at which the program may exit: a same-host peer then reads how far it got.
         self.replies
             .on_executed(qp, header, packets(carried, qp.mtu_shift));
@@ -332,7 +335,10 @@ impl Responder {
         };
         let (from, to) = match qp.shared.rules.has_lids {
             true => card::address_by_lid(&mut wc, from, to),
-            false => (from, to),
+            false => {
+                wc.sl = packet_type(from);
+                (from, to)
+            }
         };
         let stored = self.delivery.take().and_then(|()| {
             self.delivery.fill(qp, GRH_LEN as u32, payload)?;
@@ -340,7 +346,12 @@ impl Responder {
                 .fill(qp, 0, Span::from(&route_header(from, to, header)[..]))
         });
         match stored {
-            Ok(()) => self.delivery.complete(qp, header, wc),
+            Ok(()) => {
+                if let Some(meter) = &qp.shared.meter {
+                    meter.count_packet(header.opcode.traits(), header.len);
+                }
+                self.delivery.complete(qp, header, wc)
+            }
             Err(rejection) => self.reject(qp, header.psn, rejection),
         }
     }

@@ -18,6 +18,7 @@ use crate::address::Address;
 use crate::limits::{LANES, MAX_QPS};
 use crate::memory::{Directory, Keys};
 use crate::os::{Guard, Lock, ReadMostly};
+use crate::traffic::Meter;
 use crate::wire::Qpn;
 
 /// The place of the queue pairs that have one index in their numbers. It is made for the first
@@ -75,6 +76,7 @@ impl Transport {
             directory,
             network,
             rules,
+            meter: Meter::from_env(),
         };
         Self {
             shared: Arc::new(shared),

@@ -17,11 +17,15 @@ macro_rules! in_places {
 mod cards;
 mod command;
 mod debian;
+mod device_files;
 mod place;
+mod preload;
 mod pyverbs;
 mod roce;
 mod scenarios;
+mod stacks;
 mod symbols;
+mod traffic;
 
 /// Seconds that anything may take.
 const DEADLINE: u64 = 120;

@@ -11,6 +11,7 @@ use crate::DEADLINE;
 pub struct Place {
     sandbox: Sandbox,
     link: &'static str,
+    requires_traffic: bool,
 }
 
 enum Sandbox {
@@ -29,7 +30,11 @@ impl Place {
 
     pub fn confined() -> Self {
         let (sandbox, link) = (Sandbox::Confined(Confined::start()), "auto");
-        Self { sandbox, link }
+        Self {
+            sandbox,
+            link,
+            requires_traffic: false,
+        }
     }
 
     /// TCP without io_uring.
@@ -41,6 +46,22 @@ impl Place {
         }
     }
 
+    /// A container that can read the software in `prefix`, and where a run that moves nothing fails.
+    /// It has an interface other than loopback, without which libfabric offers no `verbs`.
+    pub fn for_stack(prefix: &Path) -> Self {
+        let confined = Confined::start();
+        confined.reveal(prefix);
+        confined.configure(
+            "ip link add eth0 type veth peer name eth1; ip address add 10.78.0.1/24 dev eth0
+            ip link set eth0 up; ip link set eth1 up",
+        );
+        Self {
+            sandbox: Sandbox::Confined(confined),
+            link: "auto",
+            requires_traffic: true,
+        }
+    }
+
     /// Two hosts joined by a veth pair.
     pub fn pair() -> [Self; 2] {
         Host::pair().map(|host| Self::on(host, "auto"))
@@ -48,7 +69,11 @@ impl Place {
 
     pub fn on(host: Host, link: &'static str) -> Self {
         let sandbox = Sandbox::Host(host);
-        Self { sandbox, link }
+        Self {
+            sandbox,
+            link,
+            requires_traffic: false,
+        }
     }
 
     /// The address that programs here are reached at.
@@ -83,7 +108,9 @@ impl Place {
     /// `farside run`, with a log that explains any failure.
     pub fn run(&self, words: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
         let mut command = self.farside();
-        command.args(["run", "--log", "info", "--"]).args(words);
+        command.args(["run", "--log", "info"]);
+        command.args(self.requires_traffic.then_some("--require-traffic"));
+        command.arg("--").args(words);
         command
     }
 

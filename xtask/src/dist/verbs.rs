@@ -1,4 +1,4 @@
-//! Installs the drop-in libibverbs and librdmacm.
+//! Installs the drop-in libibverbs and librdmacm, and what `farside run` preloads with them.
 
 use super::{Dist, whole_archive};
 use crate::Result;
@@ -18,8 +18,20 @@ pub fn install(dist: &Dist) -> Result {
         cc.args(["-Wl,-z,nodelete", "capi/verbs/link/private.c"])
             .args(whole_archive(archive))
     })?;
-    // Some programs `dlopen` the names that have no version.
-    ["librdmacm.so.1", "libibverbs.so", "librdmacm.so"]
-        .iter()
-        .try_for_each(|name| dist.symlink(LIBRARY, &format!("{FOLDER}/{name}")))
+    // Some programs `dlopen` the names that have no version. No RPATH has the last, which is preloaded.
+    for name in [
+        "librdmacm.so.1",
+        "libibverbs.so",
+        "librdmacm.so",
+        "libfarside-verbs.so",
+    ] {
+        dist.symlink(LIBRARY, &format!("{FOLDER}/{name}"))?;
+    }
+    let exports = "capi/verbs/preload/exports.map";
+    dist.link(&format!("{FOLDER}/libfarside-run.so"), exports, |cc| {
+        // Some compilers fortify by default, which would rename the calls that it defines.
+        cc.args(["-U_FORTIFY_SOURCE", "-Wl,-rpath,$ORIGIN"])
+            .args(["files", "loading", "paths"].map(|name| format!("capi/verbs/preload/{name}.c")))
+            .arg(dist.path(&format!("{FOLDER}/{LIBRARY}")))
+    })
 }

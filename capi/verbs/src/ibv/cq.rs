@@ -26,8 +26,10 @@ pub struct CqEx {
     pub wr_id: u64,
     pub polling: [Slot; 3],
     pub readers: [Slot; 10],
-    /// Timestamps, VLANs, flow tags and tag matching, which creation refuses.
-    pub absent_readers: [Slot; 5],
+    pub read_completion_ts: Slot,
+    /// VLANs, flow tags and tag matching, which creation refuses.
+    pub absent_readers: [Slot; 3],
+    pub read_completion_wallclock_ns: Slot,
 }
 
 pub struct Cq {

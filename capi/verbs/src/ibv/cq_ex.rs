@@ -8,13 +8,16 @@ use provider::abi::objects::Slot;
 use provider::{Error, Result};
 
 use super::channel::Channel;
+use super::clock;
 use super::cq::{self, Cq, CqEx};
-use crate::call::{Arg, explain, field, guarded, or_null};
+use crate::call::{Arg, explain, field, guarded, or_null, or_value};
 use crate::context::ContextArg;
 use crate::object::Object;
 
 /// `IBV_WC_STANDARD_FLAGS`: the fields of `struct ibv_wc`.
 const STANDARD_FIELDS: u64 = 0x7f;
+/// `IBV_WC_EX_WITH_COMPLETION_TIMESTAMP`, and its `_WALLCLOCK`.
+const TIMESTAMPS: u64 = 1 << 7 | 1 << 11;
 const HAS_FLAGS: u32 = 1;
 const SINGLE_THREADED: u32 = 1;
 
@@ -55,7 +58,9 @@ fn extend(cq: &Object<Cq>) {
         wc => wc.sl.into(),
         wc => wc.dlid_path_bits.into(),
     ]);
-    field!(cq, absent_readers).set([read_zero as Slot; 5]);
+    field!(cq, absent_readers).set([read_zero as Slot; 3]);
+    field!(cq, read_completion_ts).set(read_timestamp as Slot);
+    field!(cq, read_completion_wallclock_ns).set(read_wallclock as Slot);
 }
 
 pub extern "C" fn create_cq_ex(context: ContextArg, attr: Arg<CqInitAttrEx>) -> *mut CqEx {
@@ -64,14 +69,18 @@ pub extern "C" fn create_cq_ex(context: ContextArg, attr: Arg<CqInitAttrEx>) -> 
         check(attr)?;
         let (channel, vector) = (attr.channel.optional(), attr.comp_vector);
         let cq = cq::create(context, attr.cqe, attr.cq_context, channel, vector)?;
+        if attr.wc_flags & TIMESTAMPS != 0 {
+            // SAFETY: the queue has just been made.
+            unsafe { context.instance.stamp_completions(cq.handle)? };
+        }
         extend(&cq);
         Ok(cq.pointer())
     })
 }
 
 fn check(attr: &CqInitAttrEx) -> Result<()> {
-    let lacking = if attr.wc_flags & !STANDARD_FIELDS != 0 {
-        "completions have only the standard fields"
+    let lacking = if attr.wc_flags & !(STANDARD_FIELDS | TIMESTAMPS) != 0 {
+        "completions have only the standard fields and timestamps"
     } else if attr.comp_mask & !HAS_FLAGS != 0 {
         "there are no parent domains"
     } else if attr.comp_mask != 0 && attr.flags & !SINGLE_THREADED != 0 {
@@ -128,6 +137,18 @@ fn current(cq: &Arg<Object<Cq>>) -> Wc {
     // SAFETY: only the thread that started the poll may read its completion.
     let read = |cq: &Object<Cq>| unsafe { cq.current.with(|current| *current) };
     cq.optional().and_then(read).unwrap_or_default()
+}
+
+extern "C" fn read_timestamp(cq: Arg<Object<Cq>>) -> u64 {
+    or_value("ibv_wc_read_completion_ts", 0, || {
+        let cq = cq.get("cq")?;
+        // SAFETY: the queue is live.
+        unsafe { cq.context.instance.completion_time(cq.handle) }
+    })
+}
+
+extern "C" fn read_wallclock(cq: Arg<Object<Cq>>) -> u64 {
+    clock::to_wallclock(read_timestamp(cq))
 }
 
 extern "C" fn read_zero() -> u64 {

@@ -4,6 +4,7 @@ mod ah;
 mod async_event;
 mod batch;
 pub mod channel;
+pub mod clock;
 pub mod cq;
 pub mod cq_ex;
 mod fork;

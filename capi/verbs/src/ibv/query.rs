@@ -6,7 +6,7 @@ use std::mem::offset_of;
 use provider::abi::{DeviceAttr, Gid, GidEntry, GidType, PortAttr};
 use provider::{Error, Result};
 
-use super::{PKEY, PORT};
+use super::{PKEY, PORT, clock};
 use crate::call::{Arg, explain, guarded, or_errno, or_minus_one, or_value};
 use crate::context::{Context, ContextArg};
 
@@ -15,7 +15,9 @@ use crate::context::{Context, ContextArg};
 #[repr(C)]
 pub struct DeviceAttrEx {
     orig_attr: DeviceAttr,
-    paging_and_clock: [u64; 6],
+    paging: [u64; 4],
+    completion_timestamp_mask: u64,
+    hca_core_clock: u64,
     device_cap_flags_ex: u64,
     offloads: [u32; 27],
     phys_port_cnt_ex: u32,
@@ -39,6 +41,8 @@ pub unsafe extern "C" fn query_device_ex(
         let orig_attr = context.get()?.device.query_device()?;
         let found = DeviceAttrEx {
             orig_attr,
+            completion_timestamp_mask: u64::MAX,
+            hca_core_clock: clock::KILOHERTZ,
             device_cap_flags_ex: orig_attr.device_cap_flags.bits().into(),
             phys_port_cnt_ex: orig_attr.phys_port_cnt.into(),
             ..Default::default()
