@@ -1,8 +1,9 @@
 //! Why an MPI call failed.
+#![forbid(unsafe_code)]
 
 use std::fmt;
 
-use crate::engine;
+use crate::base::Failure;
 
 /// The result of an MPI call.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -101,11 +102,11 @@ impl fmt::Debug for Error {
 impl std::error::Error for Error {}
 
 #[doc(hidden)]
-impl From<engine::Failure> for Error {
+impl From<Failure> for Error {
     #[cold]
-    fn from(error: engine::Failure) -> Self {
+    fn from(error: Failure) -> Self {
         let class = match error {
-            engine::Failure::Memory(_) => Class::NoMem,
+            Failure::Memory(_) => Class::NoMem,
             _ => Class::Other,
         };
         Self::new(class, error.to_string())

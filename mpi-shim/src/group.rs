@@ -1,11 +1,13 @@
 //! Ordered sets of processes.
+#![forbid(unsafe_code)]
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::engine::WorldRank;
-use crate::{Class, Error, Rank, Result};
+use crate::base::WorldRank;
+use crate::error::{Class, Error, Result};
+use crate::types::Rank;
 
 /// How alike two groups or communicators are. The numbers are those of the MPICH ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

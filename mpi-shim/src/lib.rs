@@ -20,18 +20,20 @@
 mod base;
 mod collective;
 mod comm;
+mod construct;
 mod datatype;
 #[doc(hidden)]
 pub mod engine;
 mod error;
 mod group;
+mod job;
 mod mapping;
 mod op;
 mod path;
 #[doc(hidden)]
 pub mod pmi;
 mod point_to_point;
-mod process;
+
 mod protocol;
 #[doc(hidden)]
 pub mod raw;

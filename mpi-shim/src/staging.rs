@@ -4,8 +4,8 @@ use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 use crate::base::LentMut;
-use crate::raw::Buffer;
-use crate::{Class, Error, Result};
+use crate::datatype::Buffer;
+use crate::error::{Class, Error, Result};
 
 /// Uninitialized bytes at a fixed address, aligned for any C type.
 pub(crate) struct Staging {

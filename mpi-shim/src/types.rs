@@ -1,8 +1,10 @@
 //! Ranks, tags and statuses. Their special values are those of the MPICH ABI.
+#![forbid(unsafe_code)]
 
 use std::fmt;
 
-use crate::{Class, Error, Result, engine};
+use crate::base::MatchTag;
+use crate::error::{Class, Error, Result};
 
 /// A process's number in a communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -49,17 +51,17 @@ impl Tag {
     pub const ANY: Self = Self(-1);
 
     #[inline]
-    pub(crate) fn for_send(self) -> Result<engine::Tag> {
+    pub(crate) fn for_send(self) -> Result<MatchTag> {
         u32::try_from(self.0)
-            .map(engine::Tag)
+            .map(MatchTag)
             .map_err(|_| self.invalid())
     }
 
     #[inline]
-    pub(crate) fn for_receive(self) -> Result<engine::Tag> {
-        const { assert!(Self::ANY.0 as u32 == engine::Tag::ANY.0) };
+    pub(crate) fn for_receive(self) -> Result<MatchTag> {
+        const { assert!(Self::ANY.0 as u32 == MatchTag::ANY.0) };
         match self >= Self::ANY {
-            true => Ok(engine::Tag(self.0 as u32)),
+            true => Ok(MatchTag(self.0 as u32)),
             false => Err(self.invalid()),
         }
     }
@@ -108,5 +110,16 @@ impl Status {
     /// How many whole items of `T` the message holds.
     pub fn count<T>(&self) -> usize {
         self.bytes.checked_div(size_of::<T>()).unwrap_or(0)
+    }
+}
+
+/// Checks that each of `ranks` is one of `size`.
+pub(crate) fn check_ranks(ranks: &[i32], size: usize) -> Result<()> {
+    match ranks.iter().find(|&&rank| Rank(rank).index() >= size) {
+        Some(rank) => Err(Error::new(
+            Class::Rank,
+            format!("there is no rank {rank} among {size}"),
+        )),
+        None => Ok(()),
     }
 }

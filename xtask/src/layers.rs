@@ -17,6 +17,11 @@ const LAYERS: &[(&str, &str)] = &[
         "capi/verbs",
         "cm device device_files unsupported ibv object context wait instance call",
     ),
+    (
+        "mpi-shim",
+        "safe raw job rma construct collective point_to_point request comm \
+         engine protocol mapping path pmi staging op datatype topology group types error base",
+    ),
     ("cards", "model file validate card costs rounding"),
     (
         "soft-rdma",

@@ -21,7 +21,7 @@ const THREAD_LEVELS: [&str; 4] = [
 ];
 
 struct Started {
-    process: Arc<raw::Process>,
+    job: raw::Job,
     main_thread: ThreadId,
     thread_level: c_int,
 }
@@ -57,14 +57,20 @@ fn started() -> Result<&'static Started> {
 /// This rank, between `MPI_Init` and `MPI_Finalize`.
 #[inline(always)]
 pub fn process() -> Result<&'static Arc<raw::Process>> {
-    Ok(&started()?.process)
+    Ok(job()?.process())
+}
+
+/// Its part in the job, for as long.
+#[inline(always)]
+pub fn job() -> Result<&'static raw::Job> {
+    Ok(&started()?.job)
 }
 
 /// Writes one line to standard error, in one piece so that ranks do not mix theirs.
 pub fn complain(message: &str) {
     let rank = STARTED
         .get()
-        .map(|started| format!("rank {}: ", started.process.world_rank()));
+        .map(|started| format!("rank {}: ", started.job.process().world_rank()));
     let line = format!("farside: {}{message}\n", rank.unwrap_or_default());
     _ = std::io::stderr().write_all(line.as_bytes());
 }
@@ -92,7 +98,7 @@ fn initialize(thread_level: c_int) -> Result<()> {
     stdout::flush_by_line();
     let settings =
         Settings::from_env().map_err(|error| Error::new(MPI_ERR_OTHER, error.to_string()))?;
-    let process = raw::Process::start(&settings)?;
+    let job = raw::Job::start(&settings)?;
     if thread_level != MPI_THREAD_MULTIPLE {
         // SAFETY: below that level the program makes one call at a time, and only calls touch it.
         unsafe { Pending::table().serialize() };
@@ -101,12 +107,12 @@ fn initialize(thread_level: c_int) -> Result<()> {
     }
     datatype::predefine(&starting);
     op::predefine(&starting);
-    comm::predefine(&process, &starting);
+    comm::predefine(job.process(), &starting);
     Handle::predefine(MPI_GROUP_EMPTY, raw::Group::empty(), &starting);
     let size = Handle::<raw::Comm>::new(MPI_COMM_WORLD).get()?.size();
     Handle::predefine(MPI_INFO_ENV, describe_launch(size, level_name), &starting);
     STARTED.get_or_init(|| Started {
-        process,
+        job,
         main_thread: thread::current().id(),
         thread_level,
     });

@@ -32,9 +32,9 @@ pub struct ContextId(pub u32);
 /// A message's label.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Tag(pub u32);
+pub struct MatchTag(pub u32);
 
-impl Tag {
+impl MatchTag {
     /// In a receive or probe, matches every tag.
     pub const ANY: Self = Self(u32::MAX);
 }
@@ -46,7 +46,7 @@ pub struct Envelope {
     /// The space that the message is in.
     pub context: ContextId,
     /// Its label.
-    pub tag: Tag,
+    pub tag: MatchTag,
     /// The destination of a send, or the source of a receive. It is last, as the other two are stored
     /// and copied as one word.
     pub peer: WorldRank,
@@ -57,7 +57,7 @@ impl Envelope {
     #[inline]
     pub fn accepts(self, message: Self) -> bool {
         self.context == message.context
-            && (self.tag == message.tag || self.tag == Tag::ANY)
+            && (self.tag == message.tag || self.tag == MatchTag::ANY)
             && (self.peer == message.peer || self.peer == WorldRank::ANY)
     }
 }
@@ -77,7 +77,7 @@ pub struct Outcome {
     /// Who sent the message.
     pub source: WorldRank,
     /// Its tag.
-    pub tag: Tag,
+    pub tag: MatchTag,
     /// The bytes received; for a probe, the message's length.
     pub len: usize,
     /// Whether the message was longer than the buffer, which holds its beginning.

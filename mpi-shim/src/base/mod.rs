@@ -12,7 +12,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use activity::Activity;
 pub use counters::Counters;
-pub use envelope::{ContextId, Envelope, Outcome, RequestId, SendMode, Tag, WorldRank};
+pub use envelope::{ContextId, Envelope, MatchTag, Outcome, RequestId, SendMode, WorldRank};
 pub use failure::{Failure, Result};
 pub use lent::{Lent, LentMut};
 pub use spare::Spare;

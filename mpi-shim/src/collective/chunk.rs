@@ -1,4 +1,5 @@
 //! The packed bytes that collective algorithms work on.
+#![forbid(unsafe_code)]
 
 use crate::base::LentMut;
 

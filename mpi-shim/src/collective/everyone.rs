@@ -1,9 +1,10 @@
 //! All-gather and all-to-all within one group, and exchanges with a topology's neighbours.
+#![forbid(unsafe_code)]
 
-use super::FEW_RANKS;
 use super::chunk::{Chunk, Parts};
-use super::schedule::Schedule;
-use crate::{Rank, Result};
+use super::schedule::{FEW_RANKS, Schedule};
+use crate::error::Result;
+use crate::types::Rank;
 
 /// Up to this many bytes in all, an all-gather takes a logarithmic number of rounds.
 const SHORT_ALL_GATHER: usize = 128 << 10;

@@ -1,8 +1,10 @@
 //! Collectives between the two groups of an intercommunicator. Each group's leader is its rank 0.
+#![forbid(unsafe_code)]
 
 use super::chunk::{Chunk, Parts};
 use super::schedule::Schedule;
-use crate::{Rank, Result};
+use crate::error::Result;
+use crate::types::Rank;
 
 impl Schedule<'_> {
     /// The peer that is `rank` of the remote group.

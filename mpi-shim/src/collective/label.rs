@@ -2,9 +2,10 @@
 //!
 //! A tag holds the call's number, its kind and its root. So ranks that disagree on those never take
 //! each other's data, and a message that is left over from a bad call spoils no later one.
+#![forbid(unsafe_code)]
 
 use crate::comm::{Call, Channel};
-use crate::engine::Tag;
+use crate::engine::MatchTag;
 
 /// The bits of a tag below the call's number: 4 for its kind, and 8 for its root or its length.
 const DETAIL_BITS: u32 = 12;
@@ -66,19 +67,19 @@ impl Label {
     }
 
     #[inline(always)]
-    pub fn tag(self, call: Call) -> Tag {
-        Tag(numbered(call) | self.kind << 8 | self.root & 0x7f)
+    pub fn tag(self, call: Call) -> MatchTag {
+        MatchTag(numbered(call) | self.kind << 8 | self.root & 0x7f)
     }
 }
 
 /// `tag`, for an algorithm that was chosen by the data's length. Another algorithm's messages might
 /// happen to be as long as its own.
-pub(super) fn with_length(tag: Tag, call: Call) -> Tag {
-    Tag(tag.0 & !0xff | 0x80 | u32::from(call.signature) & 0x7f)
+pub(super) fn with_length(tag: MatchTag, call: Call) -> MatchTag {
+    MatchTag(tag.0 & !0xff | 0x80 | u32::from(call.signature) & 0x7f)
 }
 
 /// Whether `tag` is one of `call`'s.
-pub(super) fn belongs_to(tag: Tag, call: Call) -> bool {
+pub(super) fn belongs_to(tag: MatchTag, call: Call) -> bool {
     tag.0 >> DETAIL_BITS << DETAIL_BITS == numbered(call)
 }
 

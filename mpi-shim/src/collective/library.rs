@@ -7,7 +7,7 @@ use super::label::{Exchange, Label};
 use super::schedule::Schedule;
 use crate::base::LentMut;
 use crate::comm::{Channel, Comm, Route};
-use crate::engine::Tag;
+use crate::engine::MatchTag;
 use crate::error::{Class, Error, Result};
 use crate::request::Request;
 use crate::types::Rank;
@@ -52,7 +52,7 @@ impl Comm {
     }
 
     /// As [`Comm::all_gather_values`], among a part of a communicator, whose calls only their `tag` tells apart.
-    pub(crate) fn all_gather_in_subgroup<T: Pod>(&self, tag: Tag, value: T) -> Result<Vec<T>> {
+    pub(crate) fn all_gather_in_subgroup<T: Pod>(&self, tag: MatchTag, value: T) -> Result<Vec<T>> {
         let label = Label {
             channel: Channel::Subgroup,
             ..Label::of(Exchange::Members)
@@ -60,7 +60,12 @@ impl Comm {
         self.gather_from_all(label, Some(tag), value)
     }
 
-    fn gather_from_all<T: Pod>(&self, label: Label, tag: Option<Tag>, value: T) -> Result<Vec<T>> {
+    fn gather_from_all<T: Pod>(
+        &self,
+        label: Label,
+        tag: Option<MatchTag>,
+        value: T,
+    ) -> Result<Vec<T>> {
         let mut values = vec![value; self.routes().len()];
         // SAFETY: the vector outlives the collective.
         let table = unsafe { chunk_of(&mut values) };

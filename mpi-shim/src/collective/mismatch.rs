@@ -4,6 +4,7 @@
 //! answers when it knows that it will never do its part: it has left that call, or made another in
 //! its place. The answer travels behind all that the peer has sent, so what is still unmatched
 //! then is cancelled. A correct program pays for one question after a second of waiting.
+#![forbid(unsafe_code)]
 
 use bytemuck::{Pod, Zeroable, bytes_of, try_pod_read_unaligned};
 use rustc_hash::{FxHashMap, FxHashSet};

@@ -1,11 +1,15 @@
 //! From the arguments of a call to an algorithm on packed bytes.
+#![forbid(unsafe_code)]
 
+use super::arguments::{Blocks, Collective, Role};
 use super::chunk::{Chunk, Parts};
 use super::reducer::Reducer;
 use super::schedule::{Access, Schedule};
-use super::{Blocks, Collective, Role};
-use crate::raw::{Buffer, Op, Topology};
-use crate::{Class, Error, Rank, Result};
+use crate::datatype::Buffer;
+use crate::error::{Class, Error, Result};
+use crate::op::Op;
+use crate::topology::Topology;
+use crate::types::Rank;
 
 /// A buffer that this rank's role needs.
 #[inline]

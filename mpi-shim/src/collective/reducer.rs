@@ -1,10 +1,10 @@
 //! Applying a reduction to packed bytes.
 
 use super::chunk::Chunk;
-use crate::datatype::Items;
-use crate::raw::{Buffer, Builtin, Datatype, Kernel, Op};
+use crate::datatype::{Buffer, Datatype, Items};
+use crate::error::{Class, Error, Result};
+use crate::op::{Builtin, Kernel, Op};
 use crate::staging::Staging;
-use crate::{Class, Error, Result};
 
 /// An operation, bound to a datatype.
 pub(super) enum Reducer {

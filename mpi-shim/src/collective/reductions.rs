@@ -1,13 +1,13 @@
 //! Reductions and scans within one group. An operation that does not commute is applied in the
 //! order of ranks, and every rank of an all-reduce gets the very same bits.
+#![forbid(unsafe_code)]
 
 use smallvec::SmallVec;
 
-use super::FEW_RANKS;
 use super::chunk::{Chunk, Parts};
-use super::schedule::Schedule;
+use super::schedule::{FEW_RANKS, Schedule};
 use super::tree::Tree;
-use crate::Result;
+use crate::error::Result;
 
 /// From this many bytes on, each rank reduces a share of the data instead of all of it.
 const LONG: usize = 16 << 10;

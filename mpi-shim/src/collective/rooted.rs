@@ -1,10 +1,10 @@
 //! Barrier, broadcast, gather and scatter within one group.
+#![forbid(unsafe_code)]
 
-use super::FEW_RANKS;
 use super::chunk::{Chunk, Parts};
-use super::schedule::Schedule;
+use super::schedule::{FEW_RANKS, Schedule};
 use super::tree::Tree;
-use crate::Result;
+use crate::error::Result;
 
 /// The largest block that is gathered or scattered through a tree, which copies it at each level.
 const TREE_BLOCK: usize = 1024;

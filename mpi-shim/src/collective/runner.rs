@@ -1,4 +1,5 @@
 //! Carrying out the steps of a collective, and the task that does so for a non-blocking one.
+#![forbid(unsafe_code)]
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -8,12 +9,13 @@ use smallvec::SmallVec;
 
 use super::chunk::Chunk;
 use super::reducer::Reducer;
-use crate::comm::{Call, Lease};
+use crate::comm::{Call, Lease, Process};
 use crate::datatype::HeldBuffer;
 use crate::engine::{self, Core, Engine, Envelope, SendMode, Task};
-use crate::raw::{Operation, Process, Request};
+use crate::error::{Class, Error, Result};
+use crate::request::{Operation, Request};
 use crate::staging::Staging;
-use crate::{Class, Error, Result, Status};
+use crate::types::Status;
 
 /// One action of a collective.
 pub(super) enum Step {

@@ -6,16 +6,20 @@
 use std::any::Any;
 use std::mem::{MaybeUninit, replace, take};
 
-use super::Blocks;
+use super::arguments::Blocks;
 use super::chunk::{Chunk, Parts};
 use super::label::{Label, with_length};
 use super::reducer::Reducer;
 use super::runner::{Recording, Runner, Step};
-use crate::comm::{Call, Channel};
+use crate::comm::{Call, Channel, Comm};
+use crate::datatype::Buffer;
 use crate::engine::{self, Envelope, LentMut};
-use crate::raw::{Buffer, Comm, Request};
+use crate::error::{Class, Error, Result};
+use crate::request::Request;
 use crate::staging::Staging;
-use crate::{Class, Error, Result};
+
+/// Up to this many ranks, sending straight to each beats relaying through others.
+pub(super) const FEW_RANKS: usize = 8;
 
 /// What a collective does with a buffer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +45,7 @@ pub(super) struct Schedule<'a> {
     pub sends_empty: bool,
     pub runner: Runner,
     channel: Channel,
-    tag: engine::Tag,
+    tag: engine::MatchTag,
     call: Call,
     is_blocking: bool,
     /// Scratch memory that is still free.
@@ -188,7 +192,7 @@ impl<'a> Schedule<'a> {
         applies
     }
 
-    pub fn set_tag(&mut self, tag: engine::Tag) {
+    pub fn set_tag(&mut self, tag: engine::MatchTag) {
         self.tag = tag;
     }
 

@@ -1,4 +1,5 @@
 //! The tree that rooted collectives run over: a binomial one, generalized to a wider radix.
+#![forbid(unsafe_code)]
 
 use super::schedule::Schedule;
 

@@ -3,6 +3,7 @@
 //! Each rank numbers its communicators by itself, and a message carries its *receiver's* number.
 //! Making a communicator therefore takes one exchange of numbers and no agreement, so it needs no
 //! retries when threads make several at once.
+#![forbid(unsafe_code)]
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -43,7 +44,7 @@ pub(crate) struct Route {
 
 impl Route {
     #[inline]
-    pub(crate) fn envelope(self, channel: Channel, tag: engine::Tag) -> Envelope {
+    pub(crate) fn envelope(self, channel: Channel, tag: engine::MatchTag) -> Envelope {
         let context = ContextId(self.context | channel as u32);
         Envelope {
             peer: self.process,

@@ -2,6 +2,7 @@
 //!
 //! All ranks call them in one order, so each call has the same number everywhere. A rank records
 //! its calls with plain stores, and they are read only once some rank has waited for long.
+#![forbid(unsafe_code)]
 
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;

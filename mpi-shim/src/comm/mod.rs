@@ -1,19 +1,22 @@
-//! Communicators: who their members are, and how each is reached.
+//! Communicators, and the process that they share: who the members are, and how each is reached.
 
+mod attached;
 mod context;
-mod create;
 mod history;
+mod process;
 
 use std::sync::Arc;
 
 pub(crate) use context::{Channel, Contexts, Lease, Route, RouteCell};
-pub(crate) use create::Purpose;
+
 pub(crate) use history::{Call, History};
+pub use process::Process;
 
 use crate::engine::{Engine, WorldRank};
+use crate::error::{Class, Error, Result};
 use crate::group::{Group, Likeness, no_such_rank};
-use crate::raw::{Process, Topology};
-use crate::{Class, Error, Rank, Result};
+use crate::topology::Topology;
+use crate::types::Rank;
 
 /// An intra- or intercommunicator. A clone is the same communicator.
 #[derive(Clone)]
@@ -57,7 +60,12 @@ impl Comm {
 
     /// The communicator of `local`, among which this process is, and `remote`, which is empty
     /// unless it is an intercommunicator.
-    fn assemble(process: &Arc<Process>, lease: Lease, local: &[Route], remote: &[Route]) -> Self {
+    pub(crate) fn assemble(
+        process: &Arc<Process>,
+        lease: Lease,
+        local: &[Route],
+        remote: &[Route],
+    ) -> Self {
         let group_of = |routes: &[Route]| Group::of(routes.iter().map(|it| it.process).collect());
         let group = group_of(local);
         let (first_peer, peers) = match remote {
@@ -80,6 +88,31 @@ impl Comm {
             shared: Arc::new(Shared { group, peers }),
             topology: None,
         }
+    }
+
+    /// A number for a new communicator, and this rank's route in it.
+    pub(crate) fn new_route(&self) -> (Lease, Route) {
+        let lease = self.process.contexts.lease();
+        let route = Route {
+            process: self.process.world_rank(),
+            context: lease.context,
+        };
+        (lease, route)
+    }
+
+    /// A duplicate, whose members have `routes`.
+    pub(crate) fn copy_with(&self, lease: Lease, routes: &[Route]) -> Self {
+        let (local, remote) = routes.split_at(self.size);
+        let copy = Self::assemble(&self.process, lease, local, remote);
+        Self {
+            topology: self.topology.clone(),
+            ..copy
+        }
+    }
+
+    /// Some of its members, under this communicator's number, for the exchange that gives them their own.
+    pub(crate) fn subgroup(&self, routes: &[Route]) -> Self {
+        Self::assemble(&self.process, Lease::borrowing(self.context), routes, &[])
     }
 
     /// The process that this handle belongs to.

@@ -1,8 +1,9 @@
 //! Datatypes for a part of a multidimensional array: a box, or one process's share.
+#![forbid(unsafe_code)]
 
 use super::shape::Shape;
 use super::{Combiner, Datatype};
-use crate::{Class, Error, Result};
+use crate::error::{Class, Error, Result};
 
 // The numbers of the MPICH ABI.
 pub(super) const ORDER_C: i32 = 56;

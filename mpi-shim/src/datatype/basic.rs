@@ -1,9 +1,7 @@
 //! The predefined datatypes.
+#![forbid(unsafe_code)]
 
-use std::sync::LazyLock;
-
-use super::Datatype;
-use crate::{Class, Error, Result};
+use crate::error::{Class, Error, Result};
 
 /// How a number is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -169,7 +167,7 @@ predefined! {
     Complex32 "MPI_COMPLEX32" Complex(F128);
 }
 
-const COUNT: usize = Basic::ALL.len();
+pub(super) const COUNT: usize = Basic::ALL.len();
 
 impl Form {
     /// The numbers that it is made of, and how many. A pair and a marker have none of their own.
@@ -213,14 +211,6 @@ impl Basic {
         SIZES[self as usize].into()
     }
 
-    /// It, as a datatype.
-    #[inline]
-    pub fn datatype(self) -> &'static Datatype {
-        static DATATYPES: LazyLock<[Datatype; COUNT]> =
-            LazyLock::new(|| std::array::from_fn(|code| Datatype::predefined(Basic::ALL[code])));
-        &DATATYPES[self as usize]
-    }
-
     /// Fortran's datatype of `class` that has `size` bytes.
     pub fn match_size(class: TypeClass, size: usize) -> Result<Self> {
         use Basic::*;
@@ -231,5 +221,14 @@ impl Basic {
         };
         let found = kinds.iter().copied().find(|kind| kind.size() == size);
         found.ok_or_else(|| Error::new(Class::Arg, format!("no {class:?} type has {size} bytes")))
+    }
+}
+
+/// The bytes in `external32` of `basic`, which is not a pair.
+pub(super) fn external_size(basic: Basic) -> usize {
+    match basic {
+        Basic::Long | Basic::UnsignedLong => 4,
+        Basic::WideChar => 2,
+        _ => basic.size(),
     }
 }

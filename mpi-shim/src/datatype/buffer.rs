@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Basic, Datatype, external};
 use crate::base::{Lent, LentMut};
-use crate::{Class, Error, Result};
+use crate::error::{Class, Error, Result};
 
 /// So many items of a committed datatype, at no address.
 #[derive(Clone, Copy, Debug)]

@@ -1,4 +1,5 @@
 //! The constructors of derived datatypes, with the standard's arguments.
+#![forbid(unsafe_code)]
 
 use std::slice;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::shape::Shape;
 use super::signature::Signature;
 use super::{Basic, Combiner, Contents, Datatype};
-use crate::{Class, Error, Result};
+use crate::error::{Class, Error, Result};
 
 /// The value of an argument that the caller leaves open, `MPI_UNDEFINED`.
 const UNDEFINED: i32 = -32766;

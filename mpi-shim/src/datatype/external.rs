@@ -1,26 +1,17 @@
 //! The `external32` representation: big-endian, with the sizes that the standard fixes.
+#![forbid(unsafe_code)]
 
 use rustc_apfloat::ieee::{Quad, X87DoubleExtended};
 use rustc_apfloat::{Float, FloatConvert};
 
-use super::Basic;
-use super::basic::Number;
+use super::basic::{Number, external_size};
 use super::signature::Signature;
-
-/// The bytes of `basic`, which is not a pair.
-pub(super) fn size(basic: Basic) -> usize {
-    match basic {
-        Basic::Long | Basic::UnsignedLong => 4,
-        Basic::WideChar => 2,
-        _ => basic.size(),
-    }
-}
 
 /// Shows `convert` each number of `bytes` of packed data: its kind, and its size in `external32`.
 fn numbers(signature: &Signature, bytes: usize, mut convert: impl FnMut(Number, usize)) {
     signature.series(bytes, &mut |basic, count| {
         let (number, each) = basic.form().numbers();
-        (0..count * each).for_each(|_| convert(number, size(basic) / each));
+        (0..count * each).for_each(|_| convert(number, external_size(basic) / each));
     });
 }
 

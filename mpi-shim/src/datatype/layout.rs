@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::ptr::copy;
 
-use super::MAX_DEPTH;
+use super::limits::MAX_DEPTH;
 use super::piece::{Item, Piece};
-use crate::{Class, Error, Result};
+use crate::error::{Class, Error, Result};
 
 /// Where the bytes of an endless array of one datatype lie. It is cheap to clone.
 #[derive(Clone, Debug, PartialEq)]

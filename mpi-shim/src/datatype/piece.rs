@@ -1,10 +1,11 @@
 //! Where data lies in memory, as a tree of strided runs that is simplified as it is built.
+#![forbid(unsafe_code)]
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{MAX_DEPTH, too_deep, too_large};
-use crate::Result;
+use super::limits::{MAX_DEPTH, too_deep, too_large};
+use crate::error::Result;
 
 /// `count` copies of an item, `stride` bytes apart, the first at `offset`.
 ///

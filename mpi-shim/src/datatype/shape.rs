@@ -1,9 +1,10 @@
 //! A datatype's data together with its bounds, and the standard's rules for combining them.
+#![forbid(unsafe_code)]
 
 use super::basic::{Basic, Form};
+use super::limits::too_large;
 use super::piece::Piece;
-use super::too_large;
-use crate::Result;
+use crate::error::Result;
 
 /// A lower or an upper bound.
 #[derive(Clone, Copy, Debug)]

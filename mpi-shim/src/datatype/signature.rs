@@ -1,10 +1,9 @@
 //! The sequence of predefined elements in a datatype, which repeats from item to item.
+#![forbid(unsafe_code)]
 
 use std::sync::Arc;
 
-use super::Basic;
-use super::basic::Form;
-use super::external;
+use super::basic::{Basic, Form, external_size};
 
 /// The length of one period of a signature, in each unit that it is measured in.
 #[derive(Clone, Copy, Debug, Default)]
@@ -58,7 +57,7 @@ impl Signature {
             Self::Element(basic) => Period {
                 bytes: basic.size(),
                 elements: 1,
-                external: external::size(basic),
+                external: external_size(basic),
             },
             Self::Parts(period, _) => period,
         }

@@ -3,7 +3,9 @@
 use fastrand::Rng;
 
 use super::arrays::*;
+use super::limits::MAX_DEPTH;
 use super::*;
+use crate::error::Class;
 
 /// The standard's type map.
 #[derive(Clone, Default)]

@@ -21,7 +21,7 @@ pub use lock::Guard;
 pub use rank::Engine;
 
 pub use crate::base::{
-    ContextId, Envelope, Failure, Lent, LentMut, Outcome, RequestId, Result, SendMode, Tag,
+    ContextId, Envelope, Failure, Lent, LentMut, MatchTag, Outcome, RequestId, Result, SendMode,
     WorldRank,
 };
 pub use crate::mapping::Mapping;

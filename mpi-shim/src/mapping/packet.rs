@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::base::{ContextId, Envelope, Lent, Tag, WorldRank};
+use crate::base::{ContextId, Envelope, Lent, MatchTag, WorldRank};
 
 /// What a packet is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -58,7 +58,7 @@ pub struct Header {
     /// The bytes in all the message's pieces.
     pub len: u32,
     pub context: ContextId,
-    pub tag: Tag,
+    pub tag: MatchTag,
 }
 
 impl Header {
@@ -66,7 +66,7 @@ impl Header {
     pub fn new(kind: Kind, word: u32) -> Self {
         Self {
             kind,
-            tag: Tag(word),
+            tag: MatchTag(word),
             ..Self::default()
         }
     }

@@ -7,11 +7,20 @@ use std::ops::{Add, Mul, Sub};
 use rustc_apfloat::Float;
 use rustc_apfloat::ieee::{Half, Quad, X87DoubleExtended};
 
-use super::Builtin::{self, *};
+use super::builtin::Builtin::{self, *};
 use crate::datatype::{Basic, Form, Number};
+use crate::error::Result;
 
 /// Computes `inout = input op inout` on `count` elements with no padding and no alignment.
 pub type Kernel = unsafe fn(input: *const u8, inout: *mut u8, count: usize);
+
+impl Builtin {
+    /// The loop that runs it on `element`, if the standard defines it there.
+    #[inline]
+    pub fn kernel(self, element: Basic) -> Result<Kernel> {
+        find(self, element).ok_or_else(|| self.undefined(element.name()))
+    }
+}
 
 /// # Safety
 /// Both pointers have `count` elements.
@@ -191,7 +200,7 @@ fn replace(size: usize) -> Option<Kernel> {
     by_size!(1 2 4 6 8 12 16 20 32)
 }
 
-pub(super) fn find(op: Builtin, element: Basic) -> Option<Kernel> {
+fn find(op: Builtin, element: Basic) -> Option<Kernel> {
     macro_rules! floating {
         ($family:ident, $number:expr) => {
             match $number {

@@ -1,5 +1,6 @@
 //! Reduction operations, and applying them to the memory that a datatype describes.
 
+mod builtin;
 mod kernel;
 #[cfg(test)]
 mod tests;
@@ -7,74 +8,16 @@ mod tests;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
+pub use builtin::Builtin;
 pub use kernel::Kernel;
 
 use crate::datatype::{Basic, Buffer, Datatype, Layout};
-use crate::{Class, Error, Result};
+use crate::error::Result;
 
 /// Data with gaps is reduced through buffers of this size on the stack.
 const STAGE_BYTES: usize = 4096;
 
-/// A predefined operation. Its code is the low byte of its handle in the MPICH ABI.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[repr(u8)]
-#[allow(missing_docs)]
-pub enum Builtin {
-    Max = 1,
-    Min,
-    Sum,
-    Product,
-    LogicalAnd,
-    BitAnd,
-    LogicalOr,
-    BitOr,
-    LogicalXor,
-    BitXor,
-    MinLocation,
-    MaxLocation,
-    Replace,
-    NoOp,
-}
-
-const BUILTINS: [(Builtin, &str); 14] = [
-    (Builtin::Max, "MPI_MAX"),
-    (Builtin::Min, "MPI_MIN"),
-    (Builtin::Sum, "MPI_SUM"),
-    (Builtin::Product, "MPI_PROD"),
-    (Builtin::LogicalAnd, "MPI_LAND"),
-    (Builtin::BitAnd, "MPI_BAND"),
-    (Builtin::LogicalOr, "MPI_LOR"),
-    (Builtin::BitOr, "MPI_BOR"),
-    (Builtin::LogicalXor, "MPI_LXOR"),
-    (Builtin::BitXor, "MPI_BXOR"),
-    (Builtin::MinLocation, "MPI_MINLOC"),
-    (Builtin::MaxLocation, "MPI_MAXLOC"),
-    (Builtin::Replace, "MPI_REPLACE"),
-    (Builtin::NoOp, "MPI_NO_OP"),
-];
-
 impl Builtin {
-    /// The operation for which `as u8` gives `code`.
-    pub fn from_code(code: u8) -> Option<Self> {
-        Some(BUILTINS.get(usize::from(code).checked_sub(1)?)?.0)
-    }
-
-    /// Its name in C.
-    pub fn name(self) -> &'static str {
-        BUILTINS[self as usize - 1].1
-    }
-
-    /// The loop that runs it on `element`, if the standard defines it there.
-    #[inline]
-    pub fn kernel(self, element: Basic) -> Result<Kernel> {
-        kernel::find(self, element).ok_or_else(|| self.undefined(element.name()))
-    }
-
-    #[cold]
-    fn undefined(self, on: &str) -> Error {
-        Error::new(Class::Op, format!("{} is not defined on {on}", self.name()))
-    }
-
     /// Combines the `len` bytes at `packed` into the stream of the array at `base`, from `skip` on.
     ///
     /// # Safety

@@ -4,6 +4,7 @@ use bytemuck::Pod;
 
 use super::Builtin::*;
 use super::*;
+use crate::error::Class;
 
 fn reduce<T: Pod, const N: usize>(
     op: Builtin,

@@ -1,82 +1,22 @@
 //! Sends and receives. Contiguous data goes straight to the engine; the rest is `staged`.
 
 mod buffered;
+mod envelope;
+mod mode;
 mod persistent;
 mod probe;
 mod staged;
 
-pub(crate) use buffered::Attached;
-pub(crate) use persistent::Persistent;
+pub use mode::Mode;
 pub use probe::Message;
 
-use crate::comm::Channel;
-use crate::engine::{self, Envelope, SendMode, WorldRank};
-use crate::raw::{Buffer, Comm, Request};
-
-use crate::{Class, Error, Rank, Result, Status, Tag};
-
-/// When a send may complete.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// As soon as its buffer may be used again.
-    Standard,
-    /// Once a receive has matched it.
-    Synchronous,
-    /// At once, if the attached buffer has room for it.
-    Buffered,
-    /// As `Standard`; the caller promises that the receive is posted.
-    Ready,
-}
-
-impl Mode {
-    /// `None` if the engine cannot be given the caller's buffer.
-    #[inline]
-    fn direct(self) -> Option<SendMode> {
-        match self {
-            Self::Standard | Self::Ready => Some(SendMode::Standard),
-            Self::Synchronous => Some(SendMode::Synchronous),
-            Self::Buffered => None,
-        }
-    }
-}
+use crate::comm::Comm;
+use crate::datatype::Buffer;
+use crate::error::{Error, Result};
+use crate::request::Request;
+use crate::types::{Rank, Status, Tag};
 
 impl Comm {
-    /// Checks a send's rank and tag. `None` stands for [`Rank::NULL`].
-    #[inline(always)]
-    fn destination(&self, to: Rank, tag: Tag) -> Result<Option<Envelope>> {
-        let tag = tag.for_send()?;
-        match self.route(to) {
-            Some(route) => Ok(Some(route.envelope(Channel::PointToPoint, tag))),
-            None if to == Rank::NULL => Ok(None),
-            None => Err(self.no_such_peer(Class::Rank, to)),
-        }
-    }
-
-    /// Checks a receive's rank and tag. `None` stands for [`Rank::NULL`].
-    #[inline(always)]
-    fn source(&self, from: Rank, tag: Tag) -> Result<Option<Envelope>> {
-        let tag = tag.for_receive()?;
-        let process = match self.route(from) {
-            Some(route) => route.process,
-            None if from == Rank::ANY => WorldRank::ANY,
-            None if from == Rank::NULL => return Ok(None),
-            None => return Err(self.no_such_peer(Class::Rank, from)),
-        };
-        Ok(Some(
-            self.arrivals(process).envelope(Channel::PointToPoint, tag),
-        ))
-    }
-
-    /// The status of a receive or probe that asked for `from`.
-    #[inline(always)]
-    fn status_of(&self, end: engine::Outcome, from: Rank) -> Status {
-        let source = match from {
-            Rank::ANY => self.peers().rank_of(end.source).unwrap_or(from),
-            _ => from,
-        };
-        Status::of_receive(end, source)
-    }
-
     /// `MPI_Send` and its other modes.
     #[inline(always)]
     pub fn send(&self, buffer: Buffer<'_>, to: Rank, tag: Tag, mode: Mode) -> Result<()> {

@@ -1,9 +1,13 @@
 //! Looking at a message before receiving it.
+#![forbid(unsafe_code)]
 
 use super::staged::{self, Source};
+use crate::comm::{Comm, Process};
+use crate::datatype::Buffer;
 use crate::engine::Matched;
-use crate::raw::{Buffer, Comm, Process, Request};
-use crate::{Rank, Result, Status, Tag};
+use crate::error::Result;
+use crate::request::Request;
+use crate::types::{Rank, Status, Tag};
 
 /// `MPI_Message`: a message that no other receive can match any more.
 #[derive(Debug)]

@@ -2,12 +2,15 @@
 
 use std::mem::ManuallyDrop;
 
-use super::Mode;
-use crate::datatype::HeldBuffer;
+use super::mode::Mode;
+use crate::comm::{Comm, Process};
+use crate::datatype::{Basic, Buffer, HeldBuffer};
 use crate::engine::{self, Core, Envelope, LentMut};
-use crate::raw::{Basic, Buffer, Comm, Group, Operation, Process, Request};
+use crate::error::Result;
+use crate::group::Group;
+use crate::request::{Operation, Request};
 use crate::staging::Staging;
-use crate::{Rank, Result, Status, Tag};
+use crate::types::{Rank, Status, Tag};
 
 /// How a staged operation's status is made.
 pub(super) enum Source {

@@ -5,9 +5,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::{Operation, Request};
+use crate::comm::Process;
 use crate::engine::Core;
-use crate::raw::Process;
-use crate::{Result, Status};
+use crate::error::Result;
+use crate::types::Status;
 
 /// The application's side of a generalized request. None runs under the engine's lock.
 pub trait Callbacks: Send {

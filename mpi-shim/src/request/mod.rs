@@ -1,4 +1,5 @@
 //! Operations in progress, and completing one of them.
+#![forbid(unsafe_code)]
 
 mod generalized;
 mod several;
@@ -6,10 +7,10 @@ mod several;
 pub use generalized::{Callbacks, Completer};
 pub use several::{Found, Requests};
 
+use crate::comm::Process;
 use crate::engine::{self, Core};
-use crate::point_to_point::Persistent;
-use crate::raw::Process;
-use crate::{Class, Error, Rank, Result, Status, Tag};
+use crate::error::{Class, Error, Result};
+use crate::types::{Rank, Status, Tag};
 
 /// An operation that needs more than the engine's request: one that packs, a collective, a
 /// one-sided transfer or the application's own.
@@ -58,9 +59,13 @@ enum State {
     Persistent(Box<Persistent>),
 }
 
-impl Request {
-    pub(crate) const INACTIVE: Self = Self(State::Inactive);
+struct Persistent {
+    /// The latest operation, which is never persistent itself.
+    current: Request,
+    start: Box<dyn FnMut() -> Result<Request> + Send>,
+}
 
+impl Request {
     /// A request that is complete already.
     #[inline]
     pub fn complete(status: Status) -> Self {
@@ -100,8 +105,10 @@ impl Request {
         Self(State::Receiving { id, source })
     }
 
-    pub(crate) fn persistent(persistent: Persistent) -> Self {
-        Self(State::Persistent(Box::new(persistent)))
+    /// An inactive request, each of whose operations is made by `start`.
+    pub(crate) fn persistent(start: impl FnMut() -> Result<Self> + Send + 'static) -> Self {
+        let (current, start) = (Self(State::Inactive), Box::new(start));
+        Self(State::Persistent(Box::new(Persistent { current, start })))
     }
 
     /// Whether it outlives its completion, and can be started again.
@@ -241,7 +248,10 @@ impl Request {
     pub fn start(&mut self, _process: &Process) -> Result<()> {
         let is_active = self.is_active();
         match &mut self.0 {
-            State::Persistent(persistent) if !is_active => persistent.start(),
+            State::Persistent(persistent) if !is_active => {
+                persistent.current = (persistent.start)()?;
+                Ok(())
+            }
             State::Persistent(_) => {
                 Err(Error::new(Class::Request, "the request is already active"))
             }

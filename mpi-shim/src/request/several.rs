@@ -5,9 +5,10 @@
 //! requests, which need neither, while it waits for the rest.
 
 use super::{Request, State};
+use crate::comm::Process;
 use crate::engine::Core;
-use crate::raw::Process;
-use crate::{Result, Status};
+use crate::error::Result;
+use crate::types::Status;
 
 /// A list of requests, some of which may be null.
 pub trait Requests {

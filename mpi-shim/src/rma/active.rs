@@ -9,9 +9,10 @@ use bytemuck::bytes_of;
 use super::dispatcher::{Delivery, Handler, Header, check_not_handling};
 use super::protocol::header::{APPLICATION, PartId};
 use super::protocol::origin::{Completion, Session};
+use super::service::RmaComm;
 use super::span::Span;
 use crate::collective::Exchange;
-use crate::comm::{Comm, Purpose};
+use crate::construct::Purpose;
 use crate::datatype::Buffer;
 use crate::engine::Engine;
 use crate::error::Result;
@@ -20,7 +21,7 @@ use crate::types::Rank;
 /// A set of handlers that the ranks of a communicator send messages to. Call
 /// [`Endpoint::fence`] before dropping it: a message to one that is gone ends the job.
 pub struct Endpoint {
-    comm: Comm,
+    comm: RmaComm,
     serial: u32,
     sessions: Vec<Session>,
     registered: AtomicU32,
@@ -28,11 +29,11 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// An endpoint with no handlers yet. Collective.
-    pub fn new(comm: &Comm) -> Result<Self> {
+    pub fn new(comm: &RmaComm) -> Result<Self> {
         check_not_handling()?;
         comm.require_intra()?;
-        let comm = comm.duplicate_for(Purpose::ActiveMessages)?;
-        let service = comm.process().rma();
+        let comm = comm.sibling(comm.duplicate_for(Purpose::ActiveMessages)?);
+        let service = comm.service();
         let serial = service.new_id(comm.engine()).serial;
         let serials = comm.all_gather_values(Exchange::Endpoints, serial)?;
         let session =
@@ -58,8 +59,7 @@ impl Endpoint {
         check_not_handling()?;
         let handler = self
             .comm
-            .process()
-            .rma()
+            .service()
             .endpoints
             .add(self.serial, Box::new(function));
         self.comm.synchronize(Exchange::Register)?;
@@ -151,6 +151,6 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        self.comm.process().rma().endpoints.remove(self.serial);
+        self.comm.service().endpoints.remove(self.serial);
     }
 }

@@ -18,10 +18,11 @@ use super::scheme::native::Native;
 use super::scheme::server::servers;
 use super::scheme::shared::Shared;
 use super::segment::Segment;
+use super::service::RmaComm;
 use super::window::{Flavor, OwnPart, Peer, Window, check_memory};
 use crate::base::LentMut;
 use crate::collective::Exchange;
-use crate::comm::{Comm, Purpose};
+use crate::construct::Purpose;
 use crate::engine::{Locality, WorldRank};
 use crate::error::{Error, Result};
 
@@ -33,7 +34,7 @@ impl Window {
     /// Other ranks may read and write the memory until the window is freed. It must be freed, and not
     /// only dropped, if the memory is from `MPI_Alloc_mem`.
     pub unsafe fn create(
-        comm: &Comm,
+        comm: &RmaComm,
         start: *mut u8,
         len: usize,
         unit: usize,
@@ -50,7 +51,7 @@ impl Window {
 
     /// A window over `items`, which it keeps until no operation can reach them.
     pub(crate) fn adopt<T: Pod + Send + Sync>(
-        comm: &Comm,
+        comm: &RmaComm,
         mut items: Vec<T>,
         hints: Hints,
     ) -> Result<Self> {
@@ -72,7 +73,7 @@ impl Window {
     }
 
     /// `MPI_Win_create_dynamic`.
-    pub fn dynamic(comm: &Comm, hints: Hints) -> Result<Self> {
+    pub fn dynamic(comm: &RmaComm, hints: Hints) -> Result<Self> {
         let comm = private(comm, Flavor::Dynamic)?;
         Self::open(
             &comm,
@@ -85,7 +86,7 @@ impl Window {
     }
 
     /// `MPI_Win_allocate`.
-    pub fn allocate(comm: &Comm, len: usize, unit: usize, hints: Hints) -> Result<Self> {
+    pub fn allocate(comm: &RmaComm, len: usize, unit: usize, hints: Hints) -> Result<Self> {
         let comm = &private(comm, Flavor::Allocate)?;
         if comm.engine().mapping().rma == Rma::Shared && comm.size() > 1 {
             let size = PartSize {
@@ -111,7 +112,7 @@ impl Window {
     /// `MPI_Win_allocate_shared`. Parts follow each other with no gap if every rank asks for that;
     /// otherwise each starts on a page.
     pub fn allocate_shared(
-        comm: &Comm,
+        comm: &RmaComm,
         len: usize,
         unit: usize,
         contiguous: bool,
@@ -130,7 +131,7 @@ impl Window {
 
     /// A window of which this rank has `mapped` its own part, and perhaps others.
     fn over(
-        comm: &Comm,
+        comm: &RmaComm,
         flavor: Flavor,
         mapped: Vec<Option<MappedPart>>,
         hints: Hints,
@@ -157,13 +158,13 @@ impl Window {
             .members()
             .iter()
             .zip(mapped.into_iter().flatten());
-        let own = OwnPart::new(comm, comm.process().rma().new_id(comm.engine()), own);
+        let own = OwnPart::new(comm, comm.service().new_id(comm.engine()), own);
         Ok(Self::new(own, flavor, peers.map(peer).collect(), hints))
     }
 
     /// A window that some origins reach through devices or messages.
     fn open(
-        comm: &Comm,
+        comm: &RmaComm,
         flavor: Flavor,
         source: Result<Source>,
         mut mapped: Vec<Option<MappedPart>>,
@@ -197,7 +198,7 @@ impl Window {
 
 /// Maps the parts of a window from `MPI_Win_create` that lie in memory from `MPI_Alloc_mem`. Their
 /// rules let the CPU's atomics meet the device's, so each origin may succeed or fail by itself.
-fn map_allocated(comm: &Comm, peers: &mut [Peer], hints: Hints) -> Result<()> {
+fn map_allocated(comm: &RmaComm, peers: &mut [Peer], hints: Hints) -> Result<()> {
     let is_mappable = |peer: &Peer| {
         peer.route
             .rules
@@ -236,20 +237,21 @@ fn map_allocated(comm: &Comm, peers: &mut [Peer], hints: Hints) -> Result<()> {
 }
 
 /// A communicator for a window alone, if every rank is making the same kind.
-fn private(comm: &Comm, flavor: Flavor) -> Result<Comm> {
+fn private(comm: &RmaComm, flavor: Flavor) -> Result<RmaComm> {
     comm.require_intra()?;
-    comm.duplicate_for(match flavor {
+    let purpose = match flavor {
         Flavor::Create => Purpose::CreatedWindow,
         Flavor::Allocate => Purpose::AllocatedWindow,
         Flavor::Dynamic => Purpose::DynamicWindow,
         Flavor::Shared => Purpose::SharedWindow,
-    })
+    };
+    Ok(comm.sibling(comm.duplicate_for(purpose)?))
 }
 
 /// The part of `owner`, which gave `descriptor`. Its addresses are only ever sent back to `owner`,
 /// whose device checks their keys.
 fn connect(
-    comm: &Comm,
+    comm: &RmaComm,
     flavor: Flavor,
     (owner, paths): (WorldRank, &[Locality]),
     descriptor: Descriptor,
@@ -264,7 +266,7 @@ fn connect(
         server,
         rules,
     } = descriptor;
-    let (service, part) = (comm.process().rma(), PartId { owner, serial });
+    let (service, part) = (comm.service(), PartId { owner, serial });
     let server = Some(server).filter(|it| servers(comm.engine()).contains(&it.index()));
     let route = Route {
         rules: Rules::from_bits_truncate(rules),

@@ -45,6 +45,6 @@ pub use dispatcher::{Delivery, Handler};
 pub use epoch::Assertions;
 pub use hints::Hints;
 pub use lock::Lock;
-pub use service::Service;
+pub use service::{RmaComm, Service};
 pub use transfer::Target;
 pub use window::{Flavor, Part, Window};

@@ -12,10 +12,9 @@ use super::paths::keyed_paths;
 use super::route::Rules;
 use super::scheme::server;
 use super::segment::Segment;
-use super::service::register;
+use super::service::{RmaComm, register};
 use super::window::OwnPart;
 use crate::base::LentMut;
-use crate::comm::Comm;
 use crate::engine::{Atomics, Locality, RemoteAddress, WorldRank};
 use crate::error::Result;
 
@@ -49,12 +48,12 @@ pub(super) struct Descriptor {
 
 /// Makes this rank's part, and has it served.
 pub(super) fn publish(
-    comm: &Comm,
+    comm: &RmaComm,
     source: Source,
     unit: usize,
     hints: Hints,
 ) -> Result<(OwnPart, Descriptor)> {
-    let (engine, service) = (comm.engine(), comm.process().rma());
+    let (engine, service) = (comm.engine(), comm.service());
     let id = service.new_id(engine);
     let described = Descriptor {
         unit,
@@ -113,12 +112,12 @@ pub(super) fn publish(
 
 /// The segment, and the keys that its data and its control words have already.
 fn make_segment(
-    comm: &Comm,
+    comm: &RmaComm,
     source: Source,
     paths: &[Locality],
     hints: Hints,
 ) -> Result<(Arc<Segment>, Option<Exposed>, Option<Exposed>)> {
-    let (engine, service) = (comm.engine(), comm.process().rma());
+    let (engine, service) = (comm.engine(), comm.service());
     let (memory, exposed, owner): (_, _, Box<dyn Send + Sync>) = match source {
         Source::Mapped(segment) => return Ok((segment, None, None)),
         Source::Attached => (None, None, Box::new(())),
@@ -149,7 +148,7 @@ struct Keys {
 
 /// One set of rules must suit every origin, so it goes by the weakest of the paths to them.
 fn choose_rules(
-    comm: &Comm,
+    comm: &RmaComm,
     paths: &[Locality],
     memory: LentMut,
     keys: Keys,

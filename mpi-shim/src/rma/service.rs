@@ -1,5 +1,6 @@
 //! What all of a process's windows and active messages share.
 
+use std::ops::Deref;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -84,6 +85,38 @@ impl Service {
             let exposed = register(comm.engine(), memory, paths)?;
             Some(Exposed::new(exposed.start, (exposed, share)))
         })
+    }
+}
+
+/// A communicator with its process's [`Service`]: what windows and endpoints are made on.
+#[derive(Clone)]
+pub struct RmaComm {
+    /// It has memory of the engine's, so it goes first.
+    service: Arc<Service>,
+    comm: Comm,
+}
+
+impl RmaComm {
+    pub(crate) fn new(service: Arc<Service>, comm: Comm) -> Self {
+        Self { service, comm }
+    }
+
+    pub(crate) fn service(&self) -> &Service {
+        &self.service
+    }
+
+    /// Another communicator of the same process.
+    pub(crate) fn sibling(&self, comm: Comm) -> Self {
+        Self::new(Arc::clone(&self.service), comm)
+    }
+}
+
+impl Deref for RmaComm {
+    type Target = Comm;
+
+    #[inline(always)]
+    fn deref(&self) -> &Comm {
+        &self.comm
     }
 }
 

@@ -13,9 +13,9 @@ use super::protocol::origin::{Completion, Session};
 use super::route::Route;
 use super::scheme::server;
 use super::segment::Segment;
+use super::service::RmaComm;
 use crate::base::{LentMut, locked};
 use crate::collective::Exchange;
-use crate::comm::Comm;
 use crate::engine::Engine;
 use crate::error::{Class, Error, Result};
 use crate::types::Rank;
@@ -79,11 +79,11 @@ pub(super) struct OwnPart {
     pub segment: Arc<Segment>,
     id: PartId,
     /// A communicator of the window's own.
-    comm: Comm,
+    comm: RmaComm,
 }
 
 impl OwnPart {
-    pub fn new(comm: &Comm, id: PartId, segment: Arc<Segment>) -> Self {
+    pub fn new(comm: &RmaComm, id: PartId, segment: Arc<Segment>) -> Self {
         let (keys, server, comm) = ([None, None], None, comm.clone());
         Self {
             keys,
@@ -101,7 +101,7 @@ impl Drop for OwnPart {
         let engine = self.comm.engine();
         match &self.server {
             Some(session) => server::free(engine, session),
-            None => self.comm.process().rma().parts.withdraw(engine, self.id),
+            None => self.comm.service().parts.withdraw(engine, self.id),
         }
     }
 }
@@ -152,7 +152,7 @@ impl Window {
 
     /// A communicator with the window's group.
     #[inline(always)]
-    pub fn comm(&self) -> &Comm {
+    pub fn comm(&self) -> &RmaComm {
         &self.own.comm
     }
 
@@ -182,7 +182,7 @@ impl Window {
     /// Other ranks may read and write the memory until it is detached, or the window is freed.
     pub unsafe fn attach(&self, start: *mut u8, len: usize) -> Result<()> {
         check_memory(start, len)?;
-        let service = self.comm().process().rma();
+        let service = self.comm().service();
         // SAFETY: the contract is the same.
         let exposed = service.expose_attached(self.comm(), unsafe { LentMut::new(start, len) });
         let start = start.expose_provenance();

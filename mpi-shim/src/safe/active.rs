@@ -1,8 +1,12 @@
 //! Active messages, safely.
+#![forbid(unsafe_code)]
 
 use super::buffers::source;
+use super::communicator::Communicator;
+use super::reduction::Element;
+use crate::error::Result;
 use crate::rma::{Delivery, Endpoint, Handler};
-use crate::{Communicator, Element, Rank, Result};
+use crate::types::Rank;
 
 /// A set of handlers that the ranks of a communicator send messages to.
 ///

@@ -1,11 +1,18 @@
 //! Collectives on slices.
+#![forbid(unsafe_code)]
 
 use std::ptr::from_mut;
 
+use bytemuck::Pod;
+
 use super::buffers::{sink, source};
-use super::reduction::operands;
-use crate::raw::{self, Blocks, Buffer, Collective};
-use crate::{Class, Communicator, Error, Pod, Rank, Reduction, Result};
+use super::communicator::Communicator;
+use super::reduction::{Reduction, operands};
+use crate::collective::{Blocks, Collective};
+use crate::datatype::Buffer;
+use crate::error::{Class, Error, Result};
+use crate::raw;
+use crate::types::Rank;
 
 /// Every rank must call each of these, in the same order and with lengths that agree. Where a
 /// buffer is "the root's", other ranks may give an empty one.

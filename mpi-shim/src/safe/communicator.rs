@@ -1,10 +1,18 @@
 //! Communicators, and blocking sends and receives.
+#![forbid(unsafe_code)]
 
 use std::fmt;
 
+use bytemuck::Pod;
+
 use super::buffers::{sink, source};
-use crate::raw::{Comm, Mode};
-use crate::{Class, Counters, Error, Mapping, Pod, Rank, Result, Status, Tag};
+use crate::base::Counters;
+use crate::comm::Comm;
+use crate::error::{Class, Error, Result};
+use crate::mapping::Mapping;
+use crate::point_to_point::Mode;
+use crate::rma::RmaComm;
+use crate::types::{Rank, Status, Tag};
 
 /// A group of ranks, and a space of messages that no other communicator's can be confused with.
 ///
@@ -26,16 +34,20 @@ use crate::{Class, Counters, Error, Mapping, Pod, Rank, Result, Status, Tag};
 /// # Ok::<(), mpi_shim::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Communicator(Comm);
+pub struct Communicator(RmaComm);
 
 impl Communicator {
-    pub(super) fn new(raw: Comm) -> Self {
+    pub(super) fn new(raw: RmaComm) -> Self {
         Self(raw)
     }
 
     #[inline]
-    pub(crate) fn raw(&self) -> &Comm {
+    pub(crate) fn raw(&self) -> &RmaComm {
         &self.0
+    }
+
+    fn sibling(&self, comm: Comm) -> Self {
+        Self(self.0.sibling(comm))
     }
 
     /// This process's rank.
@@ -52,7 +64,7 @@ impl Communicator {
 
     /// The same ranks, with a new space of messages. Collective.
     pub fn duplicate(&self) -> Result<Self> {
-        self.0.duplicate().map(Self)
+        Ok(self.sibling(self.0.duplicate()?))
     }
 
     /// A communicator of the ranks that give the same `color`, ordered by `key` and then by their
@@ -60,14 +72,12 @@ impl Communicator {
     pub fn split(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
         let too_large = |_| Error::new(Class::Arg, "a color must be below 2^31");
         let color = color.map(i32::try_from).transpose().map_err(too_large)?;
-        Ok(self.0.split(color, key)?.map(Self))
+        Ok(self.0.split(color, key)?.map(|comm| self.sibling(comm)))
     }
 
     /// A communicator of the ranks on this rank's host. Collective.
     pub fn split_by_host(&self) -> Result<Self> {
-        Ok(Self(
-            self.0.split_shared(true, 0)?.expect("every rank joins"),
-        ))
+        Ok(self.sibling(self.0.split_shared(true, 0)?.expect("every rank joins")))
     }
 
     /// Sends `data`. It may return before the message is received, or wait until it is.

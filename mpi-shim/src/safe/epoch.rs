@@ -1,4 +1,5 @@
 //! The operations of an epoch, and the scope that keeps their buffers borrowed.
+#![forbid(unsafe_code)]
 
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -7,9 +8,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::buffers::typed;
-use crate::raw::Buffer;
+use super::reduction::{Element, Op};
+use crate::datatype::Buffer;
+use crate::error::{Class, Error, Result};
 use crate::rma::{self, Target};
-use crate::{Class, Element, Error, Op, Rank, Result};
+use crate::types::Rank;
 
 /// The time in which a rank may operate on other ranks' parts of a [`Window`](crate::Window).
 /// A place is a rank and the index `at` of an item in its part.

@@ -10,7 +10,7 @@ mod scope;
 mod window;
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use settings::Settings;
 
@@ -21,8 +21,10 @@ pub use reduction::{Custom, Element, Op, Reduction};
 pub use scope::{Request, Scope};
 pub use window::Window;
 
-use crate::raw::{Comm, Process};
-use crate::{Class, Error, Result, engine};
+use crate::comm::{Comm, Process};
+use crate::engine;
+use crate::error::{Class, Error, Result};
+use crate::job::Job;
 
 /// This process's membership of a job.
 ///
@@ -44,12 +46,12 @@ impl Mpi {
     /// Under the `server` mapping the launcher starts extra processes. In those, this call serves
     /// windows until the job ends, and then exits.
     pub fn init_with(settings: &Settings) -> Result<Self> {
-        Ok(Self::of(&Process::start(settings)?))
+        Ok(Self::of(&Job::start(settings)?))
     }
 
-    fn of(process: &Arc<Process>) -> Self {
+    fn of(job: &Job) -> Self {
         Self {
-            world: Communicator::new(Comm::world(process)),
+            world: Communicator::new(job.rma_comm(&Comm::world(job.process()))),
         }
     }
 
@@ -107,9 +109,10 @@ pub fn run_threads<T: Send>(
     };
     let first_error = OnceLock::new();
     let values = engine::run_threads(size + servers, settings, |engine| {
-        let process = Process::join(engine);
+        let job = Job::of(Process::new(engine));
+        let process = job.process();
         let value = (!process.is_server())
-            .then(|| rank(&Mpi::of(&process).world))
+            .then(|| rank(&Mpi::of(&job).world))
             .transpose();
         let outcome = value.and_then(|value| process.finish().map(|()| value));
         outcome

@@ -3,9 +3,13 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use bytemuck::Pod;
+
 use super::buffers::typed;
-use crate::raw::{self, Basic, Buffer, Builtin, Datatype};
-use crate::{Pod, Result};
+use crate::datatype::{Basic, Buffer, Datatype};
+use crate::error::Result;
+use crate::op::Builtin;
+use crate::raw;
 
 mod sealed {
     pub trait Number {}

@@ -9,10 +9,18 @@ use std::ptr::from_mut;
 
 use slab::Slab;
 
+use bytemuck::Pod;
+
 use super::buffers::{sink, source};
-use super::reduction::operands;
-use crate::raw::{self, Collective, Mode, Process, Requests};
-use crate::{Class, Communicator, Error, Pod, Rank, Reduction, Result, Status, Tag};
+use super::communicator::Communicator;
+use super::reduction::{Reduction, operands};
+use crate::collective::Collective;
+use crate::comm::Process;
+use crate::error::{Class, Error, Result};
+use crate::point_to_point::Mode;
+use crate::raw;
+use crate::request::Requests;
+use crate::types::{Rank, Status, Tag};
 
 thread_local! {
     /// The last scope's table, so that a scope in a loop allocates nothing.

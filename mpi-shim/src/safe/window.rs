@@ -1,12 +1,16 @@
 //! Windows whose memory the library owns, and the scopes of their epochs.
+#![forbid(unsafe_code)]
 
 use std::marker::PhantomData;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::communicator::Communicator;
 use super::epoch::{Epoch, both, ending};
+use super::reduction::Element;
+use crate::error::Result;
 use crate::rma::{self, Assertions, Hints, Lock};
-use crate::{Communicator, Element, Rank, Result};
+use crate::types::Rank;
 
 const NONE: Assertions = Assertions::empty();
 

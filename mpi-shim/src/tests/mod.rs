@@ -5,11 +5,10 @@ mod communicators;
 mod point_to_point;
 
 use std::fmt::Debug;
-use std::sync::Arc;
 
 use settings::Settings;
 
-use crate::raw::{Basic, Buffer, Comm, Datatype, Process};
+use crate::raw::{Basic, Buffer, Comm, Datatype, Job, Process};
 use crate::{Class, Result, engine};
 
 /// What a gap between items holds.
@@ -19,10 +18,11 @@ const GAP: u64 = 0x6a70_6a70_6a70_6a70;
 fn job_with(size: usize, is_crowded: bool, rank: impl Fn(&Comm) -> Result<()> + Sync) {
     let settings = Settings::default().with_device("soft0".into());
     engine::run_threads(size, &settings, |engine| {
-        let mut process = Process::join(engine);
-        Arc::get_mut(&mut process).unwrap().is_crowded = is_crowded;
-        rank(&Comm::world(&process)).unwrap();
-        process.finish().unwrap();
+        let mut process = Process::new(engine);
+        process.is_crowded = is_crowded;
+        let job = Job::of(process);
+        rank(&Comm::world(job.process())).unwrap();
+        job.process().finish().unwrap();
     });
 }
 

@@ -1,7 +1,7 @@
 //! Grids of ranks in row-major order, and choosing their sides.
 
-use super::check_ranks;
-use crate::{Class, Error, Rank, Result};
+use crate::error::{Class, Error, Result};
+use crate::types::{Rank, check_ranks};
 
 /// A grid, which has at most `i32::MAX` ranks.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,13 +1,14 @@
 //! Process topologies: grids, graphs that every rank knows, and graphs that are distributed.
 //!
 //! Ranks are never reordered.
+#![forbid(unsafe_code)]
 
 mod cartesian;
-mod create;
 
 pub use cartesian::{Cartesian, balance_dims};
 
-use crate::{Class, Error, Rank, Result};
+use crate::error::{Class, Error, Result};
+use crate::types::{Rank, check_ranks};
 
 /// The topology of a communicator.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,16 +83,6 @@ pub struct DistGraph {
     pub destination_weights: Vec<i32>,
     /// Whether it has weights.
     pub weighted: bool,
-}
-
-fn check_ranks(ranks: &[i32], size: usize) -> Result<()> {
-    match ranks.iter().find(|&&rank| Rank(rank).index() >= size) {
-        Some(rank) => Err(Error::new(
-            Class::Rank,
-            format!("there is no rank {rank} among {size}"),
-        )),
-        None => Ok(()),
-    }
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::ptr;
 
 use mpi_shim::rma::{Delivery, Endpoint, Handler};
 
+use crate::environment::job;
 use crate::prelude::*;
 
 /// `MPIX_AM_NULL`: a kind of handle that MPICH's ABI shows to no program.
@@ -54,7 +55,7 @@ fn register(
 }
 
 entry! {
-    fn MPIX_Am_create(comm: Comm, am: New<Endpoint>) { am.create(Endpoint::new(&comm)?)?; }
+    fn MPIX_Am_create(comm: Comm, am: New<Endpoint>) { am.create(Endpoint::new(&job()?.rma_comm(&comm))?)?; }
 
     unsafe fn MPIX_Am_register(am: Am, function: Function<CHandler>, state: Pointer, handler: Out<c_int>) {
         handler.set(register(am, state, move |payload, source, state| {

@@ -2,6 +2,7 @@
 
 use mpi_shim::rma::{self, Window};
 
+use crate::environment::job;
 use crate::prelude::*;
 
 const ORDERING: &str = "accumulate_ordering";
@@ -63,22 +64,22 @@ fn publish(win: &New<Window>, window: Window) -> Result<Pointer> {
 entry! {
     fn MPI_Alloc_mem(size: Size, _info: Hints, baseptr: Out<Pointer>) {
         let process = process()?;
-        baseptr.set(process.rma().allocate(process.engine(), size.0)?)
+        baseptr.set(job()?.rma().allocate(process.engine(), size.0)?)
     }
 
-    fn MPI_Free_mem(base: Pointer) { process()?.rma().free(base)? }
+    fn MPI_Free_mem(base: Pointer) { job()?.rma().free(base)? }
 
     unsafe fn MPI_Win_create(
         base: Pointer, size: Size, disp_unit: Unit, info: Hints, comm: Comm, win: New<Window>,
     ) {
-        publish(&win, Window::create(&comm, base, size.0, disp_unit.0, hints_in(&info))?)?;
+        publish(&win, Window::create(&job()?.rma_comm(&comm), base, size.0, disp_unit.0, hints_in(&info))?)?;
     }
 
     fn MPI_Win_allocate(
         size: Size, disp_unit: Unit, info: Hints, comm: Comm, baseptr: Out<Pointer>,
         win: New<Window>,
     ) {
-        baseptr.set(publish(&win, Window::allocate(&comm, size.0, disp_unit.0, hints_in(&info))?)?)
+        baseptr.set(publish(&win, Window::allocate(&job()?.rma_comm(&comm), size.0, disp_unit.0, hints_in(&info))?)?)
     }
 
     fn MPI_Win_allocate_shared(
@@ -86,12 +87,12 @@ entry! {
         win: New<Window>,
     ) {
         let contiguous = info.get(SPACED).is_none_or(|value| value != "true");
-        let window = Window::allocate_shared(&comm, size.0, disp_unit.0, contiguous, hints_in(&info))?;
+        let window = Window::allocate_shared(&job()?.rma_comm(&comm), size.0, disp_unit.0, contiguous, hints_in(&info))?;
         baseptr.set(publish(&win, window)?)
     }
 
     fn MPI_Win_create_dynamic(info: Hints, comm: Comm, win: New<Window>) {
-        publish(&win, Window::dynamic(&comm, hints_in(&info))?)?;
+        publish(&win, Window::dynamic(&job()?.rma_comm(&comm), hints_in(&info))?)?;
     }
 
     unsafe fn MPI_Win_attach(win: Win, base: Pointer, size: Size) { win.attach(base, size.0)? }

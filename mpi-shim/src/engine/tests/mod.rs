@@ -110,7 +110,7 @@ fn at(peer: u32, tag: u32) -> Envelope {
     Envelope {
         peer: WorldRank(peer),
         context: ContextId(3),
-        tag: Tag(tag),
+        tag: MatchTag(tag),
     }
 }
 

@@ -26,7 +26,7 @@ fn messages_of_every_size_arrive_whether_expected_or_not() {
                 .unwrap();
             assert_eq!(
                 (status.len, status.tag, status.source.0),
-                (len, Tag(tag), other)
+                (len, MatchTag(tag), other)
             );
             assert!(engine.hear(at(other, tag), len).0 == bytes, "{len} bytes");
             engine.wait(send).unwrap();

@@ -1,7 +1,7 @@
 //! Holds the queues to a model that searches plain lists.
 
 use super::*;
-use crate::base::{ContextId, Envelope, Tag, WorldRank};
+use crate::base::{ContextId, Envelope, MatchTag, WorldRank};
 
 #[derive(Default)]
 struct Both {
@@ -15,7 +15,7 @@ struct Both {
 /// Written apart from `Envelope::accepts`, so that the model shares no code with the queues.
 fn fits(pattern: Envelope, message: Envelope) -> bool {
     [message.peer, WorldRank::ANY].contains(&pattern.peer)
-        && [message.tag, Tag::ANY].contains(&pattern.tag)
+        && [message.tag, MatchTag::ANY].contains(&pattern.tag)
         && pattern.context == message.context
 }
 
@@ -78,7 +78,7 @@ fn matching_agrees_with_a_list_model() {
             let mut envelope = Envelope {
                 peer: WorldRank(random.u32(..values)),
                 context: ContextId(random.u32(..2)),
-                tag: Tag(random.u32(..values)),
+                tag: MatchTag(random.u32(..values)),
             };
             match random.u32(..20) {
                 0 if !both.model_posted.is_empty() => {
@@ -93,7 +93,7 @@ fn matching_agrees_with_a_list_model() {
                         envelope.peer = WorldRank::ANY;
                     }
                     if random.f32() < wildcards {
-                        envelope.tag = Tag::ANY;
+                        envelope.tag = MatchTag::ANY;
                     }
                     both.receive(envelope, id, seed);
                 }

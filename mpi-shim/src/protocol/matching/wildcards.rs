@@ -1,6 +1,6 @@
 //! The classes of receives, by the wildcards that they have.
 
-use crate::base::{Envelope, Tag, WorldRank};
+use crate::base::{Envelope, MatchTag, WorldRank};
 
 /// A receive names its source or not, and its tag or not.
 pub const CLASSES: usize = 4;
@@ -8,7 +8,7 @@ pub const CLASSES: usize = 4;
 /// Bit 0 stands for any source, and bit 1 for any tag.
 #[inline]
 pub fn class(pattern: Envelope) -> usize {
-    usize::from(pattern.peer == WorldRank::ANY) | usize::from(pattern.tag == Tag::ANY) << 1
+    usize::from(pattern.peer == WorldRank::ANY) | usize::from(pattern.tag == MatchTag::ANY) << 1
 }
 
 /// `envelope` with the wildcards of `class` added.
@@ -16,7 +16,7 @@ pub fn class(pattern: Envelope) -> usize {
 pub fn widened(envelope: Envelope, class: usize) -> Envelope {
     Envelope {
         peer: [envelope.peer, WorldRank::ANY][class & 1],
-        tag: [envelope.tag, Tag::ANY][class >> 1 & 1],
+        tag: [envelope.tag, MatchTag::ANY][class >> 1 & 1],
         ..envelope
     }
 }

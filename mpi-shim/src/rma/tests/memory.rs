@@ -8,11 +8,11 @@ use crate::rma::{self, Assertions, Hints, Target};
 
 fn allocate(world: &Communicator, len: usize) -> Result<*mut u8> {
     let process = world.raw().process();
-    process.rma().allocate(process.engine(), len)
+    world.raw().service().allocate(process.engine(), len)
 }
 
 fn free(world: &Communicator, start: *mut u8) -> Result<()> {
-    world.raw().process().rma().free(start)
+    world.raw().service().free(start)
 }
 
 #[test]

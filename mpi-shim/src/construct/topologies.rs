@@ -1,11 +1,13 @@
 //! Making communicators that have a topology, and asking one for it.
+#![forbid(unsafe_code)]
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Cartesian, DistGraph, Graph, Topology, check_ranks};
 use crate::collective::Exchange;
-use crate::raw::Comm;
-use crate::{Class, Error, Rank, Result};
+use crate::comm::Comm;
+use crate::error::{Class, Error, Result};
+use crate::topology::{Cartesian, DistGraph, Graph, Topology};
+use crate::types::{Rank, check_ranks};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

@@ -2,12 +2,13 @@
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
-use super::context::Lease;
-use super::{Channel, Comm, Route};
 use crate::collective::Exchange;
-use crate::group::no_such_rank;
-use crate::raw::{Group, Request};
-use crate::{Class, Error, Rank, Result, Tag, engine};
+use crate::comm::{Channel, Comm, Lease, Route, RouteCell};
+use crate::engine;
+use crate::error::{Class, Error, Result};
+use crate::group::{Group, no_such_rank};
+use crate::request::Request;
+use crate::types::{Rank, Tag};
 
 /// What a new communicator is for. Its members check that they agree on that, so a communicator
 /// that the library makes for itself is out of the application's reach on every rank.
@@ -61,7 +62,7 @@ impl Comm {
             color,
             key,
         })?;
-        let members = self.routes.iter().map(|it| it.get().process);
+        let members = self.routes().iter().map(|it| it.get().process);
         let dissents =
             |(member, it): &(_, &Ballot)| (it.route.process, it.purpose) != (*member, purpose);
         let Some((member, _)) = members.zip(&ballots).find(dissents) else {
@@ -71,16 +72,6 @@ impl Comm {
             "the ranks disagree on a collective: world rank {member} has made a different call in its place"
         );
         Err(Error::new(Class::Other, message))
-    }
-
-    /// A number for a new communicator, and this rank's route in it.
-    fn new_route(&self) -> (Lease, Route) {
-        let lease = self.process.contexts.lease();
-        let route = Route {
-            process: self.process.world_rank(),
-            context: lease.context,
-        };
-        (lease, route)
     }
 
     /// `MPI_Comm_dup`.
@@ -97,23 +88,14 @@ impl Comm {
     /// `MPI_Comm_idup`. Nothing may be sent on the copy until the request is complete.
     pub fn start_duplicate(&self) -> Result<(Self, Request)> {
         let (lease, route) = self.new_route();
-        let unknown = |member: &super::RouteCell| Route {
+        let unknown = |member: &RouteCell| Route {
             context: route.context,
             ..member.get()
         };
-        let routes: Vec<_> = self.routes.iter().map(unknown).collect();
+        let routes: Vec<_> = self.routes().iter().map(unknown).collect();
         let copy = self.copy_with(lease, &routes);
         let request = self.start_sharing_routes(&copy)?;
         Ok((copy, request))
-    }
-
-    fn copy_with(&self, lease: Lease, routes: &[Route]) -> Self {
-        let (local, remote) = routes.split_at(self.size);
-        let copy = Self::assemble(&self.process, lease, local, remote);
-        Self {
-            topology: self.topology.clone(),
-            ..copy
-        }
     }
 
     /// `MPI_Comm_split`; a rank with no `color` joins nothing.
@@ -126,26 +108,26 @@ impl Comm {
         }
         let color = color.unwrap_or(-1);
         let (lease, ballots) = self.vote(Purpose::Split, color, key)?;
-        let (local, remote) = ballots.split_at(self.size);
+        let (local, remote) = ballots.split_at(self.size());
         let [local, remote] = [local, remote].map(|ballots| {
             let mut chosen: Vec<_> = ballots.iter().filter(|it| it.color == color).collect();
             chosen.sort_by_key(|it| it.key);
             chosen.iter().map(|it| it.route).collect::<Vec<_>>()
         });
         let is_member = color >= 0 && remote.is_empty() != self.is_inter();
-        Ok(is_member.then(|| Self::assemble(&self.process, lease, &local, &remote)))
+        Ok(is_member.then(|| Self::assemble(self.process(), lease, &local, &remote)))
     }
 
     /// `MPI_Comm_split_type`: a communicator for each host.
     pub fn split_shared(&self, joins: bool, key: i32) -> Result<Option<Self>> {
-        let host = self.engine().host_of(self.process.world_rank());
+        let host = self.engine().host_of(self.process().world_rank());
         self.split(joins.then_some(host as i32), key)
     }
 
     /// `MPI_Comm_create`. Ranks of an intracommunicator may give different, disjoint groups.
     pub fn create(&self, group: &Group) -> Result<Option<Self>> {
         self.require_subgroup(group)?;
-        let Some(rank) = group.rank_of(self.process.world_rank()) else {
+        let Some(rank) = group.rank_of(self.process().world_rank()) else {
             return self.split(None, 0);
         };
         let color = if self.is_inter() {
@@ -161,7 +143,7 @@ impl Comm {
         self.require_intra()?;
         self.require_subgroup(group)?;
         let tag = tag.for_send()?;
-        if group.rank_of(self.process.world_rank()).is_none() {
+        if group.rank_of(self.process().world_rank()).is_none() {
             return Ok(None);
         }
         let ranks = group
@@ -169,11 +151,11 @@ impl Comm {
             .iter()
             .filter_map(|&member| self.group().rank_of(member));
         let routes: Vec<_> = ranks.filter_map(|rank| self.route(rank)).collect();
-        let members = Self::assemble(&self.process, Lease::borrowing(self.context), &routes, &[]);
+        let members = self.subgroup(&routes);
         let gather = |own| members.all_gather_in_subgroup(tag, own);
         let (lease, ballots) = members.vote_by(gather, Purpose::Subgroup, 0, 0)?;
         Ok(Some(Self::assemble(
-            &self.process,
+            self.process(),
             lease,
             &routes_in(&ballots),
             &[],
@@ -197,8 +179,8 @@ impl Comm {
         tag: Tag,
     ) -> Result<Self> {
         self.require_intra()?;
-        if leader.index() >= self.size {
-            return Err(no_such_rank(Class::Rank, leader, self.size));
+        if leader.index() >= self.size() {
+            return Err(no_such_rank(Class::Rank, leader, self.size()));
         }
         let (lease, ballots) = self.vote(Purpose::Inter, 0, leader.0)?;
         if ballots.iter().any(|it| it.key != leader.0) {
@@ -209,7 +191,7 @@ impl Comm {
         }
         let local = routes_in(&ballots);
         let mut heard = Ok(Vec::new());
-        if self.rank == leader {
+        if self.rank() == leader {
             let missing = || Error::new(Class::Comm, "the leader has no peer communicator");
             let swap = |bridge: &Self| bridge.swap_routes(remote_leader, tag, &local);
             heard = bridge.ok_or_else(missing).and_then(swap);
@@ -236,7 +218,7 @@ impl Comm {
                 "the local and remote groups overlap",
             ));
         }
-        Ok(Self::assemble(&self.process, lease, &local, &remote))
+        Ok(Self::assemble(self.process(), lease, &local, &remote))
     }
 
     /// Sends `routes` to `peer`, and returns those that it sends.
@@ -247,7 +229,7 @@ impl Comm {
         let (engine, tag) = (self.engine(), tag.for_send()?);
         let to = route.envelope(Channel::Leaders, tag);
         let from = self.arrivals(route.process).envelope(Channel::Leaders, tag);
-        let mut heard = vec![route; self.process.world.size()];
+        let mut heard = vec![route; self.process().world.size()];
         let (said, room): (&[u8], &mut [u8]) = (cast_slice(routes), cast_slice_mut(&mut heard));
         // SAFETY: the slice outlives the waits, and a wait that fails has let go of it.
         let said = unsafe { engine::Lent::from(said).extend() };
@@ -268,11 +250,11 @@ impl Comm {
         }
         let (lease, mut ballots) = self.vote(Purpose::Merge, 0, high.into())?;
         let place = |leader: Ballot| (leader.key, leader.route.process);
-        if place(ballots[self.size]) < place(ballots[0]) {
-            ballots.rotate_left(self.size);
+        if place(ballots[self.size()]) < place(ballots[0]) {
+            ballots.rotate_left(self.size());
         }
         Ok(Self::assemble(
-            &self.process,
+            self.process(),
             lease,
             &routes_in(&ballots),
             &[],

@@ -1,20 +1,13 @@
 //! One rank's share of a job: its engine, and what all its communicators have in common.
 
-use std::sync::Arc;
-
-use settings::Settings;
-
-pub(crate) use crate::base::locked;
-use crate::collective::watch_for_mismatches;
-use crate::comm::Contexts;
-use crate::engine::{Engine, WorldRank};
+use super::attached::Attached;
+use super::context::Contexts;
+use crate::engine::{Engine, Failure, WorldRank};
+use crate::error::Result;
 use crate::group::Group;
-use crate::point_to_point::Attached;
-use crate::{Result, pmi, rma};
 
 /// This rank, from `MPI_Init` on.
 pub struct Process {
-    rma: rma::Service,
     engine: Engine,
     /// Every rank but the hidden servers.
     pub(crate) world: Group,
@@ -25,30 +18,16 @@ pub struct Process {
 }
 
 impl Process {
-    /// Joins the launcher's job, or makes a job of one rank if there is no launcher. In a hidden
-    /// server it does not return: the process serves until the job ends, and exits.
-    pub fn start(settings: &Settings) -> Result<Arc<Self>> {
-        let process = Self::join(Engine::start(settings, pmi::from_env()?)?);
-        if process.is_server() {
-            process.finish()?;
-            std::process::exit(0);
-        }
-        Ok(process)
-    }
-
     /// The rank that `engine` runs.
-    pub(crate) fn join(engine: Engine) -> Arc<Self> {
+    pub(crate) fn new(engine: Engine) -> Self {
         let visible = engine.size() - engine.mapping().servers;
-        let contexts = Contexts::default();
-        watch_for_mismatches(&engine, &contexts);
-        Arc::new(Self {
+        Self {
             world: Group::of((0..visible as u32).map(WorldRank).collect()),
             is_crowded: engine.is_crowded(),
-            contexts,
+            contexts: Contexts::default(),
             attached: Attached::default(),
-            rma: rma::Service::start(&engine),
             engine,
-        })
+        }
     }
 
     /// Whether this rank is hidden from the application, and only serves window memory.
@@ -76,21 +55,13 @@ impl Process {
     /// Makes the engine let go of every buffer, at the price of failing each call from now on.
     #[cold]
     pub(crate) fn stop(&self, reason: &str) {
-        self.engine
-            .lock()
-            .fail(crate::engine::Failure::Handler(reason.into()));
+        self.engine.lock().fail(Failure::Handler(reason.into()));
     }
 
     /// What moves this rank's bytes.
     #[inline]
     pub fn engine(&self) -> &Engine {
         &self.engine
-    }
-
-    /// What this rank's windows and active messages share.
-    #[inline]
-    pub fn rma(&self) -> &rma::Service {
-        &self.rma
     }
 
     /// This rank's number in the job.

@@ -1,0 +1,58 @@
+//! Start-up: puts the process together with the services that run on its engine.
+#![forbid(unsafe_code)]
+
+use std::sync::Arc;
+
+use settings::Settings;
+
+use crate::collective::watch_for_mismatches;
+use crate::comm::{Comm, Process};
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::pmi;
+use crate::rma::{RmaComm, Service};
+
+/// This rank's part in a job: its process, and what serves other ranks there.
+pub struct Job {
+    /// It has memory of the engine's, so it goes first.
+    rma: Arc<Service>,
+    process: Arc<Process>,
+}
+
+impl Job {
+    /// Joins the launcher's job, or makes a job of one rank if there is no launcher. In a hidden
+    /// server it does not return: the process serves until the job ends, and exits.
+    pub fn start(settings: &Settings) -> Result<Self> {
+        let job = Self::of(Process::new(Engine::start(settings, pmi::from_env()?)?));
+        if job.process.is_server() {
+            job.process.finish()?;
+            std::process::exit(0);
+        }
+        Ok(job)
+    }
+
+    /// Starts the services of `process`.
+    pub(crate) fn of(process: Process) -> Self {
+        watch_for_mismatches(process.engine(), &process.contexts);
+        Self {
+            rma: Arc::new(Service::start(process.engine())),
+            process: Arc::new(process),
+        }
+    }
+
+    /// What all of this rank's communicators have in common.
+    #[inline]
+    pub fn process(&self) -> &Arc<Process> {
+        &self.process
+    }
+
+    /// What its windows and active messages share.
+    pub fn rma(&self) -> &Service {
+        &self.rma
+    }
+
+    /// `comm`, for making windows and endpoints.
+    pub fn rma_comm(&self, comm: &Comm) -> RmaComm {
+        RmaComm::new(Arc::clone(&self.rma), comm.clone())
+    }
+}
