@@ -44,6 +44,12 @@ bitflags::bitflags! {
         const NEEDS_PEER_CPU = 1 << 10;
         /// The calls for memory windows exist. Some drivers set the capability flags without them.
         const WINDOWS = 1 << 11;
+        /// The calls for shared receive queues exist, whatever `max_srq` says.
+        const SRQ = 1 << 12;
+        /// The call that resizes a completion queue exists.
+        const CQ_RESIZE = 1 << 13;
+        /// An inline request sends every entry of its list, and not only the first.
+        const GATHERS_INLINE = 1 << 14;
     }
 }
 
@@ -133,6 +139,11 @@ pub unsafe trait Context: Send + Sync {
         (0..self.query_port(port)?.gid_tbl_len as u32)
             .filter_map(|index| self.query_gid(port, index).transpose())
             .collect()
+    }
+    /// An entry of a port's partition table, in host byte order. Unless a device knows better, it
+    /// is a full member of the default partition.
+    fn query_pkey(&self, _port: u8, _index: u16) -> Result<u16> {
+        Ok(0xffff)
     }
     /// Its connection manager.
     fn connection_manager(&self) -> Result<&dyn ConnectionManager>;

@@ -82,7 +82,7 @@ macro_rules! table {
 table! {
     device: Option<String>, with_device(String), "device", "FARSIDE_DEVICE",
         value::devices,
-        "The device to use; by default the first active hardware device, else soft0. MPI also takes two, such as mlx5_0,soft0: between hosts, and within one";
+        "The device to use; by default the best card, or soft0 where there is none. MPI also takes two, such as mlx5_0,soft0: between hosts, and within one";
     card: Option<String>, with_card(String), "card", "FARSIDE_CARD",
         value::card,
         "The card that soft0 acts as: a name that `farside devices` lists, or a TOML file. It makes soft0 the default device";
@@ -97,7 +97,22 @@ table! {
         "How the tcp link reaches its sockets";
     addr: Option<String>, with_addr(String), "addr", "FARSIDE_ADDR",
         value::address,
-        "The IP address or interface that other hosts reach this one at; by default loopback";
+        "The IP address or interface that other hosts reach this one at, which also chooses the card; by default a card's own, and loopback for soft0";
+    ib_port: Option<u8>, with_ib_port(u8), "ib-port", "FARSIDE_IB_PORT",
+        value::number::<_, 1, 255>,
+        "The card's port, from 1; by default the first that is active";
+    gid_index: Option<u8>, with_gid_index(u8), "gid-index", "FARSIDE_GID_INDEX",
+        value::number::<_, 0, 255>,
+        "The entry of the port's GID table to send from; by default RoCEv2 over IPv4";
+    pkey: Option<u16>, with_pkey(u16), "pkey", "FARSIDE_PKEY",
+        value::number::<_, 1, 0xffff>,
+        "The key of the InfiniBand partition, such as 0x8001";
+    service_level: Option<u8>, with_service_level(u8), "service-level", "FARSIDE_SERVICE_LEVEL",
+        value::number::<_, 0, 15>,
+        "The InfiniBand service level, or Ethernet priority";
+    traffic_class: Option<u8>, with_traffic_class(u8), "traffic-class", "FARSIDE_TRAFFIC_CLASS",
+        value::number::<_, 0, 255>,
+        "The IP traffic class on RoCE and iWARP: 4 times the DSCP, plus the ECN bits";
     key: Option<Secret>, with_key(Secret), "key", "FARSIDE_KEY",
         Value::parse,
         "The secret that TCP peers must prove; by default per job under MPI, else a per-user file";
@@ -221,6 +236,8 @@ mod tests {
             ),
             ("FARSIDE_DEVICE", "auto", ""),
             ("FARSIDE_ADDR", "auto", ""),
+            ("FARSIDE_PKEY", "0X8001", "32769"),
+            ("FARSIDE_GID_INDEX", "auto", ""),
             ("FARSIDE_EAGER_LIMIT", "AUTO", ""),
             ("FARSIDE_SEGMENT_SIZE", "auto", ""),
             ("FARSIDE_SERVERS", "auto", ""),
@@ -239,6 +256,8 @@ mod tests {
     fn values_without_a_plain_meaning_are_refused() {
         for (variable, text, says) in [
             ("FARSIDE_RANKS_PER_HOST", "0", "from 1"),
+            ("FARSIDE_SERVICE_LEVEL", "16", "from 0 to 15"),
+            ("FARSIDE_IB_PORT", "0", "from 1 to 255"),
             ("FARSIDE_SERVERS", "2k", "a whole number"),
             ("FARSIDE_EAGER_LIMIT", "64q", "64k"),
             ("FARSIDE_EAGER_LIMIT", "-1", "64k"),

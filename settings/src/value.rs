@@ -39,6 +39,18 @@ impl Value for usize {
     }
 }
 
+impl Value for u8 {
+    fn parse(text: &str) -> Result<Self, String> {
+        within(text, 0, Self::MAX.into())
+    }
+}
+
+impl Value for u16 {
+    fn parse(text: &str) -> Result<Self, String> {
+        within(text, 0, Self::MAX.into())
+    }
+}
+
 impl Value for NonZeroU32 {
     fn parse(text: &str) -> Result<Self, String> {
         text.trim()
@@ -55,6 +67,27 @@ pub(crate) fn means(text: &str, word: &str) -> bool {
 /// Reads a setting for which `auto` leaves the choice to Farside.
 pub(crate) fn or_auto<T: Value>(text: &str) -> Result<Option<T>, String> {
     (!means(text, "auto")).then(|| T::parse(text)).transpose()
+}
+
+/// Reads a number in a range, in decimal or after `0x` in hexadecimal.
+fn within<T: TryFrom<u32>>(text: &str, least: u32, most: u32) -> Result<T, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let number = match text.strip_prefix("0x") {
+        Some(digits) => u32::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    let number = number.ok().filter(|number| (least..=most).contains(number));
+    (number.and_then(|number| number.try_into().ok()))
+        .ok_or_else(|| format!("a whole number from {least} to {most}"))
+}
+
+/// Reads a number from `LEAST` to `MOST`, or `auto`.
+pub(crate) fn number<T: TryFrom<u32>, const LEAST: u32, const MOST: u32>(
+    text: &str,
+) -> Result<Option<T>, String> {
+    (!means(text, "auto"))
+        .then(|| within(text, LEAST, MOST))
+        .transpose()
 }
 
 /// Reads a size, whose units are powers of 1024, or `auto`.

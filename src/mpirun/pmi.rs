@@ -74,6 +74,11 @@ impl Server {
                 let code = field("exitcode").and_then(|code| code.parse().ok());
                 return Action::Abort(code.unwrap_or(1));
             }
+            // A rank in the last barrier still answers its peers, and so looks them up.
+            Some("get") => match field("key").and_then(|key| self.store.get(key)) {
+                Some(value) => format!("get_result rc=0 msg=success value={value}"),
+                None => "get_result rc=-1 msg=key_not_found value=unknown".into(),
+            },
             _ if self.stage(rank) == Stage::InBarrier => return Action::Refuse,
             Some("barrier_in") => return self.enter_barrier(rank),
             Some("init") => {
@@ -101,10 +106,6 @@ impl Server {
                     "put_result rc=0 msg=success".into()
                 }
                 _ => "put_result rc=-1 msg=key_or_value_missing_or_too_long".into(),
-            },
-            Some("get") => match field("key").and_then(|key| self.store.get(key)) {
-                Some(value) => format!("get_result rc=0 msg=success value={value}"),
-                None => "get_result rc=-1 msg=key_not_found value=unknown".into(),
             },
             _ => return Action::Refuse,
         };
@@ -165,6 +166,7 @@ mod tests {
         for _ in 0..2 {
             assert_eq!(server.handle(Rank(1), "cmd=barrier_in"), Action::Wait);
             assert_eq!(server.handle(Rank(1), "cmd=barrier_in"), Action::Refuse);
+            assert!(reply(&mut server, 1, "cmd=get key=PMI_process_mapping").contains("rc=0"));
             let last = server.handle(Rank(0), "cmd=barrier_in");
             assert_eq!(last, Action::Release("cmd=barrier_out\n"));
         }

@@ -2,6 +2,7 @@
 
 mod basics;
 mod cards;
+mod doctor;
 mod eval;
 mod killed;
 mod mpirun;

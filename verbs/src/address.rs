@@ -102,8 +102,8 @@ pub struct PathOptions {
     pub(crate) retry_count: u8,
     pub(crate) rnr_retry: u8,
     pub(crate) min_rnr_timer: u8,
-    service_level: u8,
-    traffic_class: u8,
+    service_level: Option<u8>,
+    traffic_class: Option<u8>,
     flow_label: u32,
     hop_limit: u8,
 }
@@ -120,8 +120,8 @@ impl PathOptions {
             retry_count: 7,
             rnr_retry: 7,
             min_rnr_timer: 12,
-            service_level: 0,
-            traffic_class: 0,
+            service_level: None,
+            traffic_class: None,
             flow_label: 0,
             hop_limit: 64,
         }
@@ -144,9 +144,9 @@ impl PathOptions {
         rnr_retry: u8,
         /// The code for how long the peer waits before such a retry; by default 12 (0.64 ms).
         min_rnr_timer: u8,
-        /// The InfiniBand service level or Ethernet priority; 0 by default.
+        /// The InfiniBand service level or Ethernet priority; by default `FARSIDE_SERVICE_LEVEL`, or 0.
         service_level: u8,
-        /// The IP traffic class; 0 by default.
+        /// The IP traffic class; by default `FARSIDE_TRAFFIC_CLASS`, or 0.
         traffic_class: u8,
         /// The flow label; 0 by default.
         flow_label: u32,
@@ -190,16 +190,17 @@ impl Origin {
         let is_global = port.link_layer == LINK_LAYER_ETHERNET
             || port.flags & GRH_REQUIRED != 0
             || own.gid.0[..8] != peer.gid.0[..8];
+        let defaults = device.defaults();
         Ok(AhAttr {
             grh: GlobalRoute {
                 dgid: peer.gid,
                 flow_label: path.flow_label,
                 sgid_index: own.gid_index as u8,
                 hop_limit: path.hop_limit,
-                traffic_class: path.traffic_class,
+                traffic_class: path.traffic_class.or(defaults.traffic_class).unwrap_or(0),
             },
             dlid: peer.lid,
-            sl: path.service_level,
+            sl: path.service_level.or(defaults.service_level).unwrap_or(0),
             is_global: is_global.into(),
             port_num: self.port,
             ..AhAttr::default()

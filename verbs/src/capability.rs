@@ -51,7 +51,7 @@ capabilities! {
     Srq = "shared receive queues",
     /// Resizing a shared receive queue.
     SrqResize = "resizing of shared receive queues",
-    /// Resizing a completion queue. Drivers don't announce this: all but iWARP's are taken to have it.
+    /// Resizing a completion queue. iWARP's drivers are taken to lack it.
     CqResize = "resizing of completion queues",
     /// Memory windows of type 1.
     WindowType1 = "type 1 memory windows",
@@ -74,17 +74,21 @@ impl Capability {
     pub(crate) fn holds(self, transport: Transport, features: Features, attr: &DeviceAttr) -> bool {
         let has = |caps| attr.device_cap_flags.intersects(caps);
         let has_windows = |caps| has(caps) && features.contains(Features::WINDOWS);
+        let has_srq = attr.max_srq > 0 && features.contains(Features::SRQ);
         match self {
             Self::Uc => features.contains(Features::UC),
             Self::Ud => features.contains(Features::UD),
             Self::Multicast => features.contains(Features::UD) && attr.max_mcast_grp > 0,
-            Self::ManualConnect | Self::CqResize => transport != Transport::IWARP,
+            Self::ManualConnect => transport != Transport::IWARP,
+            Self::CqResize => {
+                transport != Transport::IWARP && features.contains(Features::CQ_RESIZE)
+            }
             Self::Immediate => features.contains(Features::IMMEDIATE),
             Self::RnrRetry => features.contains(Features::RNR_RETRY),
             Self::Atomics => attr.atomic_cap != AtomicCap::NONE,
             Self::GlobalAtomics => attr.atomic_cap == AtomicCap::GLOB,
-            Self::Srq => attr.max_srq > 0,
-            Self::SrqResize => attr.max_srq > 0 && has(DeviceCaps::SRQ_RESIZE),
+            Self::Srq => has_srq,
+            Self::SrqResize => has_srq && has(DeviceCaps::SRQ_RESIZE),
             Self::WindowType1 => has_windows(DeviceCaps::MEM_WINDOW),
             Self::WindowType2 => {
                 has_windows(DeviceCaps::MEM_WINDOW_TYPE_2A | DeviceCaps::MEM_WINDOW_TYPE_2B)
@@ -124,6 +128,33 @@ impl PathProperties {
             is_direct: features.contains(Features::DIRECT_WITHIN_HOST)
                 && peer == Locality::SameHost,
             needs_peer_cpu: features.contains(Features::NEEDS_PEER_CPU),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_attribute_whose_call_is_missing_is_not_believed() {
+        use Capability as C;
+        let claims = DeviceAttr {
+            device_cap_flags: DeviceCaps::all(),
+            max_srq: 1,
+            max_mcast_grp: 1,
+            ..DeviceAttr::default()
+        };
+        for capability in [
+            C::Srq,
+            C::SrqResize,
+            C::CqResize,
+            C::WindowType1,
+            C::WindowType2,
+            C::Multicast,
+        ] {
+            assert!(capability.holds(Transport::IB, Features::all(), &claims));
+            assert!(!capability.holds(Transport::IB, Features::empty(), &claims));
         }
     }
 }

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use provider::abi::LINK_LAYER_ETHERNET;
 use provider::{Context, Features};
 use soft_rdma::DataPath;
 
+use crate::defaults::Defaults;
 use crate::error::Call;
+use crate::interfaces::Interface;
 use crate::sync::lock;
 use crate::{
-    Capability, DeviceAttr, ErrorKind, GidEntry, GidType, Locality, PathProperties, PortAttr,
-    PortState, Result, Settings, Transport, cm, hardware,
+    Capability, DeviceAttr, ErrorKind, GidEntry, Locality, PathProperties, PortAttr, Result,
+    Settings, Transport, hardware,
 };
 
 /// A device that can be opened.
@@ -75,23 +75,26 @@ struct Inner {
     name: &'static str,
     attributes: DeviceAttr,
     features: Features,
-    default_port: u8,
+    defaults: Defaults,
+    /// The addresses that it is known to serve.
+    served: OnceLock<Vec<Interface>>,
     events: crate::event::Events,
 }
 
-const OPEN: Call = Call {
+pub(crate) const OPEN: Call = Call {
     what: "open a device",
     device: "",
 };
 
 impl Device {
-    /// Opens the device that `FARSIDE_DEVICE` names, else the first hardware device with an active
-    /// port, else `soft0`. Of a list, it opens the first. Under `FARSIDE_CARD` or `FARSIDE_CHECK` the default is `soft0`.
+    /// Opens the device that `FARSIDE_DEVICE` names, else the first of [`Self::open_cards`], else on a
+    /// machine with no card `soft0`. Of a list, it opens the first. Under `FARSIDE_CARD` or
+    /// `FARSIDE_CHECK` the default is `soft0`.
     pub fn open_default() -> Result<Self> {
         Self::with_settings(&settings_from_env()?)
     }
 
-    /// Opens the device called `name`. `soft0` takes its settings from the environment.
+    /// Opens the device called `name`, with the other settings from the environment.
     pub fn open(name: &str) -> Result<Self> {
         Self::with_settings(&settings_from_env()?.with_device(name.into()))
     }
@@ -100,9 +103,12 @@ impl Device {
     pub fn with_settings(settings: &Settings) -> Result<Self> {
         match settings.device_names().next() {
             Some(soft_rdma::NAME) => Self::software(settings),
-            Some(name) => Self::hardware(name),
+            Some(name) => Self::hardware(name, settings),
             None if settings.card.is_some() || settings.check.is_on() => Self::software(settings),
-            None => Self::first_active().map_or_else(|| Self::software(settings), Ok),
+            None => {
+                let best = Self::open_cards(settings)?.into_iter().next();
+                best.map_or_else(|| Self::software(settings), Ok)
+            }
         }
     }
 
@@ -121,10 +127,10 @@ impl Device {
             device: soft_rdma::NAME,
         };
         let (context, data_path) = call.check(opened)?;
-        Self::new(context, data_path)
+        Self::new(context, data_path, settings)
     }
 
-    fn hardware(name: &str) -> Result<Self> {
+    pub(crate) fn hardware(name: &str, settings: &Settings) -> Result<Self> {
         let names: Vec<_> = devices().into_iter().map(|info| info.name).collect();
         if !names.iter().any(|known| known == name) {
             let reason = format!("none is called {name:?}; there are: {}", names.join(", "));
@@ -134,30 +140,37 @@ impl Device {
             what: "start",
             device: intern(name),
         };
-        Self::new(call.check(hardware::open(name))?, None)
+        let device = Self::new(call.check(hardware::open(name))?, None, settings)?;
+        if settings.addr.is_some() {
+            device.ip_address()?;
+        }
+        Ok(device)
     }
 
-    fn first_active() -> Option<Self> {
-        let cards = devices().into_iter().filter(|info| !info.is_software);
-        let warn = |error: &_| log::warn!("passing over a device: {error}");
-        cards
-            .filter_map(|card| Self::hardware(&card.name).inspect_err(warn).ok())
-            .find(|device| is_active(device.context(), device.default_port()))
-    }
-
-    pub(crate) fn new(context: Box<dyn Context>, data_path: Option<DataPath>) -> Result<Self> {
+    pub(crate) fn new(
+        context: Box<dyn Context>,
+        data_path: Option<DataPath>,
+        settings: &Settings,
+    ) -> Result<Self> {
         let name = intern(context.name());
         let call = Call {
             what: "query the attributes",
             device: name,
         };
         let attributes = call.check(context.query_device())?;
-        let active = (1..=attributes.phys_port_cnt).find(|&port| is_active(&*context, port));
+        // A sandbox may hide the interfaces, which only the connection manager needs.
+        let interfaces = Interface::all().unwrap_or_default();
+        let defaults = Defaults::new(&*context, attributes.phys_port_cnt, settings, interfaces);
+        let call = Call {
+            what: "start",
+            ..call
+        };
         Ok(Self(Arc::new(Inner {
             name,
             attributes,
             features: context.features(),
-            default_port: active.unwrap_or(1),
+            defaults: call.check(defaults)?,
+            served: OnceLock::new(),
             events: Default::default(),
             context,
             data_path,
@@ -204,9 +217,10 @@ impl Device {
         self.call_needing("go on", capability).map(drop)
     }
 
-    /// The port that queue pairs use unless told otherwise: the first that was active at opening.
+    /// The port that queue pairs use unless told otherwise: `FARSIDE_IB_PORT`, or else the first that
+    /// was active at opening, and on RoCE had an address.
     pub fn default_port(&self) -> u8 {
-        self.0.default_port
+        self.0.defaults.port
     }
 
     /// A port's present state. Ports count from 1.
@@ -221,10 +235,15 @@ impl Device {
         call.check(self.context().query_gids(port))
     }
 
-    /// The GID that queue pairs use unless told otherwise: RoCEv2 before the older kinds, then
-    /// IPv4 before routable IPv6 before link-local addresses.
+    /// The GID that queue pairs use unless told otherwise: `FARSIDE_GID_INDEX`, or else one with an
+    /// address of this network namespace, RoCEv2 before the older kinds, and IPv4 before routable
+    /// IPv6 before link-local addresses.
     pub fn default_gid(&self, port: u8) -> Result<GidEntry> {
-        let best = self.gids(port)?.into_iter().min_by_key(gid_rank);
+        let (defaults, mut gids) = (self.defaults(), self.gids(port)?);
+        if let Some(index) = defaults.gid_index.filter(|_| port == defaults.port) {
+            gids.retain(|entry| entry.gid_index == index.into());
+        }
+        let best = gids.into_iter().min_by_key(|it| defaults.gid_rank(it));
         best.ok_or_else(|| {
             let reason = format!("port {port} has none; give its network interface an address");
             self.call("choose a GID").error(ErrorKind::NotFound, reason)
@@ -240,34 +259,21 @@ impl Device {
             .clamp(0, 16) as u8
     }
 
-    /// An IP address at which peers reach this device through the connection manager.
-    pub fn ip_address(&self) -> Result<IpAddr> {
-        let port = self.default_port();
-        if self.transport() == Transport::IB && self.port(port)?.link_layer == LINK_LAYER_ETHERNET {
-            return Ok(self.default_gid(port)?.gid.ip());
+    pub(crate) fn defaults(&self) -> &Defaults {
+        &self.0.defaults
+    }
+
+    pub(crate) fn served(&self) -> &OnceLock<Vec<Interface>> {
+        &self.0.served
+    }
+
+    /// The most entries that its driver is trusted to gather for an inline request. A
+    /// [`raw`](crate::raw) post joins those of a longer list.
+    pub fn inline_segments(&self) -> i32 {
+        match self.0.features.contains(Features::GATHERS_INLINE) {
+            true => self.attributes().max_sge,
+            false => 1,
         }
-        // The GIDs of InfiniBand and iWARP hold no IP address, so ask which ones the device serves.
-        let call = self.call("find an IP address");
-        let mut interfaces = if_addrs::get_if_addrs().map_err(|error| call.os(error))?;
-        interfaces.sort_by_key(|interface| interface.ip().is_ipv6());
-        let mut addresses = Vec::from_iter(interfaces.iter().map(if_addrs::Interface::ip));
-        if self.is_software() {
-            // It serves every address of its host, and its GUID ends as its own does.
-            let [.., a, b, c, d] = self.attributes().node_guid.to_ne_bytes();
-            addresses.retain(|&ip| crate::Gid::from(ip).0.ends_with(&[a, b, c, d]));
-            addresses.push([a, b, c, d].into());
-        } else {
-            addresses.retain(|ip| !ip.is_loopback());
-        }
-        let channel = cm::Channel::new(self)?;
-        addresses
-            .into_iter()
-            .find(|&ip| channel.serves(ip))
-            .ok_or_else(|| {
-                let reason =
-                    "no network interface of the device has one; on InfiniBand, set up IPoIB";
-                call.error(ErrorKind::NotFound, reason)
-            })
     }
 
     pub(crate) fn events(&self) -> &crate::event::Events {
@@ -331,21 +337,6 @@ fn settings_from_env() -> Result<Settings> {
     Settings::from_env().map_err(|error| OPEN.invalid(error.to_string()))
 }
 
-fn is_active(context: &dyn Context, port: u8) -> bool {
-    let attributes = context.query_port(port);
-    attributes.is_ok_and(|port| port.state == PortState::ACTIVE)
-}
-
-/// Lower is better.
-fn gid_rank(entry: &GidEntry) -> (bool, u8) {
-    let scope = match entry.gid.ip() {
-        IpAddr::V4(ip) if !ip.is_link_local() => 0,
-        IpAddr::V6(ip) if !ip.is_unicast_link_local() => 1,
-        _ => 2,
-    };
-    (entry.gid_type != GidType::ROCE_V2, scope)
-}
-
 /// A device's name for the life of the process, so that an error can hold it without allocating.
 fn intern(name: &str) -> &'static str {
     static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
@@ -355,25 +346,4 @@ fn intern(name: &str) -> &'static str {
         names.insert(name);
         name
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn roce_v2_over_ipv4_is_the_best_gid_and_roce_v1_the_worst() {
-        let entry = |ip: &str, gid_type| GidEntry {
-            gid: ip.parse::<IpAddr>().unwrap().into(),
-            gid_type,
-            ..GidEntry::default()
-        };
-        let best_first = [
-            entry("192.0.2.1", GidType::ROCE_V2),
-            entry("2001:db8::1", GidType::ROCE_V2),
-            entry("fe80::1", GidType::ROCE_V2),
-            entry("192.0.2.1", GidType::ROCE_V1),
-        ];
-        assert!(best_first.is_sorted_by(|a, b| gid_rank(a) < gid_rank(b)));
-    }
 }

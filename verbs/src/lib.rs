@@ -47,13 +47,17 @@ macro_rules! setters {
 
 mod address;
 mod capability;
+mod choice;
 pub mod cm;
 mod cq;
+mod defaults;
 mod device;
 mod epoll;
 mod error;
 mod event;
 mod hardware;
+mod interfaces;
+mod ip;
 mod ledger;
 mod mailbox;
 mod memory;
@@ -74,6 +78,7 @@ pub use cq::{Completion, CompletionChannel, CompletionQueue, CqId, WorkCompletio
 pub use device::{Device, DeviceInfo, devices};
 pub use error::{Error, ErrorKind, Refused, Result};
 pub use event::{AsyncEvent, EventSource};
+pub use ip::Network;
 pub use memory::{
     Buffer, BufferPool, Exposed, Lent, Local, LocalKey, Memory, ReadSink, RemoteBuffer, RemoteKey,
     Scope, Window, WindowType,

@@ -108,6 +108,7 @@ impl<'a, T> Request<'a, T> {
     }
 
     /// Has the post copy a SEND's or WRITE's bytes, which are then free at once and need no key.
+    /// Where the device cannot gather the list, the post joins it first.
     #[inline]
     pub fn inline(mut self) -> Self {
         self.wr.send_flags |= SendFlags::INLINE;

@@ -12,6 +12,9 @@ impl Model {
         features.set(Features::UC, has.uc);
         features.set(Features::UD, has.ud);
         features.set(Features::WINDOWS, has.windows);
+        features.set(Features::SRQ, has.srq);
+        features.set(Features::CQ_RESIZE, has.cq_resize);
+        features.set(Features::GATHERS_INLINE, self.card.behaviour.gathers_inline);
         features.set(Features::IMMEDIATE, has.send_with_imm && has.write_with_imm);
         features.set(Features::WRITE_IN_ORDER, has.data_in_order);
         let acknowledged = Features::RNR_RETRY | Features::WRITE_COMPLETION_PLACES;

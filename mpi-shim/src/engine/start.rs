@@ -55,7 +55,8 @@ pub fn join(settings: &Settings, launcher: &Launcher) -> Result<Joined> {
     let key = || Secret::new(hex::encode(bytemuck::bytes_of(&key)));
     settings.key.get_or_insert_with(key);
 
-    let opened = open_devices(&settings, &hosts, job);
+    let devices = Devices::open(&settings, &hosts, job, launcher);
+    let opened = devices.and_then(|devices| describe(&settings, &hosts, devices));
     let profile = opened.as_ref().map(|opened| &opened.1);
     let verdict = launcher.agree("profile", profile, |all| judge(launcher, all, &machines))?;
     let (devices, _) = opened?;
@@ -109,7 +110,7 @@ fn share_secret(launcher: &Launcher, rank: WorldRank) -> Result<[u64; 5]> {
     launcher.get(KEY)
 }
 
-fn open_devices(settings: &Settings, hosts: &Hosts, job: u64) -> Result<(Devices, Profile)> {
+fn describe(settings: &Settings, hosts: &Hosts, devices: Devices) -> Result<(Devices, Profile)> {
     if let Some(folder) = &settings.stats {
         std::fs::create_dir_all(folder).map_err(|error| {
             Failure::Startup(format!(
@@ -118,7 +119,7 @@ fn open_devices(settings: &Settings, hosts: &Hosts, job: u64) -> Result<(Devices
             ))
         })?;
     }
-    let (devices, (first, count)) = (Devices::open(settings, hosts, job)?, os::cores());
+    let (first, count) = os::cores();
     let profile = Profile {
         wishes: Wishes::new(settings),
         paths: devices.survey(hosts)?,

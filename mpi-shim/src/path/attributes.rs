@@ -5,6 +5,9 @@ use verbs::{Capability, Device, Transport};
 
 use crate::base::Result;
 
+/// A bit beyond those of the capabilities.
+const CONNECTION_MANAGER: u64 = 1 << 63;
+
 /// Which 64-bit atomics a path has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Atomics {
@@ -43,6 +46,11 @@ impl PathAttributes {
     pub fn supports(&self, capability: Capability) -> bool {
         self.capabilities & bit(capability) != 0
     }
+
+    /// Whether every rank has an IP address on this path, and a connection manager to use it with.
+    pub fn has_connection_manager(&self) -> bool {
+        self.capabilities & CONNECTION_MANAGER != 0
+    }
 }
 
 /// One rank's attributes of a path, or the least of several ranks', as plain bytes.
@@ -66,8 +74,10 @@ impl Survey {
             device.path_properties(peers),
         );
         let supported = Capability::ALL.iter().filter(|&&it| device.supports(it));
+        let has_manager = device.ip_address().is_ok() && verbs::cm::Channel::new(device).is_ok();
+        let bits = supported.map(|&capability| bit(capability));
         Ok(Self {
-            capabilities: supported.map(|&capability| bit(capability)).sum(),
+            capabilities: bits.chain(has_manager.then_some(CONNECTION_MANAGER)).sum(),
             mtu: port.active_mtu.bytes().unwrap_or(0),
             // Soft-iWARP reports no limit as 0.
             largest_request: port.max_msg_sz.checked_sub(1).map_or(u32::MAX, |it| it + 1),
@@ -126,6 +136,6 @@ impl Survey {
 }
 
 fn bit(capability: Capability) -> u64 {
-    const { assert!(Capability::ALL.len() <= 64) };
+    const { assert!(Capability::ALL.len() < 64) };
     1 << capability as u32
 }

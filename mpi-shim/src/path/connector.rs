@@ -1,21 +1,26 @@
 //! Connects to each peer on first use. When two ranks call each other at once, the lower one wins.
 
-use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::RawFd;
+use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
-use verbs::Access;
-use verbs::cm::{self, ConnectRequest, Endpoint, EndpointId, Event};
+use settings::Progress;
+use verbs::{Access, Capability};
 
 use super::hosts::Locality;
 use super::link::LinkId;
 use super::memory::RemoteAddress;
 use super::paths::Paths;
+use super::setup::{ByDatagram, ByManager, Notice, Setup};
 use crate::base::{Failure, Result, WorldRank};
 
 /// Calls to a peer that may fail before it counts as lost.
-const ATTEMPTS: u8 = 4;
+const ATTEMPTS: u32 = 4;
+/// The wait after the first failure. Each later one is four times as long.
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+/// The wait for a call that the peer is known to be making, or to be about to repeat.
+const EXPECT_FOR: Duration = Duration::from_secs(1);
 
 /// What the two ends of a new connection tell each other about their packets.
 pub type Greeting = [u64; 3];
@@ -45,8 +50,8 @@ enum Stage {
     #[default]
     Unconnected,
     Dialling,
-    /// The peer refused this rank's call because its own is on the way.
-    Expecting,
+    /// An attempt has ended. This rank calls again, unless the peer is first.
+    Waiting,
     Accepted,
     Established,
 }
@@ -54,14 +59,12 @@ enum Stage {
 #[derive(Default)]
 struct Connection {
     stage: Stage,
-    endpoint: Option<Endpoint>,
-    failures: u8,
+    failures: u32,
 }
 
-/// The connection manager of one device.
+/// Where one device is called.
 struct Listener {
-    _endpoint: Endpoint,
-    channel: cm::Channel,
+    setup: Box<dyn Setup>,
     /// The widest path on the device.
     locality: Locality,
     /// A word that peers READ, to learn that their WRITEs have landed.
@@ -71,7 +74,10 @@ struct Listener {
 #[derive(Default)]
 pub struct Connector {
     connections: FxHashMap<LinkId, Connection>,
-    links: FxHashMap<EndpointId, LinkId>,
+    /// When each link that is waiting calls again.
+    redials: Vec<(Instant, LinkId)>,
+    /// Whether a peer that computes answers no call until it is next in MPI.
+    peers_may_be_busy: bool,
     /// By device; empty if the mappings make no connections.
     listeners: Vec<Listener>,
     /// How many connections are begun and not yet established.
@@ -80,18 +86,28 @@ pub struct Connector {
 
 impl Connector {
     /// Listens on every device, and enters the addresses in the directory.
-    pub fn listen(paths: &mut Paths) -> Result<Self> {
-        let mut connector = Self::default();
+    pub fn listen(paths: &mut Paths, progress: Progress) -> Result<Self> {
+        let mut connector = Self {
+            peers_may_be_busy: progress == Progress::Poll,
+            ..Self::default()
+        };
         for index in 0..paths.adapters.len() {
             let uses = |&path: &Locality| paths.registry.device_of(path) == index;
             let localities: Vec<_> = Locality::ALL.into_iter().filter(uses).collect();
             let locality = localities[localities.len() - 1];
             let buffers = &mut paths.adapters[index].buffers;
-            let device = buffers.pd().device().clone();
-            let channel = cm::Channel::new(&device)?;
-            let endpoint = channel.listen(SocketAddr::new(device.ip_address()?, 0))?;
+            let (pd, can) = (buffers.pd(), &paths.attributes[locality]);
+            let setup: Box<dyn Setup> =
+                match can.has_connection_manager() || !can.supports(Capability::Ud) {
+                    true => Box::new(ByManager::listen(pd.device())?),
+                    false => Box::new(ByDatagram::listen(
+                        pd,
+                        paths.directory.job,
+                        paths.hosts.ranks(),
+                    )?),
+                };
             for path in localities {
-                paths.directory.own[path as usize].set_listener(endpoint.local_addr());
+                setup.describe(&mut paths.directory.own[path as usize]);
             }
             let mut anchor = RemoteAddress::default();
             if paths.attributes[locality].writes_complete_early {
@@ -100,8 +116,7 @@ impl Connector {
                     .remote();
             }
             connector.listeners.push(Listener {
-                _endpoint: endpoint,
-                channel,
+                setup,
                 locality,
                 anchor,
             });
@@ -111,14 +126,15 @@ impl Connector {
 
     /// These are readable when there are events.
     pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
-        let descriptor = |listener: &Listener| listener.channel.as_fd().as_raw_fd();
-        self.listeners.iter().map(descriptor)
+        self.listeners.iter().map(|it| it.setup.descriptor())
     }
 
     /// Ends every connection. The descriptors stay open.
     pub fn hang_up(&mut self) {
-        self.connections.clear();
-        self.links.clear();
+        for (link, _) in self.connections.drain() {
+            (self.listeners.iter_mut()).for_each(|it| it.setup.forget(link));
+        }
+        self.redials.clear();
         self.under_way = 0;
     }
 
@@ -134,23 +150,30 @@ impl Connector {
         }
     }
 
-    /// Handles the connection managers' events.
-    pub fn poll(&mut self, paths: &mut Paths, greeter: &mut impl Greeter) {
+    /// Takes the connections as far as they go.
+    pub fn poll(&mut self, paths: &mut Paths, now: Instant, greeter: &mut impl Greeter) {
         for device in 0..self.listeners.len() {
             while !paths.activity.has_failed() {
-                let outcome = match self.listeners[device].channel.poll() {
+                let qps = |link: LinkId| paths.entries[link.index()].link.connected();
+                let outcome = match self.listeners[device].setup.next(now, &qps) {
                     Ok(None) => break,
-                    Ok(Some(Event::Request(request))) => {
-                        self.answer(paths, device, request, greeter)
+                    Ok(Some(notice)) => self.handle(paths, device, notice, now, greeter),
+                    Err(failure) => {
+                        paths.activity.fail(failure);
+                        break;
                     }
-                    Ok(Some(event)) => self.handle(paths, event, greeter),
-                    Err(error) => Err(error.into()),
                 };
                 paths.activity.events += 1;
-                match outcome {
-                    Err(failure) if !paths.activity.is_closing => paths.activity.fail(failure),
-                    _ => {}
-                }
+                fail_unless_closing(paths, outcome);
+            }
+        }
+        while !paths.activity.has_failed()
+            && let Some(due) = self.redials.iter().position(|redial| redial.0 <= now)
+        {
+            let (_, link) = self.redials.swap_remove(due);
+            if self.stage(link) == Stage::Waiting {
+                let outcome = self.dial(paths, link, greeter);
+                fail_unless_closing(paths, outcome);
             }
         }
     }
@@ -166,16 +189,12 @@ impl Connector {
         let earlier = std::mem::replace(&mut connection.stage, stage);
         self.under_way += usize::from(is_under_way(stage));
         self.under_way -= usize::from(is_under_way(earlier));
-        paths.entries[link.index()].link.is_dialling = stage == Stage::Dialling;
+        paths.entries[link.index()].link.is_dialling =
+            matches!(stage, Stage::Dialling | Stage::Accepted);
     }
 
-    fn set_endpoint(&mut self, link: LinkId, endpoint: Option<Endpoint>) {
-        self.links
-            .extend(endpoint.iter().map(|endpoint| (endpoint.id(), link)));
-        let connection = self.connections.entry(link).or_default();
-        if let Some(earlier) = std::mem::replace(&mut connection.endpoint, endpoint) {
-            self.links.remove(&earlier.id());
-        }
+    fn setup_of(&mut self, paths: &Paths, link: LinkId) -> &mut dyn Setup {
+        &mut *self.listeners[paths.entries[link.index()].link.device].setup
     }
 
     #[cold]
@@ -185,35 +204,55 @@ impl Connector {
         }
         let hello = self.prepare(paths, id, greeter)?;
         let link = &paths.entries[id.index()].link;
-        let address = paths
-            .directory
-            .look_up(link.peer, link.locality)?
-            .listener();
-        let options = cm::Options::new().private_data(bytemuck::bytes_of(&hello));
+        let peer = paths.directory.look_up(link.peer, link.locality)?;
         let qp = link.connected().expect("it has just been made");
-        let endpoint = self.listeners[link.device]
-            .channel
-            .connect(qp, address, &options)?;
-        self.set_endpoint(id, Some(endpoint));
+        (self.setup_of(paths, id)).dial(id, qp, &peer, bytemuck::bytes_of(&hello))?;
         self.enter(paths, id, Stage::Dialling);
         Ok(())
     }
 
-    /// A listener's backlog may overflow, and a card's manager gives up on a peer that is slow.
-    fn redial(
+    /// Ends the attempt on `link`, and calls again when that is `due`.
+    fn wait(&mut self, paths: &mut Paths, link: LinkId, due: Instant) {
+        self.setup_of(paths, link).forget(link);
+        paths.discard_qp(link);
+        self.redials.push((due, link));
+        self.enter(paths, link, Stage::Waiting);
+    }
+
+    /// A listener's backlog may overflow, and a refusal may lose its reason on the way. A peer that
+    /// `may_be_busy` is called for as long as it takes, since the launcher ends the job if it dies.
+    fn retry(
         &mut self,
         paths: &mut Paths,
         link: LinkId,
-        reason: impl ToString,
-        greeter: &mut impl Greeter,
-    ) -> Result<()> {
-        let connection = self.connections.entry(link).or_default();
-        connection.failures += 1;
-        if connection.failures < ATTEMPTS {
-            return self.dial(paths, link, greeter);
+        now: Instant,
+        reason: &str,
+        may_be_busy: bool,
+    ) {
+        let peer = paths.entries[link.index()].link.peer;
+        log::info!("a call to rank {peer} has failed: {reason}");
+        let failures = &mut self.connections.entry(link).or_default().failures;
+        *failures = failures.saturating_add(1);
+        let pause = FIRST_PAUSE * 4u32.pow((*failures).min(ATTEMPTS - 1) - 1);
+        if *failures >= ATTEMPTS && !may_be_busy {
+            return paths.lose(link, reason);
+        } else if *failures == ATTEMPTS {
+            runtime::error!(
+                "rank {} still waits for rank {peer} to answer its first call. Under \
+                 FARSIDE_PROGRESS=poll it may be computing; if not, the network loses the calls",
+                paths.hosts.rank
+            );
         }
-        paths.lose(link, reason);
-        Ok(())
+        self.wait(paths, link, now + pause);
+    }
+
+    /// An accepted call has come to nothing. Most likely it had waited for this rank so long that
+    /// the caller gave it up, which is no fault of the peer's.
+    fn drop_stale_call(&mut self, paths: &mut Paths, link: LinkId, now: Instant) {
+        match paths.entries[link.index()].link.peer == paths.hosts.rank {
+            true => paths.lose(link, "its connection to itself has failed"),
+            false => self.wait(paths, link, now + EXPECT_FOR),
+        }
     }
 
     /// Gives `link` a new queue pair with its receives posted, in place of any earlier attempt's.
@@ -223,7 +262,7 @@ impl Connector {
         link: LinkId,
         greeter: &mut impl Greeter,
     ) -> Result<Hello> {
-        self.set_endpoint(link, None);
+        self.setup_of(paths, link).forget(link);
         paths.renew_qp(link)?;
         let greeting = packet_peer(paths, link).map(|peer| greeter.prepare(paths, peer));
         Ok(Hello {
@@ -237,22 +276,17 @@ impl Connector {
     fn handle(
         &mut self,
         paths: &mut Paths,
-        event: Event,
+        device: usize,
+        notice: Notice,
+        now: Instant,
         greeter: &mut impl Greeter,
     ) -> Result<()> {
-        let (Event::Established { endpoint, .. }
-        | Event::Rejected { endpoint, .. }
-        | Event::Failed { endpoint, .. }
-        | Event::Disconnected { endpoint, .. }) = event
-        else {
-            return Ok(());
-        };
-        let Some(&link) = self.links.get(&endpoint) else {
-            return Ok(());
-        };
-        match (event, self.stage(link)) {
-            (Event::Established { private_data, .. }, Stage::Dialling) => {
-                let Some(hello) = read_hello(paths, &private_data) else {
+        let is_caller = |link| self.stage(link) == Stage::Dialling;
+        let is_accepted = |link| self.stage(link) == Stage::Accepted;
+        match notice {
+            Notice::Call(hello) => return self.answer(paths, device, &hello, now, greeter),
+            Notice::Established(link, hello) if is_caller(link) => {
+                let Some(hello) = read_hello(paths, &hello) else {
                     paths.lose(link, "another program answered at its address");
                     return Ok(());
                 };
@@ -261,22 +295,32 @@ impl Connector {
                     greeter.send_first(paths, peer);
                 }
             }
-            (Event::Established { .. }, Stage::Accepted) => _ = self.establish(paths, link, false),
-            (Event::Rejected { private_data, .. }, Stage::Dialling)
-                if private_data.starts_with(&paths.directory.job.to_ne_bytes()) =>
+            Notice::Established(link, _) if is_accepted(link) => {
+                _ = self.establish(paths, link, false)
+            }
+            Notice::Established(..) => {}
+            Notice::Refused(link, _) | Notice::Unanswered(link) | Notice::Failed(link, _)
+                if is_accepted(link) =>
             {
-                self.set_endpoint(link, None);
-                paths.discard_qp(link);
-                self.enter(paths, link, Stage::Expecting);
+                self.drop_stale_call(paths, link, now);
             }
-            (Event::Rejected { .. }, Stage::Dialling) => {
-                self.redial(paths, link, "it refused the connection", greeter)?
+            Notice::Refused(link, reason) if is_caller(link) => {
+                match reason.starts_with(&paths.directory.job.to_ne_bytes()) {
+                    true => self.wait(paths, link, now + EXPECT_FOR),
+                    false => self.retry(paths, link, now, "it refused the connection", false),
+                }
             }
-            (Event::Failed { error, .. }, Stage::Dialling) => {
-                self.redial(paths, link, error, greeter)?
+            Notice::Unanswered(link) if is_caller(link) => {
+                let reason = "it answers no call; `farside doctor` checks each host";
+                self.retry(paths, link, now, reason, self.peers_may_be_busy);
             }
-            (Event::Failed { error, .. }, _) => paths.lose(link, error),
-            _ => paths.lose(link, "it closed the connection"),
+            Notice::Failed(link, reason) if is_caller(link) => {
+                self.retry(paths, link, now, &reason, false)
+            }
+            Notice::Failed(link, reason) => paths.lose(link, reason),
+            Notice::Refused(link, _) | Notice::Unanswered(link) | Notice::Closed(link) => {
+                paths.lose(link, "it closed the connection");
+            }
         }
         Ok(())
     }
@@ -285,12 +329,12 @@ impl Connector {
         &mut self,
         paths: &mut Paths,
         device: usize,
-        request: ConnectRequest,
+        hello: &[u8],
+        now: Instant,
         greeter: &mut impl Greeter,
     ) -> Result<()> {
-        // The caller may have given up already, so a refusal may fail.
-        let Some(hello) = read_hello(paths, request.private_data()) else {
-            let _ = request.reject(&[]);
+        let Some(hello) = read_hello(paths, hello) else {
+            self.listeners[device].setup.refuse(&[]);
             return Ok(());
         };
         let (rank, locality) = (paths.hosts.rank, self.listeners[device].locality);
@@ -298,26 +342,27 @@ impl Connector {
             true => paths.add_link(rank, locality),
             false => paths.link_through(hello.rank, locality),
         };
-        let is_welcome = match self.stage(link) {
-            Stage::Unconnected | Stage::Expecting => true,
-            Stage::Dialling => hello.rank < rank,
-            Stage::Accepted | Stage::Established => false,
+        // The job's number tells the caller to wait for this rank's own call. A caller that was
+        // accepted calls again only if it has given that up.
+        let number = paths.directory.job.to_ne_bytes();
+        let refusal: Option<&[u8]> = match self.stage(link) {
+            Stage::Dialling if hello.rank > rank => Some(&number),
+            Stage::Established => Some(&[]),
+            _ => None,
         };
-        if !is_welcome {
-            // The job's number tells the caller to wait for this rank's own call.
-            let number = paths.directory.job.to_ne_bytes();
-            let _ = request.reject(if hello.rank > rank { &number } else { &[] });
+        if let Some(reason) = refusal {
+            self.listeners[device].setup.refuse(reason);
             return Ok(());
         }
         let own = self.prepare(paths, link, greeter)?;
         meet(paths, link, hello, greeter);
-        let options = cm::Options::new().private_data(bytemuck::bytes_of(&own));
-        let qp = paths.entries[link.index()].link.connected();
-        match request.accept(qp.expect("it has just been made"), &options) {
-            Ok(endpoint) => self.set_endpoint(link, Some(endpoint)),
-            Err(error) => paths.lose(link, error),
-        }
         self.enter(paths, link, Stage::Accepted);
+        let qp = paths.entries[link.index()].link.connected();
+        let (qp, own) = (qp.expect("it has just been made"), bytemuck::bytes_of(&own));
+        if let Err(failure) = self.listeners[device].setup.accept(link, qp, own) {
+            log::warn!("cannot accept the call of rank {}: {failure}", hello.rank);
+            self.drop_stale_call(paths, link, now);
+        }
         Ok(())
     }
 
@@ -333,6 +378,13 @@ impl Connector {
         paths.activity.counters.queue_pairs += 1;
         self.enter(paths, id, Stage::Established);
         peer
+    }
+}
+
+fn fail_unless_closing(paths: &mut Paths, outcome: Result<()>) {
+    match outcome {
+        Err(failure) if !paths.activity.is_closing => paths.activity.fail(failure),
+        _ => {}
     }
 }
 

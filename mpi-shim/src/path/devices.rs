@@ -6,8 +6,10 @@ use settings::Settings;
 use verbs::Device;
 
 use super::attributes::Survey;
+use super::fabric::{self, MOST_CARDS, Offer};
 use super::hosts::{ByLocality, Hosts, Locality};
 use crate::base::{Failure, Result};
+use crate::pmi::Launcher;
 
 /// The device that needs no hardware.
 const SOFTWARE: &str = "soft0";
@@ -19,36 +21,29 @@ pub struct Devices {
 }
 
 impl Devices {
-    /// Opens only the devices whose paths the job uses.
-    pub fn open(settings: &Settings, hosts: &Hosts, job: u64) -> Result<Self> {
-        let (between, within) = match settings.device_names().collect::<Vec<_>>()[..] {
-            [] => (None, SOFTWARE),
-            [only] => (Some(only), only),
-            [between, within] => (Some(between), within),
-            _ => {
-                let reason = "FARSIDE_DEVICE names at most two devices: one for use between \
-                              hosts, and one for use within a host";
-                return Err(Failure::Startup(reason.into()));
-            }
-        };
-        let (mut open, mut settings) = (Vec::new(), settings.clone());
-        let is_modelled = settings.card.is_some();
-        if hosts.uses(Locality::BetweenHosts) {
-            let mut settings = settings.clone();
-            settings.device = between.map(String::from);
-            settings.card_host = job.wrapping_add(hosts.host_of(hosts.rank).into());
-            if hosts.spans_machines && settings.addr.is_none() {
-                settings.addr = outward_address().map(|address| address.to_string());
-            }
-            open.push(Device::with_settings(&settings)?);
-        }
+    /// Opens only the devices whose paths the job uses. Every rank must call it.
+    pub fn open(settings: &Settings, hosts: &Hosts, job: u64, launcher: &Launcher) -> Result<Self> {
+        let candidates = names(settings).and_then(|(between, _)| {
+            let devices = candidates(settings, between, hosts, job)?;
+            Ok((offer(&devices)?, devices))
+        });
+        let choose = |all: &[Offer]| fabric::choose(all).map_err(Failure::Startup);
+        let chosen = launcher.agree("fabric", candidates.as_ref().map(|it| &it.0), choose)?;
+        let ((offer, candidates), (between, within)) = (candidates?, names(settings)?);
+        let place = fabric::pick(&offer, chosen).unwrap_or(0);
+        let mut open = Vec::from_iter(candidates.into_iter().nth(place));
+
         // A model stands for the card, unless its device is the only one named.
-        let is_plain = is_modelled && between != Some(within);
+        let is_apart = between != Some(within);
+        let is_plain = is_apart && settings.card.is_some();
         let is_open = !is_plain && open.iter().any(|device| device.name() == within);
         if hosts.uses(Locality::WithinHost) && !is_open {
-            settings.device = Some(within.into());
-            settings.card = settings.card.filter(|_| !is_plain);
+            let mut settings = settings.clone().with_device(within.into());
             settings.addr = settings.addr.filter(|_| open.is_empty());
+            if is_apart {
+                (settings.card, settings.ib_port) = (None, None);
+                (settings.gid_index, settings.pkey) = (None, None);
+            }
             open.insert(0, Device::with_settings(&settings)?);
         }
         Ok(Self { open })
@@ -77,6 +72,56 @@ impl Devices {
             Survey::new(&self.open[self.index_of(locality)], peers)
         })
     }
+}
+
+/// The device between hosts, if one is named, and that within a host.
+fn names(settings: &Settings) -> Result<(Option<&str>, &str)> {
+    match settings.device_names().collect::<Vec<_>>()[..] {
+        [] => Ok((None, SOFTWARE)),
+        [only] => Ok((Some(only), only)),
+        [between, within] => Ok((Some(between), within)),
+        _ => {
+            let reason = "FARSIDE_DEVICE names at most two devices: one for use between hosts, \
+                          and one for use within a host";
+            Err(Failure::Startup(reason.into()))
+        }
+    }
+}
+
+/// The devices that could serve between hosts, best first. A job on one host has none.
+fn candidates(
+    settings: &Settings,
+    name: Option<&str>,
+    hosts: &Hosts,
+    job: u64,
+) -> Result<Vec<Device>> {
+    if !hosts.uses(Locality::BetweenHosts) {
+        return Ok(Vec::new());
+    } else if name.is_none() && settings.card.is_none() && !settings.check.is_on() {
+        let cards = Device::open_cards(settings)?;
+        if !cards.is_empty() {
+            return Ok(cards);
+        }
+    }
+    let name = name.unwrap_or(SOFTWARE);
+    let mut settings = settings.clone().with_device(name.into());
+    settings.card_host = job.wrapping_add(hosts.host_of(hosts.rank).into());
+    if name == SOFTWARE && hosts.spans_machines && settings.addr.is_none() {
+        settings.addr = outward_address().map(|address| address.to_string());
+    }
+    let device = Device::with_settings(&settings)?;
+    device.check_port()?;
+    Ok(vec![device])
+}
+
+fn offer(candidates: &[Device]) -> Result<Offer> {
+    let mut offer = [0; MOST_CARDS];
+    for (label, card) in offer.iter_mut().zip(candidates) {
+        if !card.is_software() {
+            *label = fabric::label(card.network()?);
+        }
+    }
+    Ok(offer)
 }
 
 /// The address that other hosts most likely reach this one at: IPv4 before IPv6, and that of the

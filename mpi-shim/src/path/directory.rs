@@ -16,6 +16,8 @@ use crate::pmi::{self, Launcher};
 pub struct Contact {
     ip: [u8; 16],
     port: u16,
+    /// Where it is called if the job connects by datagrams.
+    pub(super) mailbox: [u8; QpAddress::BYTES],
     datagram: [u8; QpAddress::BYTES],
 }
 

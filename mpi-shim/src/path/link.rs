@@ -105,7 +105,7 @@ impl Link {
             let options = QpOptions::new(cq)
                 .send_depth(sizes.send_depth as u32)
                 .recv_depth(receives.max(1) as u32)
-                .send_segments(3)
+                .send_segments(pd.device().attributes().max_sge.min(3) as u32)
                 .recv_segments(1)
                 .max_inline(inline as u32);
             pd.create_qp::<T>(&options)
@@ -156,6 +156,9 @@ impl Link {
         match self.qp {
             Qp::Datagram(_) => activity.fail(Failure::Device(reason)),
             _ if activity.is_closing => {}
+            Qp::Connected(ref qp) if let Err(down) = qp.pd().device().check_port() => {
+                activity.fail(down)
+            }
             _ => activity.fail(Failure::PeerLost { rank, reason }),
         }
     }

@@ -40,13 +40,4 @@ pub trait Bootstrap: Send {
         while !self.leave_barrier(Duration::from_secs(1))? {}
         Ok(())
     }
-
-    /// Every rank's value for `name`, in the order of ranks.
-    fn gather(&mut self, name: &str, value: &str) -> Result<Vec<String>> {
-        self.put(&format!("farside-{name}-{}", self.rank()), value)?;
-        self.barrier()?;
-        (0..self.size())
-            .map(|rank| self.get(&format!("farside-{name}-{rank}")))
-            .collect()
-    }
 }

@@ -26,6 +26,8 @@ pub struct Client {
     application: Option<u32>,
     /// The name of the job's key-value store.
     store: String,
+    /// Whether the last request, the arrival at a barrier, is not known to have been read.
+    has_just_arrived: bool,
     /// Whether the end of a barrier came while the answer to another request was awaited.
     has_left_barrier: bool,
 }
@@ -35,7 +37,7 @@ impl Client {
     pub fn from_env() -> Result<Option<Self>> {
         static TAKEN: AtomicBool = AtomicBool::new(false);
         if std::env::var_os("PMI_FD").is_none() {
-            return refuse_other_launchers().map(|()| None);
+            return refuse_other_launchers(|name| std::env::var(name).ok()).map(|()| None);
         }
         let descriptor: RawFd = variable("PMI_FD")?;
         let (rank, size) = (variable("PMI_RANK")?, variable("PMI_SIZE")?);
@@ -71,6 +73,7 @@ impl Client {
             size,
             application: None,
             store: String::new(),
+            has_just_arrived: false,
             has_left_barrier: false,
         };
         client.ask("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
@@ -82,6 +85,10 @@ impl Client {
     }
 
     fn tell(&mut self, command: &str) -> Result<()> {
+        // Slurm takes whatever one read brings for one request, and would lose a second.
+        if std::mem::take(&mut self.has_just_arrived) {
+            while self.has_unread_request() && !self.has_spoken(Duration::from_millis(1)) {}
+        }
         let line = format!("cmd={command}\n");
         self.socket
             .get_mut()
@@ -124,6 +131,12 @@ impl Client {
         Ok(reply)
     }
 
+    fn has_unread_request(&self) -> bool {
+        let (descriptor, mut bytes) = (self.socket.get_ref().as_raw_fd(), 0 as libc::c_int);
+        // SAFETY: the call writes only the one count.
+        unsafe { libc::ioctl(descriptor, libc::TIOCOUTQ, &mut bytes) == 0 && bytes > 0 }
+    }
+
     fn has_spoken(&self, patience: Duration) -> bool {
         let descriptor = self.socket.get_ref().as_raw_fd();
         !self.socket.buffer().is_empty() || wait_readable([descriptor], patience) != 0
@@ -149,13 +162,7 @@ impl Bootstrap for Client {
             return Ok(hosts);
         }
         let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        let names = self.gather("host", &format!("@{}", name.trim()))?;
-        let mut numbers = std::collections::HashMap::new();
-        let number = |name| {
-            let next = numbers.len() as u32;
-            *numbers.entry(name).or_insert(next)
-        };
-        Ok(names.into_iter().map(number).collect())
+        super::hosts::by_name(self, name.trim())
     }
 
     fn put(&mut self, key: &str, value: &str) -> Result<()> {
@@ -169,7 +176,9 @@ impl Bootstrap for Client {
     }
 
     fn enter_barrier(&mut self) -> Result<()> {
-        self.tell("barrier_in")
+        self.tell("barrier_in")?;
+        self.has_just_arrived = true;
+        Ok(())
     }
 
     fn leave_barrier(&mut self, patience: Duration) -> Result<bool> {
@@ -178,6 +187,7 @@ impl Bootstrap for Client {
         } else if !self.has_spoken(patience) {
             return Ok(false);
         }
+        self.has_just_arrived = false;
         self.hear(BARRIER_OUT).map(|_| true)
     }
 
@@ -226,14 +236,21 @@ fn is_socket(descriptor: RawFd) -> bool {
 }
 
 /// Under a launcher that does not speak PMI-1, every process would take itself for the whole job.
-fn refuse_other_launchers() -> Result<()> {
-    let several = |name| variable::<u32>(name).is_ok_and(|ranks| ranks > 1);
-    let advice = if several("OMPI_COMM_WORLD_SIZE") {
-        "Open MPI's launcher does not speak PMI-1; use farside mpirun or mpiexec.hydra"
-    } else if several("SLURM_STEP_NUM_TASKS") {
+fn refuse_other_launchers(variable: impl Fn(&str) -> Option<String>) -> Result<()> {
+    let ranks = |name| variable(name).and_then(|text| text.parse::<u32>().ok());
+    let (of_open_mpi, of_slurm) = (ranks("OMPI_COMM_WORLD_SIZE"), ranks("SLURM_STEP_NUM_TASKS"));
+    // PMIx does not put the job's size in the environment.
+    let is_alone = of_open_mpi.or(of_slurm) == Some(1) && ranks("PMIX_RANK") == Some(0);
+    let advice = if of_open_mpi > Some(1) {
+        "Open MPI's launcher does not speak PMI-1; use farside mpirun, mpiexec.hydra or srun --mpi=pmi2"
+    } else if variable("PMIX_RANK").is_some() && !is_alone {
+        "the launcher speaks only PMIx; use srun --mpi=pmi2, farside mpirun or mpiexec.hydra"
+    } else if of_slurm > Some(1) {
         "srun gave no PMI_FD; use srun --mpi=pmi2"
-    } else if std::env::var_os("PMI_PORT").is_some() {
+    } else if variable("PMI_PORT").is_some() {
         "the launcher gave PMI_PORT, but only PMI_FD is supported; leave out -pmi-port"
+    } else if ranks("PMI_SIZE") > Some(1) {
+        "the launcher gave PMI_SIZE but no PMI_FD; use srun --mpi=pmi2, farside mpirun or mpiexec.hydra"
     } else {
         return Ok(());
     };
@@ -259,7 +276,7 @@ mod tests {
     fn hosts_are_compared_by_name_when_the_launcher_has_no_mapping() {
         let (client, _server) = scripted(&format!(
             "{SLURM_GREETING}cmd=get_result rc=1\ncmd=put_result rc=0\ncmd=barrier_out rc=0\n\
-             cmd=get_result rc=0 value=@a\ncmd=get_result rc=0 value=@b\n"
+             cmd=barrier_out rc=0\ncmd=get_result rc=0 value=(vector,(0,2,1))\n"
         ));
         let mut client = client.unwrap();
         assert_eq!(client.application(), None);
@@ -275,6 +292,56 @@ mod tests {
         client.enter_barrier().unwrap();
         assert_eq!(client.get("key").unwrap(), "7");
         assert_eq!(client.leave_barrier(Duration::ZERO), Ok(true));
+    }
+
+    #[test]
+    fn a_request_from_inside_a_barrier_never_shares_a_read_with_the_arrival() {
+        let (ours, mut server) = UnixStream::pair().unwrap();
+        server.write_all(SLURM_GREETING.as_bytes()).unwrap();
+        server
+            .set_read_timeout(Some(Duration::from_secs(60)))
+            .unwrap();
+        let mut client = Client::new(ours, WorldRank(1), 2).unwrap();
+        let read = |mut server: &UnixStream| {
+            let mut bytes = [0; 1024];
+            let len = server.read(&mut bytes).unwrap();
+            String::from_utf8_lossy(&bytes[..len]).into_owned()
+        };
+        read(&server);
+        client.enter_barrier().unwrap();
+        let asking = std::thread::spawn(move || client.get("key"));
+        std::thread::sleep(Duration::from_millis(50));
+        assert_eq!(read(&server), "cmd=barrier_in\n");
+        assert_eq!(read(&server), "cmd=get kvsname=7.0 key=key\n");
+        server.write_all(b"cmd=get_result rc=0 value=7\n").unwrap();
+        assert_eq!(asking.join().unwrap().unwrap(), "7");
+    }
+
+    #[test]
+    fn a_rank_of_a_launcher_without_pmi_does_not_run_alone() {
+        let outcome = |variables: &str| {
+            refuse_other_launchers(|name| {
+                let mut pairs = variables.split(' ').filter_map(|it| it.split_once('='));
+                pairs.find(|pair| pair.0 == name).map(|pair| pair.1.into())
+            })
+        };
+        for alone in [
+            "",
+            "SLURM_STEP_NUM_TASKS=1 PMIX_RANK=0",
+            "OMPI_COMM_WORLD_SIZE=1",
+        ] {
+            assert_eq!(outcome(alone), Ok(()), "{alone}");
+        }
+        for several in [
+            "PMIX_RANK=0",
+            "SLURM_STEP_NUM_TASKS=1 PMIX_RANK=3",
+            "SLURM_STEP_NUM_TASKS=4",
+            "OMPI_COMM_WORLD_SIZE=2 PMIX_RANK=0",
+            "PMI_SIZE=2",
+        ] {
+            let error = outcome(several).unwrap_err().to_string();
+            assert!(error.contains("--mpi=pmi2"), "{error}");
+        }
     }
 
     #[test]

@@ -31,6 +31,8 @@ struct State {
     store: HashMap<String, String>,
     /// Arrivals at all barriers so far.
     arrivals: usize,
+    /// Puts and gets so far.
+    accesses: usize,
     failure: Option<Failure>,
 }
 
@@ -55,6 +57,16 @@ impl InMemory {
     /// The only rank of its job.
     pub fn alone() -> Self {
         Self::job(1, None).remove(0)
+    }
+
+    /// Tells, whenever it is called, how many requests all ranks would have made of a launcher.
+    #[cfg(test)]
+    pub fn counter(&self) -> impl Fn() -> usize + use<> {
+        let job = self.job.clone();
+        move || {
+            let state = crate::base::locked(&job.state);
+            state.accesses + state.arrivals
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -91,11 +103,13 @@ impl Bootstrap for InMemory {
     }
 
     fn put(&mut self, key: &str, value: &str) -> Result<()> {
+        self.state().accesses += 1;
         self.state().store.insert(key.into(), value.into());
         Ok(())
     }
 
     fn get(&mut self, key: &str) -> Result<String> {
+        self.state().accesses += 1;
         let value = self.state().store.get(key).cloned();
         value.ok_or_else(|| Failure::Launcher(format!("no rank stored {key}")))
     }

@@ -2,6 +2,7 @@
 
 mod bootstrap;
 mod client;
+mod hosts;
 mod launcher;
 mod memory;
 mod reply;
@@ -35,10 +36,6 @@ pub fn fuzz(words: &[u8]) {
     let _ = server.write_all(&words[..words.len().min(32 << 10)]);
     let _ = server.shutdown(Shutdown::Write);
     if let Ok(mut client) = Client::new(ours, WorldRank(1), 3) {
-        let _ = (
-            client.hosts(),
-            client.gather("name", "value"),
-            client.finalize(),
-        );
+        let _ = (client.hosts(), client.barrier(), client.finalize());
     }
 }

@@ -58,13 +58,30 @@ fn slurm_runs_a_job() {
     cluster
         .arg(source("with-slurm"))
         .arg(host.address().to_string());
+    let (late, jobs) = (
+        Program::of("late.c"),
+        r#"srun --mpi=pmi2 -n 4 "$1" && FARSIDE_EAGER=datagram srun --mpi=pmi2 -n 2 "$2" finalizing"#,
+    );
     cluster
-        .args(["srun", "--mpi=pmi2", "-n", "4"])
-        .arg(&program.path);
+        .args(["sh", "-c", jobs, "sh"])
+        .args([&program.path, &late.path]);
     let finished = cluster
         .current_dir(program.folder())
         .succeeds_within(SECONDS);
     all_passed(finished.says("rank 3 is one of 4 on host1"), 4);
+    all_passed(&finished, 2);
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist` and mpich"]
+fn a_rank_in_the_last_barrier_can_look_up_a_peer() {
+    let program = Program::of("late.c");
+    let mut hydra = std::process::Command::new("mpiexec.hydra");
+    hydra.args(["-n", "2"]).arg(&program.path);
+    for mut job in [mpirun(2, "shm", &program.path), hydra] {
+        job.arg("finalizing").env("FARSIDE_EAGER", "datagram");
+        all_passed(&job.succeeds_within(SECONDS), 2);
+    }
 }
 
 #[test]

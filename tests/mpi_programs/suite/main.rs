@@ -6,6 +6,7 @@ mod abi;
 mod applications;
 mod building;
 mod calls;
+mod clusters;
 mod launchers;
 mod mpi4py;
 mod process_states;

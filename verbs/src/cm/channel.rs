@@ -20,11 +20,13 @@ use crate::error::Call;
 use crate::mailbox::Mailbox;
 use crate::qp::QpCore;
 use crate::sync::{lock, unique_id};
-use crate::{Device, Error, ErrorKind, QpState, QueuePair, Result, Transport, wait};
+use crate::{Device, Error, ErrorKind, QpAttr, QpState, QueuePair, Result, Transport, wait};
 
 /// How many requests may wait for a listener's program. Linux lowers it to the sysctl
 /// `net.rdma_ucm.max_backlog`, which is 1,024 unless it is raised.
 const BACKLOG: u32 = 16_384;
+/// The status of a rejection by a kernel that has waited too long for this side's answer.
+const REJECT_TIMEOUT: i32 = 4;
 const TAKE: &str = "take a connection event";
 
 /// What has happened to an [`Endpoint`].
@@ -58,6 +60,8 @@ pub enum Event {
         endpoint: EndpointId,
         /// Why.
         error: Error,
+        /// Whether a route was found, and then one side's program did not answer in time.
+        timed_out: bool,
     },
     /// Either side has ended the connection, and the queue pair is in ERR.
     #[non_exhaustive]
@@ -123,6 +127,9 @@ impl Channel {
         let call = self.call("listen");
         let address = Address::of(address).resolve(call)?;
         let (endpoint, manager) = (self.create(call)?, self.0.manager());
+        // On iWARP, the connections that it accepts take their class from it.
+        let class = self.0.device.defaults().traffic_class;
+        call.check(endpoint.set_options(None, class.map(CmOption::TypeOfService)))?;
         // SAFETY: `endpoint` keeps the handle alive.
         let listening = unsafe {
             let bound = manager.bind_addr(endpoint.handle, address);
@@ -162,13 +169,15 @@ impl Channel {
         endpoint.update(|state| {
             (state.qp, state.offer, state.timeout_ms) = (Some(qp.core.clone()), offer, timeout_ms);
         });
-        let service = options.type_of_service.map(CmOption::TypeOfService);
-        call.check(endpoint.set_options(options.ack_timeout, service))?;
+        let device = &self.0.device;
+        let class = options.type_of_service.or(device.defaults().traffic_class);
+        call.check(endpoint.set_options(options.ack_timeout, class.map(CmOption::TypeOfService)))?;
+        let source = device.source_for(address.ip()).map(|ip| (ip, 0).into());
         // SAFETY: `endpoint` keeps the handle alive.
         let started = unsafe {
             self.0
                 .manager()
-                .resolve_addr(endpoint.handle, None, address, timeout_ms)
+                .resolve_addr(endpoint.handle, source, address, timeout_ms)
         };
         call.check(started.map_err(|error| at(address, error)))?;
         Ok(endpoint)
@@ -195,6 +204,11 @@ impl Channel {
             let Some(state) = endpoints.get_mut(&event.id) else {
                 continue;
             };
+            let timed_out = [
+                (CmEventType::UNREACHABLE, -libc::ETIMEDOUT),
+                (CmEventType::REJECTED, REJECT_TIMEOUT),
+            ]
+            .contains(&(event.event_type, event.status));
             // SAFETY: an endpoint in the table is alive.
             match unsafe { self.advance(state, event) } {
                 Ok(None) => {}
@@ -206,6 +220,7 @@ impl Channel {
                     return Ok(Some(Event::Failed {
                         endpoint: state.id,
                         error,
+                        timed_out,
                     }));
                 }
             }
@@ -412,9 +427,31 @@ impl Inner {
                 attributes.max_dest_rd_atomic = offer.responder_resources;
                 attributes.max_rd_atomic = offer.initiator_depth;
             }
+            self.apply_defaults(&mut attributes);
             qp.modify(&attributes, mask)?;
         }
         Ok(())
+    }
+
+    /// Linux takes the partition from the IPoIB interface, the service level from the subnet
+    /// manager and the version of RoCE from configfs. The settings come before those.
+    fn apply_defaults(&self, attributes: &mut QpAttr) {
+        let (defaults, path) = (self.device.defaults(), &mut attributes.ah_attr);
+        attributes.pkey_index = defaults.pkey_index.unwrap_or(attributes.pkey_index);
+        path.sl = defaults.service_level.unwrap_or(path.sl);
+        // A class that the caller asked for has come with the route.
+        if path.grh.traffic_class == 0 {
+            path.grh.traffic_class = defaults.traffic_class.unwrap_or(0);
+        }
+        let gid_at = |index: u8| {
+            let entry = self.device.context().query_gid(defaults.port, index.into());
+            entry.ok().flatten().map(|entry| entry.gid)
+        };
+        if let Some(index) = defaults.gid_index
+            && gid_at(index) == gid_at(path.grh.sgid_index)
+        {
+            path.grh.sgid_index = index;
+        }
     }
 }
 

@@ -31,7 +31,9 @@ impl Listener {
                 Some(Event::Request(mut request)) => {
                     return request.isolate().map(|()| Some(Incoming(request)));
                 }
-                Some(Event::Failed { endpoint, error }) if endpoint == self.0.id => {
+                Some(Event::Failed {
+                    endpoint, error, ..
+                }) if endpoint == self.0.id => {
                     return Err(error);
                 }
                 Some(_) => {}

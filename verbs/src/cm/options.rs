@@ -52,7 +52,7 @@ impl Options {
         rnr_retry: u8,
         /// As [`PathOptions::timeout`](crate::PathOptions::timeout); by default the route decides.
         ack_timeout: u8,
-        /// The IP type of service. The connecting side decides.
+        /// The IP type of service; by default `FARSIDE_TRAFFIC_CLASS`. The connecting side decides.
         type_of_service: u8,
         /// How long a lookup, or a blocking connect or accept, may take; 60 s by default.
         timeout: Duration,

@@ -41,7 +41,7 @@ pub(super) struct Hardware {
     posts: status::Posts,
     owner: Owner,
     listed: Listed,
-    quirks: Quirks,
+    pub quirks: Quirks,
     features: OnceLock<Features>,
     manager: OnceLock<Manager>,
 }
@@ -232,6 +232,13 @@ unsafe impl Context for Hardware {
         entries.truncate(usize::try_from(count).map_err(|_| status::failure(count as c_int))?);
         entries.retain(|entry| entry.port_num == port.into() && entry.gid != Gid::default());
         Ok(entries)
+    }
+
+    fn query_pkey(&self, port: u8, index: u16) -> Result<u16> {
+        let mut pkey = 0;
+        // SAFETY: the context is open, and the call only writes the key.
+        check(unsafe { (self.verbs()?.ibv_query_pkey)(self.raw, port, index.into(), &mut pkey) })?;
+        Ok(u16::from_be(pkey))
     }
 
     fn connection_manager(&self) -> Result<&dyn ConnectionManager> {

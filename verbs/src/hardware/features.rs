@@ -2,7 +2,7 @@
 
 use provider::abi::{
     AhAttr, GlobalRoute, LINK_LAYER_ETHERNET, Mtu, MwType, QpAttr, QpAttrMask as Mask, QpCap,
-    QpState, QpType, Transport,
+    QpState, QpType, SrqAttr, Transport,
 };
 use provider::{Context, CqHandle, CqInit, Features, PdHandle, QpHandle, QpInit, Result};
 
@@ -15,23 +15,46 @@ const INFINIBAND: Features = Features::IMMEDIATE
 
 const PORT: u8 = 1;
 
-/// The features that `device` is known to have. iWARP promises none but its windows.
+/// The features that `device` is known to have. iWARP promises none of the transport's.
 pub(super) fn of(device: &Hardware) -> Features {
-    let mut windows = Features::empty();
-    windows.set(Features::WINDOWS, makes_windows(device) == Ok(true));
+    // Under `farside run`, libibverbs lists the software device, which may be acting as a card.
+    let is_software = device.name() == soft_rdma::NAME;
+    let is_plain = is_software && crate::Settings::from_env().is_ok_and(|it| it.card.is_none());
+    let mut features = Features::empty();
+    features.set(Features::NEEDS_PEER_CPU, is_plain);
+    let gathers = is_plain || (!is_software && device.quirks.gathers_inline());
+    features.set(Features::GATHERS_INLINE, gathers);
+    features.set(Features::WINDOWS, makes_windows(device) == Ok(true));
+    features.set(Features::SRQ, exists(try_srq(device)));
     if device.transport() == Transport::IWARP {
-        return windows;
+        return features;
     }
     let tried = try_queue_pairs(device).unwrap_or_else(|error| {
         log::warn!("{}: cannot tell its features: {error}", device.name());
         Features::empty()
     });
-    let mut features = INFINIBAND | windows | tried;
-    // Under `farside run`, libibverbs lists the software device, which may be acting as a card.
-    let is_plain = || crate::Settings::from_env().is_ok_and(|settings| settings.card.is_none());
-    let is_served = device.name() == soft_rdma::NAME && is_plain();
-    features.set(Features::NEEDS_PEER_CPU, is_served);
-    features
+    features | INFINIBAND | tried
+}
+
+/// Whether the driver has the call, even if that failed for now.
+fn exists<T>(outcome: Result<T>) -> bool {
+    !outcome.is_err_and(|error| error.errno == libc::EOPNOTSUPP)
+}
+
+/// The kernel reports `max_srq`, and an older rdma-core may lack the calls.
+fn try_srq(device: &Hardware) -> Result<()> {
+    let mut size = SrqAttr {
+        max_wr: 1,
+        max_sge: 1,
+        ..SrqAttr::default()
+    };
+    let pd = device.alloc_pd()?;
+    // SAFETY: each object is made here, and destroyed once, after its last use.
+    unsafe {
+        let made = device.create_srq(pd, &mut size, 0);
+        let tried = made.and_then(|srq| device.destroy_srq(srq));
+        device.dealloc_pd(pd).and(tried)
+    }
 }
 
 fn makes_windows(device: &Hardware) -> Result<bool> {
@@ -58,6 +81,7 @@ fn try_queue_pairs(device: &Hardware) -> Result<Features> {
         let found = device.create_cq(&init).and_then(|(cq, _)| {
             let trial = Trial { device, pd, cq };
             let mut found = Features::empty();
+            found.set(Features::CQ_RESIZE, exists(device.resize_cq(cq, 8)));
             found.set(Features::UC, trial.passes(QpType::UC, |_, _| Ok(true)));
             found.set(Features::UD, trial.passes(QpType::UD, |_, _| Ok(true)));
             let in_order = trial.passes(QpType::RC, |qp, number| {

@@ -104,6 +104,7 @@ table! {
         fn ibv_query_port(*mut Context, u8, *mut PortAttr) -> c_int;
         fn _ibv_query_gid_ex(*mut Context, u32, u32, *mut GidEntry, u32, usize) -> c_int;
         fn _ibv_query_gid_table(*mut Context, *mut GidEntry, usize, u32, usize) -> isize;
+        fn ibv_query_pkey(*mut Context, u8, c_int, *mut u16) -> c_int;
         fn ibv_get_async_event(*mut Context, *mut AsyncEvent) -> c_int;
         fn ibv_ack_async_event(*mut AsyncEvent);
         fn ibv_alloc_pd(*mut Context) -> *mut Pd;

@@ -9,6 +9,7 @@ pub(super) enum Quirks {
     None,
     SoftRoce,
     SoftIwarp,
+    Irdma,
 }
 
 impl Quirks {
@@ -16,6 +17,7 @@ impl Quirks {
         match device.vendor_id {
             0xff_ffff => Self::SoftRoce,
             0x62_6d74 => Self::SoftIwarp,
+            0x8086 => Self::Irdma,
             _ => Self::None,
         }
     }
@@ -23,6 +25,12 @@ impl Quirks {
     /// Soft-iWARP never wakes a queue that is armed for solicited completions only.
     pub fn heeds_solicited(self) -> bool {
         self != Self::SoftIwarp
+    }
+
+    /// Before rdma-core 44, irdma sends only the first entry of an inline request. Some earlier
+    /// releases have the fix, and nothing tells them apart.
+    pub fn gathers_inline(self) -> bool {
+        self != Self::Irdma
     }
 
     /// SoftRoCE marks an invalidation with the kernel's flag, which is not libibverbs'.

@@ -2,6 +2,7 @@
 
 mod connect;
 mod core;
+mod inline;
 mod options;
 mod post;
 pub(crate) mod raw_target;
@@ -77,7 +78,12 @@ impl ProtectionDomain {
             qkey: options.qkey,
             service: PhantomData,
         };
-        qp.start(options.pkey_index)?;
+        qp.start(
+            options
+                .pkey_index
+                .or(device.defaults().pkey_index)
+                .unwrap_or(0),
+        )?;
         Ok(qp)
     }
 }

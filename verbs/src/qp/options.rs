@@ -61,7 +61,7 @@ pub struct QpOptions {
     pub(super) max_inline: Option<u32>,
     pub(super) port: Option<u8>,
     pub(super) gid_index: Option<u8>,
-    pub(super) pkey_index: u16,
+    pub(super) pkey_index: Option<u16>,
     pub(super) qkey: u32,
 }
 
@@ -79,7 +79,7 @@ impl QpOptions {
             max_inline: None,
             port: None,
             gid_index: None,
-            pkey_index: 0,
+            pkey_index: None,
             qkey: provider::cm::UDP_QKEY,
         }
     }
@@ -111,7 +111,7 @@ impl QpOptions {
         port: u8,
         /// The source GID; by default [`Device::default_gid`](crate::Device::default_gid).
         gid_index: u8,
-        /// The partition; 0 by default.
+        /// The partition's place in the port's table; by default that of `FARSIDE_PKEY`, or 0.
         pkey_index: u16,
         /// The Q_Key that datagrams for it must carry; by default that of rdma_cm.
         qkey: u32,

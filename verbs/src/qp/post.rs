@@ -231,8 +231,9 @@ impl<T: Service> QueuePair<T> {
     #[inline(always)]
     pub unsafe fn post_raw(&self, list: &mut [raw::Request<'_, T>]) -> Result<(), raw::Refused> {
         let (core, list) = (&*self.core, raw::Request::unwrap_all(list));
-        // SAFETY: only safe requests can have the queue pair stopped. The caller vouches for the rest.
-        let post = |first| unsafe { core.pd.context().post_send(core.handle, first) };
+        let must_join = list.iter().any(|wr| self.must_join(wr));
+        // SAFETY: the caller's promises.
+        let post = |first| unsafe { self.post_send(first, must_join) };
         raw::post_list(core.pd.device(), list, post)
     }
 

@@ -378,8 +378,8 @@ impl Target {
         let (core, request) = (&*qp.core, &mut self.request);
         (request.wr_id, request.opcode, request.send_flags) = (options.id, opcode, options.flags);
         request.set_segments(list);
-        // SAFETY: only safe requests can have the queue pair stopped. The caller vouches for the rest.
-        match unsafe { core.pd.context().post_send(core.handle, request) } {
+        // SAFETY: the caller's promises.
+        match unsafe { qp.post_send(request, qp.must_join(request)) } {
             Ok(()) => Ok(Posted::Queued),
             Err(refusal) => Err(raw::post_error(core.pd.call(SendWr::CALL), refusal.error)),
         }

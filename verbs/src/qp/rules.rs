@@ -14,6 +14,10 @@ pub(super) struct Rules {
     invalidation: bool,
     /// The longest list of a READ.
     read_segments: i32,
+    /// The longest list that the device gathers inline.
+    pub inline_segments: i32,
+    /// The port's `max_msg_sz`.
+    longest: usize,
     /// A later completion says nothing of a READ on Soft-iWARP.
     pub signal_reads: bool,
     /// iWARP gives the peer the key of what a READ fills.
@@ -26,8 +30,9 @@ pub(super) struct Rules {
 
 impl Rules {
     pub fn new<T: Service>(device: &Device, port: u8) -> Result<Self> {
+        let port = device.port(port)?;
         let mtu = match T::TYPE {
-            QpType::UD => device.port(port)?.active_mtu.bytes().unwrap_or(0) as usize,
+            QpType::UD => port.active_mtu.bytes().unwrap_or(0) as usize,
             _ => MAX_MESSAGE,
         };
         Ok(Self {
@@ -38,6 +43,12 @@ impl Rules {
                 // Some drivers leave it out.
                 0 => i32::MAX,
                 most => most,
+            },
+            inline_segments: device.inline_segments(),
+            longest: match port.max_msg_sz {
+                // Soft-iWARP reports no limit as 0.
+                0 => MAX_MESSAGE,
+                most => most as usize,
             },
             signal_reads: device.transport() == Transport::IWARP,
             exposes_sinks: device.transport() == Transport::IWARP,
@@ -61,6 +72,7 @@ impl Rules {
                 .ok_or(Fault::NotAWord)
         };
         match wr.opcode {
+            _ if len > self.longest => Err(Fault::OverMaxMessage),
             WrOpcode::SEND => Ok(WcOpcode::SEND),
             WrOpcode::RDMA_WRITE => Ok(WcOpcode::RDMA_WRITE),
             WrOpcode::RDMA_READ if wr.num_sge > self.read_segments => Err(Fault::ReadSegments),

@@ -138,7 +138,7 @@ impl Mock {
         };
         (
             mock.clone(),
-            crate::Device::new(Box::new(mock), None).unwrap(),
+            crate::Device::new(Box::new(mock), None, &crate::Settings::default()).unwrap(),
         )
     }
 

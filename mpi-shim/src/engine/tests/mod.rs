@@ -2,6 +2,7 @@
 
 mod active;
 mod allocation;
+mod connecting;
 mod guest;
 mod mappings;
 mod one_sided;

@@ -8,7 +8,7 @@ use super::lanes::Lanes;
 use crate::base::{Lent, Result, WorldRank};
 use crate::mapping::packet::{Header, Packet};
 use crate::mapping::plan::{Plan, Scheme};
-use crate::path::{Connector, LinkId, Paths};
+use crate::path::{Connector, Health, LinkId, Paths};
 
 /// How often a rank that polls asks for callers. On a card each asking is a system call.
 const ANSWER_EVERY: Duration = Duration::from_micros(100);
@@ -17,6 +17,7 @@ pub struct Channel {
     /// First, so that the devices stop before anything else goes.
     pub paths: Paths,
     connector: Connector,
+    health: Health,
     lanes: Lanes,
     answered_at: Instant,
 }
@@ -25,13 +26,14 @@ impl Channel {
     /// Opens this rank to its peers, and publishes where it is.
     pub fn new(mut paths: Paths, plan: &Plan) -> Result<Self> {
         let connector = match plan.connects() {
-            true => Connector::listen(&mut paths)?,
+            true => Connector::listen(&mut paths, plan.mapping.progress)?,
             false => Connector::default(),
         };
         let lanes = Lanes::new(&mut paths, plan.schemes)?;
         paths.activity.failure.clone().map_or(Ok(()), Err)?;
         paths.directory.publish(paths.hosts.rank)?;
         Ok(Self {
+            health: Health::new(&paths),
             paths,
             connector,
             lanes,
@@ -92,17 +94,20 @@ impl Channel {
         self.paths.waiting(link) == 0
     }
 
-    /// Takes the connections as far as they go.
+    /// Takes the connections as far as they go, and the devices' asynchronous events.
     pub fn answer(&mut self) {
-        self.connector.poll(&mut self.paths, &mut self.lanes);
+        let now = Instant::now();
+        self.health.poll(&mut self.paths, now);
+        self.connector.poll(&mut self.paths, now, &mut self.lanes);
     }
 
     /// Does what falls due with time.
     pub fn run_timers(&mut self, now: Instant) {
         if self.connector.under_way > 0 || now.duration_since(self.answered_at) >= ANSWER_EVERY {
             self.answered_at = now;
-            self.answer();
+            self.connector.poll(&mut self.paths, now, &mut self.lanes);
         }
+        self.health.run_timers(&mut self.paths, now);
         self.lanes.run_timers(&mut self.paths, now);
     }
 
@@ -111,8 +116,9 @@ impl Channel {
         self.lanes.has_timers()
     }
 
+    /// Whether a connection is being made, or a port is awaited.
     pub fn is_connecting(&self) -> bool {
-        self.connector.under_way > 0
+        self.connector.under_way > 0 || self.health.has_outage()
     }
 
     /// Sees to it that the next packet raises a completion event. A WRITE that crosses this raises
@@ -129,7 +135,9 @@ impl Channel {
 
     /// These are readable when there is something to [answer](Self::answer).
     pub fn connection_descriptors(&self) -> impl Iterator<Item = RawFd> {
-        self.connector.descriptors()
+        self.connector
+            .descriptors()
+            .chain(self.health.descriptors())
     }
 
     pub fn stop(&mut self) {

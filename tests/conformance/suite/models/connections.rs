@@ -73,3 +73,50 @@ fn on_iwarp_a_queue_pair_that_fails_ends_its_connection() {
             .unwrap();
     }
 }
+
+#[test]
+fn the_settings_shape_a_connection_however_it_is_made() {
+    let settings = Settings::default()
+        .with_service_level(5)
+        .with_traffic_class(106);
+    let settings = settings.with_ib_port(1).with_gid_index(2).with_pkey(0x7fff);
+    for is_managed in [false, true] {
+        let [a, b]: [Side; 2] =
+            [(); 2].map(|()| side_on(&open_with("connectx6-roce", "", settings.clone())));
+        let _ends =
+            is_managed.then(|| connect_through_cm(&a.qp, &b.qp, &Options::new(), &Options::new()));
+        if !is_managed {
+            exchange_addresses(&a.qp, &b.qp, &PathOptions::new());
+        }
+        for side in [&a, &b] {
+            let attributes = side.qp.query().unwrap();
+            let (path, route) = (attributes.ah_attr, attributes.ah_attr.grh);
+            assert_eq!(
+                (path.sl, route.traffic_class, route.sgid_index),
+                (5, 106, 2)
+            );
+            assert_eq!(attributes.min_rnr_timer, 12);
+        }
+    }
+}
+
+#[test]
+fn a_setting_that_the_card_cannot_meet_is_named_with_what_it_has() {
+    let card = || Settings::default().with_card("connectx6-ib".into());
+    for (settings, says) in [
+        (
+            card().with_ib_port(2),
+            "FARSIDE_IB_PORT is 2, and its ports are 1 to 1",
+        ),
+        (
+            card().with_gid_index(3),
+            "FARSIDE_GID_INDEX is 3, and port 1 has GIDs at [0]",
+        ),
+        (
+            card().with_pkey(0x8001),
+            "FARSIDE_PKEY is 0x8001, and the partitions of port 1 are: 0xffff",
+        ),
+    ] {
+        assert_fails(Device::with_settings(&settings), libc::ENODEV, says);
+    }
+}

@@ -76,7 +76,7 @@ fn a_reads_sink_needs_remote_write_only_on_iwarp() {
 }
 
 #[test]
-fn an_old_driver_sends_only_the_first_inline_entry() {
+fn inline_entries_are_joined_for_a_driver_that_sends_only_the_first() {
     let (a, mut b) = pair_as("e810-iwarp", "behaviour.gathers_inline = false");
     b.post_receives([1], 16);
     let list = [b"first", b"later"].map(|bytes| Segment::unregistered(bytes));
@@ -84,7 +84,18 @@ fn an_old_driver_sends_only_the_first_inline_entry() {
         outcome(&a, Request::send(&list).inline()),
         Ok(WcStatus::SUCCESS)
     );
-    assert_bytes(&b.receives(1), b"first");
+    assert_bytes(&b.receives(1), b"firstlater");
+}
+
+#[test]
+fn a_safe_request_beyond_max_msg_sz_is_refused_and_harms_nothing() {
+    let (mut a, b) = pair_as("connectx6-roce", "limits.max_msg_sz = 1000");
+    let (_target, remote) = exposed(&b, 1001);
+    let write = |len| a.qp.write(1, a.qp.pd().allocate(len).unwrap(), remote);
+    let refused = write(1001).unwrap_err();
+    assert!(refused.to_string().contains("max_msg_sz"), "{refused}");
+    write(1000).unwrap();
+    a.succeeds(1);
 }
 
 #[test]
