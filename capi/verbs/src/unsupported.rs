@@ -1,7 +1,7 @@
 //! Calls that exist only so that programs load, or can be told why not. Each fails with
 //! `EOPNOTSUPP` in its own convention, and ignores its arguments.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 
 use provider::Error;
@@ -71,12 +71,6 @@ refuse! {
     "service resolution or user events" {
         minus_one: rdma_resolve_addrinfo rdma_query_addrinfo rdma_write_cm_event;
     }
-    "rsockets" {
-        minus_one: rsocket rbind rlisten raccept rconnect rshutdown rclose rrecv rrecvfrom rrecvmsg
-            rsend rsendto rsendmsg rread rreadv rwrite rwritev rselect rgetpeername rgetsockname
-            rsetsockopt rgetsockopt rfcntl riomap riounmap riowrite repoll_create repoll_ctl
-            repoll_wait;
-    }
 }
 
 /// Fills the slots through which `verbs.h` would make what the device lacks. The header refuses
@@ -109,13 +103,12 @@ pub fn fill_slots(verbs: &mut VerbsContext) {
     verbs.open_xrcd = refusal!(null, "ibv_open_xrcd", "XRC");
 }
 
-/// With no rsockets every descriptor is an ordinary one, for which `rpoll` is `poll`.
+/// For `link/rsockets.c`.
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn rpoll(
-    fds: *mut libc::pollfd,
-    count: libc::nfds_t,
-    timeout: c_int,
-) -> c_int {
-    // SAFETY: the two calls have one contract.
-    unsafe { crate::wait::poll(fds, count, timeout) }
+unsafe extern "C" fn farside_refuse_rsockets(call: *const c_char) -> isize {
+    // SAFETY: it is given a string literal.
+    minus_one(
+        &unsafe { CStr::from_ptr(call) }.to_string_lossy(),
+        "rsockets",
+    )
 }

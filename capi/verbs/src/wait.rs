@@ -12,7 +12,7 @@ use crate::call::{guarded, lock};
 
 // Declared here because `pthread_cancel` unwinds out of them.
 unsafe extern "C-unwind" {
-    pub fn poll(fds: *mut libc::pollfd, count: libc::nfds_t, timeout: c_int) -> c_int;
+    fn poll(fds: *mut libc::pollfd, count: libc::nfds_t, timeout: c_int) -> c_int;
     safe fn pause() -> c_int;
 }
 

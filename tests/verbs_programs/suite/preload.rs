@@ -82,6 +82,17 @@ fn other_libraries_are_still_found_through_the_callers_runpath() {
 
 #[test]
 #[ignore = "needs target/dist and Debian's RDMA packages"]
+fn another_librarys_function_may_have_the_name_of_one_in_librdmacm() {
+    let script = r#"
+        echo 'int rsocket(void) { return 7; }' | cc -shared -xc - -o lib/libmine.so
+        echo 'int rsocket(void), printf(const char *, ...); int main(void) { printf("%d\n", rsocket()); }' >call.c
+        cc call.c -Llib -lmine "$rpath" -o mine; cc call.c -lrdmacm -o theirs
+        run ./mine; run ./theirs"#;
+    assert_eq!(output_of(&dist(), script), "7\n-1\n");
+}
+
+#[test]
+#[ignore = "needs target/dist and Debian's RDMA packages"]
 fn the_users_own_preload_comes_first_and_a_second_run_adds_nothing() {
     let script = r#"
         echo 'void *ibv_get_device_list(void) { return 0; }' | cc -shared -xc - -o mine.so

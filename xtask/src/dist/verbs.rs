@@ -16,6 +16,7 @@ pub fn install(dist: &Dist) -> Result {
     dist.link(&format!("{FOLDER}/{LIBRARY}"), exports, |cc| {
         // The device's thread and signal handlers outlive a `dlclose`.
         cc.args(["-Wl,-z,nodelete", "capi/verbs/link/private.c"])
+            .arg("capi/verbs/link/rsockets.c")
             .args(whole_archive(archive))
     })?;
     // Some programs `dlopen` the names that have no version. No RPATH has the last, which is preloaded.
