@@ -27,9 +27,9 @@ pub struct PeerRequest {
     pub qp: u32,
     /// Its remote key.
     pub key: u32,
-    /// Its remote address.
+    /// The remote address of what is left of it.
     pub address: u64,
-    /// Its whole length.
+    /// The length of what is left of it.
     pub len: u32,
     /// The right that it needs.
     pub right: Access,
@@ -65,7 +65,8 @@ struct Marked {
     pages: Range<usize>,
     /// What had lost its mark when a later registration marked it again.
     replaced: Vec<Range<usize>>,
-    stack: Arc<Backtrace>,
+    /// Where it was registered, until a peer's request has been reported.
+    stack: Option<Backtrace>,
 }
 
 impl Region {
@@ -197,7 +198,10 @@ impl Regions {
         let Some(bytes) = located.and_then(|bytes| table.replaced(key, &bytes, self.copy)) else {
             return;
         };
-        let stack = table.marked[&key].stack.clone();
+        // The device asks for each packet.
+        let Some(stack) = table.marked.get_mut(&key).and_then(|it| it.stack.take()) else {
+            return;
+        };
         drop(table);
         let verb = match right {
             Access::REMOTE_READ => "RDMA_READ",
@@ -233,7 +237,7 @@ impl Table {
             let marked = Marked {
                 pages,
                 replaced: Vec::new(),
-                stack: Arc::new(Backtrace::force_capture()),
+                stack: Some(Backtrace::force_capture()),
             };
             self.marked.insert(key, marked);
         }

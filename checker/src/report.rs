@@ -62,12 +62,28 @@ pub fn report(rule: Rule, what: fmt::Arguments<'_>, done: &str, stack: &Backtrac
     let _ = writeln!(text, "  Rule: {}", statement(rule));
     let _ = writeln!(text, "  It was {done} at:");
     let stack = stack.to_string();
-    // A frame's line is followed by that of its source, if that is known.
-    let is_ours = |line: &&str| line.contains("checker::") || line.trim_start().starts_with("at ");
-    for line in stack.lines().skip_while(is_ours) {
+    for line in without_own_frames(&stack) {
         let _ = writeln!(text, "  {line}");
     }
     print(&text);
+}
+
+/// The lines of a printed stack, from the frame that called the device on.
+fn without_own_frames(stack: &str) -> impl Iterator<Item = &str> {
+    const OWN: [&str; 3] = [
+        "checker::context::",
+        "cards::model::",
+        "farside_capi_verbs::",
+    ];
+    let is_own = |line: &str| OWN.iter().any(|path| line.contains(path));
+    let last = stack
+        .lines()
+        .enumerate()
+        .filter(|(_, it)| is_own(it))
+        .last();
+    let rest = stack.lines().skip(last.map_or(0, |(index, _)| index + 1));
+    // A frame's line is followed by that of its source, if that is known.
+    rest.skip_while(|line| line.trim_start().starts_with("at "))
 }
 
 fn statement(rule: Rule) -> &'static str {

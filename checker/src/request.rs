@@ -51,6 +51,8 @@ pub struct Request {
     pub fence: u64,
     /// Whether it is a READ that a later request may have overtaken.
     pub is_overtaken: bool,
+    /// Whether its pages have been reported as replaced.
+    pub is_stale: bool,
 }
 
 // SAFETY: the pointers in `wr` are never followed.
@@ -83,6 +85,7 @@ impl Request {
             shadow: None,
             fence: 0,
             is_overtaken: false,
+            is_stale: false,
         }
     }
 

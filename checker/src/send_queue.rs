@@ -121,7 +121,7 @@ impl SendQueue {
         request.resolve(&inspector.regions, self.shape.domain.pd);
         self.order(&mut request);
         if let Some(buffer) = &request.buffer {
-            inspector.check_pages(&request.post, buffer);
+            request.is_stale = inspector.check_pages(&request.post, buffer);
             if request.fetches() {
                 request.shadow = self.hide(inspector, &request, buffer);
             } else if !self.forwards(inspector, &request, buffer)
@@ -377,6 +377,12 @@ impl SendQueue {
             match is_ok {
                 true => inspector.compare(request.number(), "its completion was polled"),
                 false => inspector.forget(request.number()),
+            }
+            if let Some(sink) = request.buffer.as_ref().filter(|_| request.fetches())
+                && is_ok
+                && !request.is_stale
+            {
+                inspector.check_pages(&request.post, sink);
             }
             // After a failure, this gives back what the buffer held.
             is_placed &= Self::place(&mut request, inspector) || !is_ok;

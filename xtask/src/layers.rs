@@ -24,6 +24,10 @@ const LAYERS: &[(&str, &str)] = &[
     ),
     ("cards", "model file validate card costs rounding"),
     (
+        "checker",
+        "context shared queues send_queue receives request inspector regions marks buffer report budget",
+    ),
+    (
         "soft-rdma",
         "harness device engine cm link transport traffic memory wire os address limits",
     ),

@@ -30,7 +30,8 @@ use crate::{Atomics, Card, Fabric};
 /// What a card asks of the device's transport. The default asks nothing.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TransportRules {
-    /// No request is done on a peer's memory directly, and relaxed ordering is taken at its word.
+    /// No request is done on a peer's memory directly, and relaxed ordering is taken at its word. The
+    /// checker asks for this too.
     pub is_card: bool,
     /// Every WRITE's bytes land out of order.
     pub reorders_writes: bool,

@@ -16,10 +16,10 @@ use crate::wire::Key;
 pub struct DataPath(Arc<Shared>);
 
 impl Device {
-    /// It takes the handles of any of this device's contexts. Under a card model there is none.
+    /// It takes the handles of any of this device's contexts. Under a card model or the checker there is none.
     pub fn data_path(&self) -> Option<DataPath> {
         let shared = &self.0.shared;
-        shared.model.is_none().then(|| DataPath(shared.clone()))
+        (shared.model.is_none() && shared.checker.is_none()).then(|| DataPath(shared.clone()))
     }
 }
 

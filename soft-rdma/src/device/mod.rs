@@ -7,7 +7,8 @@ mod manager;
 
 use std::sync::Arc;
 
-use cards::{Card, Model};
+use cards::{Card, Model, TransportRules};
+use checker::Checker;
 use provider::abi::Access;
 use provider::cm::CmEvent;
 use provider::{Context, CqHandle, Error, Features, MrHandle, PdHandle, QpHandle, Result};
@@ -16,8 +17,8 @@ use settings::{Link, Settings};
 use self::context::{View, completion_queue};
 pub use self::data_path::DataPath;
 use crate::address::Address;
-use crate::engine::{BackgroundThread, Engine, Extent, Registry};
-use crate::memory::Domain;
+use crate::engine::{BackgroundThread, Engine, Extent, Registry, without_signals};
+use crate::memory::{Domain, guard};
 use crate::os::fork;
 use crate::wire::Key;
 
@@ -30,6 +31,7 @@ struct Shared {
     features: Features,
     /// The card that it acts as.
     model: Option<Arc<Model>>,
+    checker: Option<Checker>,
 }
 
 impl Shared {
@@ -91,10 +93,16 @@ impl Device {
     pub fn open(settings: &Settings) -> Result<Self> {
         let card = settings.card.as_deref().map(Card::load).transpose();
         let card = card.map_err(|error| Error::invalid(error.to_string()))?;
-        let engine = Arc::new(Engine::new(
-            settings,
-            card.as_ref().map(Into::into).unwrap_or_default(),
-        )?);
+        let mut rules: TransportRules = card.as_ref().map(Into::into).unwrap_or_default();
+        rules.is_card |= settings.check.is_on();
+        let engine = Arc::new(Engine::new(settings, rules)?);
+        // SAFETY: the checker copies only what the device may.
+        let copy = |to, from, len| unsafe { guard::copy(to, from, len) }.is_ok();
+        let start = || without_signals(|| Checker::start(settings.check, copy));
+        let checker = settings.check.is_on().then(start).transpose()?;
+        if let Some(checker) = &checker {
+            (engine.transport.shared.checker).get_or_init(|| checker.regions());
+        }
         let (address, link) = {
             let node = &engine.links.fabric().node;
             (node.own, node.link)
@@ -102,8 +110,8 @@ impl Device {
         let model = card.map(|card| Model::new(card, address.host.ip, settings.card_host));
         let mut features = Features::all();
         let shares_memory = matches!(link, Link::Auto | Link::Shm) && !engine.links.is_tapped;
-        let is_metered = engine.transport.shared.meter.is_some();
-        features.set(Features::DIRECT_WITHIN_HOST, shares_memory && !is_metered);
+        let is_watched = engine.transport.shared.meter.is_some() || rules.is_card;
+        features.set(Features::DIRECT_WITHIN_HOST, shares_memory && !is_watched);
         let shared = Arc::new(Shared {
             engine: engine.clone(),
             registry: Registry::new(engine.clone()),
@@ -112,6 +120,7 @@ impl Device {
             link,
             features,
             model: model.transpose()?,
+            checker,
         });
         let thread = Some(BackgroundThread::start(engine)?);
         Ok(Self(Arc::new(Running { shared, thread })))
@@ -129,6 +138,11 @@ impl Device {
             async_fd,
             _device: self.clone(),
         });
+        // The card is outermost, so that it refuses at the post what the checker would hold.
+        let view = match &self.0.shared.checker {
+            Some(checker) => checker.wrap(view),
+            None => view,
+        };
         Ok(match &self.0.shared.model {
             Some(model) => model.wrap(view),
             None => view,
@@ -150,6 +164,7 @@ impl Device {
     /// exit without closing the device.
     pub fn flush(&self) {
         if let Some(thread) = self.0.thread.as_ref().filter(|_| !self.is_inherited()) {
+            self.0.shared.checker.iter().for_each(Checker::flush);
             thread.flush();
         }
     }
@@ -175,7 +190,11 @@ impl Device {
             match &self.0.shared.model {
                 Some(model) => model.reregister(mr, (memory, len), access, change),
                 None => change(),
+            }?;
+            if let Some(checker) = &self.0.shared.checker {
+                checker.reregistered(mr, pd, (memory, len), iova, access);
             }
+            Ok(())
         }
     }
 
@@ -202,6 +221,9 @@ impl Device {
 
     /// How many more requests a queue pair's send queue takes.
     pub fn send_room(&self, qp: QpHandle) -> Result<u32> {
+        if let Some(checker) = &self.0.shared.checker {
+            return checker.send_room(qp);
+        }
         let transport = &self.0.shared.engine()?.transport;
         Ok(transport.named(context::number(qp))?.send_queue.room())
     }

@@ -178,7 +178,7 @@ fn prepare_thread() {
 }
 
 /// Runs `spawn` with the program's signals blocked, so that a thread it starts never takes them.
-fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
+pub fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
     // SAFETY: a signal set is plain bits, and both sets outlive the calls that use them.
     unsafe {
         let (mut blocked, mut earlier) = (std::mem::zeroed(), std::mem::zeroed());

@@ -18,7 +18,7 @@ mod registry;
 mod state;
 mod ticker;
 
-pub use self::background::BackgroundThread;
+pub use self::background::{BackgroundThread, without_signals};
 pub use self::events::{AsyncEvents, Owner};
 pub use self::regions::Extent;
 pub use self::registry::Registry;

@@ -40,6 +40,8 @@ pub struct Resources {
     pub rules: cards::TransportRules,
     /// While traffic is counted, none takes the direct path, which the responder would not see.
     pub meter: Option<Meter>,
+    /// Under the checker, what is told of each one-sided request that is served.
+    pub checker: std::sync::OnceLock<Arc<checker::Regions>>,
 }
 
 /// The roles see it through a shared borrow, so they change only what its methods let them.

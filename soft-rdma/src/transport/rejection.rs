@@ -57,5 +57,17 @@ pub fn check_target<'a>(
         address,
         len.into(),
     );
+    if let Some(regions) = qp.shared.checker.get()
+        && checked.is_ok()
+    {
+        let (qp, key) = (qp.number.get(), target.key);
+        regions.serve(&checker::PeerRequest {
+            qp,
+            key,
+            address,
+            len,
+            right,
+        });
+    }
     checked.map_err(|error| denied(error.explain("rkey", operation)))
 }

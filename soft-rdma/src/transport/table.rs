@@ -77,6 +77,7 @@ impl Transport {
             network,
             rules,
             meter: Meter::from_env(),
+            checker: OnceLock::new(),
         };
         Self {
             shared: Arc::new(shared),

@@ -15,6 +15,7 @@ macro_rules! in_places {
 }
 
 mod cards;
+mod checker;
 mod command;
 mod debian;
 mod device_files;

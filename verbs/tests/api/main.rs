@@ -4,6 +4,7 @@
 mod allocation;
 #[cfg(feature = "tokio")]
 mod asynchronous;
+mod checker;
 mod compile_fail;
 mod connecting;
 mod drop_order;
