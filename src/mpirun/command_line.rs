@@ -109,7 +109,7 @@ impl Sorter<'_> {
                 .with_context(|| format!("{word:?} needs a value"))
         };
         let mut value = attached.map(OsString::from);
-        if value.is_none() && flag.get_action().takes_values() {
+        if value.is_none() && flag.get_action().takes_values() && !flag.is_require_equals_set() {
             value = Some(next()?);
         }
         if let ("env" | "genv", Some(variable)) = (long, &mut value)

@@ -22,7 +22,7 @@ const STEPS: &[Step] = &[
     ("dist", || dist::run(&[])),
     ("test", test),
     ("ignored", || {
-        ignored_tests("--skip guest --skip from_git --skip every_card")
+        ignored_tests("--skip guest --skip from_git --skip every_card --skip checked_in_full")
     }),
     ("guest", guest),
     ("rdma-sys", rdma_sys),
@@ -32,6 +32,7 @@ const STEPS: &[Step] = &[
 /// Steps that run only when named, since each takes minutes.
 const LONG_STEPS: &[Step] = &[
     ("cards", || ignored_tests("every_card")),
+    ("checker", || ignored_tests("checked_in_full")),
     ("from-git", || ignored_tests("from_git")),
     ("guest-nwchem", || {
         ignored_tests("water_has_its_energy_on_rxe")

@@ -110,9 +110,9 @@ impl Poster<'_> {
     }
 
     /// SENDs a datagram from a bounce buffer that the caller keeps, and [recycles](Self::recycle).
-    pub fn send_kept(&mut self, packet: Registered, to: &AddressHandle, solicited: bool) {
+    pub fn send_kept(&mut self, packet: Registered, to: &AddressHandle) {
         let len = packet.bytes().len();
-        self.post_send(&[packet.segment()], len, Some(to), (false, solicited));
+        self.post_send(&[packet.segment()], len, Some(to), (false, false));
     }
 
     /// WRITEs a copy of `parts`, of which the second is the payload.

@@ -2,8 +2,9 @@
 
 use std::sync::LazyLock;
 
-use mpi_shim::settings::TABLE;
+use mpi_shim::settings::{Check, TABLE};
 use mpi_shim::{Communicator, Op, Rank, Result, Settings, Tag, run_threads};
+use testkit::Run;
 
 const AXES: [&str; 5] = ["eager", "rendezvous", "rma", "progress", "link"];
 const COVERING: [[&str; 5]; 14] = [
@@ -123,16 +124,46 @@ fn workload(world: &Communicator) -> Result<()> {
     collectives(world)
 }
 
-#[test]
-fn the_workload_passes_under_every_pair_of_choices() {
-    for row in COVERING.iter() {
+fn passes_under(rows: &[[&str; 5]], base: &Settings) {
+    for row in rows {
         println!("{row:?}");
-        let mut settings = in_segments();
+        let mut settings = base.clone();
         AXES.iter()
             .zip(row)
             .for_each(|(axis, value)| settings.set(axis, value).unwrap());
         run_threads(3, &settings, workload).unwrap();
     }
+}
+
+#[test]
+fn the_workload_passes_under_every_pair_of_choices() {
+    passes_under(&COVERING, &in_segments());
+}
+
+/// A report would fail the whole process, so it runs in one of its own.
+fn passes_the_checker(rows: &[[&str; 5]], base: Settings) {
+    match testkit::role() {
+        Some(_) => passes_under(rows, &base.with_check(Check::ON)),
+        None => _ = testkit::rerun_as("checked").succeeds_within(900),
+    }
+}
+
+#[test]
+fn the_checker_reports_nothing_of_any_scheme() {
+    passes_the_checker(&[0, 4, 8].map(|row| COVERING[row]), in_segments());
+}
+
+#[test]
+#[ignore = "is long"]
+fn checked_in_full_under_every_pair_of_choices() {
+    passes_the_checker(&COVERING, in_segments());
+}
+
+#[test]
+#[ignore = "is long"]
+fn checked_in_full_under_a_card_model() {
+    let modelled = in_segments().with_card("connectx6-roce".into());
+    passes_the_checker(&COVERING, modelled);
 }
 
 #[test]

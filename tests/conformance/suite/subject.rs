@@ -48,6 +48,11 @@ pub fn name() -> String {
     env::var("FARSIDE_DEVICE").unwrap_or_else(|_| "soft0".into())
 }
 
+/// Whether the checker is on, which gives data only with its completion and has no direct path.
+pub fn is_checked() -> bool {
+    Settings::from_env().unwrap().check.is_on()
+}
+
 pub fn model() -> Model {
     match name().get(..3) {
         Some("rxe") => Model::Rxe,

@@ -56,6 +56,14 @@ fn soft0_over_tcp_without_io_uring() {
     passes_on_soft0(&["FARSIDE_LINK=tcp", "FARSIDE_IO=sockets"]);
 }
 
+/// A report would give the cases' process another exit status.
+#[test]
+#[ignore = "is long"]
+fn checked_in_full() {
+    passes_on_soft0(&["FARSIDE_CHECK=on"]);
+    passes_on_soft0(&["FARSIDE_CHECK=on", "FARSIDE_CARD=chelsio-t6"]);
+}
+
 /// The two ends of what cards do. The step `cards` runs the others.
 #[test]
 fn soft0_as_connectx6_ib() {

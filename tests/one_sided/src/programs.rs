@@ -40,6 +40,16 @@ fn c_windows_work_under_every_mapping() {
 
 #[test]
 #[ignore = "needs `cargo xtask dist`"]
+fn the_checker_reports_nothing_of_windows() {
+    let folder = scratch();
+    let program = compile("windows.c", folder.path());
+    for rma in ["native", "message", "server"] {
+        passes(farside(), 2, &format!("--check --rma {rma}"), &program);
+    }
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist`"]
 fn c_active_messages_work_under_every_mapping() {
     passes_under_every_mapping("active.c");
 }

@@ -87,11 +87,11 @@ impl Stream {
     }
 
     /// Sends one of the outstanding packets, if there is room.
-    fn transmit(&self, paths: &mut Paths, index: usize, solicited: bool) -> bool {
+    fn transmit(&self, paths: &mut Paths, index: usize) -> bool {
         let (copy, len) = &self.copies[index];
         let poster = paths.poster_with_room(self.link);
         poster
-            .map(|mut poster| poster.send_kept(copy.first(*len), &self.handle, solicited))
+            .map(|mut poster| poster.send_kept(copy.first(*len), &self.handle))
             .is_some()
     }
 
@@ -106,7 +106,7 @@ impl Stream {
         let ahead = label.sequence.wrapping_sub(self.window.consumed) as i32;
         match (label.frame.header.kind, ahead) {
             (Kind::RESEND, _) if label.frame.consumed == self.window.acknowledged => {
-                let repeat = |&index: &usize| self.transmit(paths, index, false);
+                let repeat = |&index: &usize| self.transmit(paths, index);
                 let count = (0..self.copies.len()).take_while(repeat).count();
                 paths.activity.counters.retransmissions += count as u64;
             }
@@ -124,17 +124,23 @@ impl Stream {
         if self.window.unreported() > 0 && age(&mut self.unreported_since) >= ACK_DELAY {
             self.signal(paths, Kind::CREDIT);
         }
-        if let Some((oldest, _)) = self.copies.front()
+        if let Some((oldest, len)) = self.copies.front()
             && age(&mut self.unacknowledged_since) >= TIMEOUT * (1 << self.timeouts)
         {
             (self.unacknowledged_since, self.timeouts) =
                 (Some(now), BACKOFF.min(self.timeouts + 1));
-            // An earlier SEND that reads the copy now may see either value.
-            let label = oldest.first(DATAGRAM_OVERHEAD).bytes();
-            label
-                .skip(std::mem::offset_of!(Label, overdue))
-                .store(bytes_of(&1u32));
-            paths.activity.counters.retransmissions += u64::from(self.transmit(paths, 0, true));
+            // An earlier SEND may still be reading the kept packet, so the mark goes on a copy.
+            let packet = oldest.first(*len);
+            let label = Label {
+                overdue: 1,
+                ..packet.read(0)
+            };
+            let payload = packet.bytes().skip(DATAGRAM_OVERHEAD).into();
+            if let Some(mut poster) = paths.poster_with_room(self.link) {
+                let parts = [bytes_of(&label).into(), payload, Lent::EMPTY];
+                poster.send(parts, Some(&self.handle), true);
+                paths.activity.counters.retransmissions += 1;
+            }
         }
         self.is_timed = self.window.unreported() > 0 || !self.copies.is_empty();
         self.is_timed
@@ -202,7 +208,7 @@ impl Datagrams {
         };
         stream.window.send(1);
         stream.copies.push_back((copy, DATAGRAM_OVERHEAD + len));
-        stream.transmit(paths, stream.copies.len() - 1, false);
+        stream.transmit(paths, stream.copies.len() - 1);
         self.start_timers(paths, peer);
         true
     }

@@ -11,7 +11,7 @@ use verbs::{
 };
 
 use crate::rig::*;
-use crate::subject::{by_model, is_plain_soft0, is_variant, lacks, patience};
+use crate::subject::{by_model, is_checked, is_plain_soft0, is_variant, lacks, patience};
 
 const SIGNALLED: PostOptions = PostOptions::new(1);
 
@@ -20,7 +20,7 @@ fn has_direct_path() -> bool {
     let shares_memory = env::var("FARSIDE_LINK")
         .ok()
         .is_none_or(|link| link == "shm" || link == "auto");
-    is_plain_soft0() && !is_variant("drop-in") && shares_memory
+    is_plain_soft0() && !is_variant("drop-in") && shares_memory && !is_checked()
 }
 
 fn is_direct() -> bool {

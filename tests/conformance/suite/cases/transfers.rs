@@ -115,7 +115,12 @@ fn a_completed_write_has_been_placed() {
 
 #[test]
 fn requests_finish_while_neither_side_calls_the_library() {
-    let (a, b) = pair();
+    let (mut a, mut b) = pair();
+    let poll_if_checked = |side: &mut Side, id| {
+        while crate::subject::is_checked()
+            && side.cq.wait(crate::subject::patience()).unwrap().id() != id
+        {}
+    };
     for len in [8, 200_000] {
         let (bytes, target) = (pattern(6, len), b.exposed(len, all_rights()));
         let (inbox, sink) = (b.sink(len), a.sink(len));
@@ -125,10 +130,12 @@ fn requests_finish_while_neither_side_calls_the_library() {
         a.qp.write(2, first, target.remote()).unwrap();
         assert_becomes(&target, &bytes);
         a.qp.read(3, sink.clone(), target.remote()).unwrap();
+        poll_if_checked(&mut a, 3);
         assert_becomes(&sink, &bytes);
         // Long enough for a device's thread to fall asleep.
         std::thread::sleep(4 * PAUSE);
         a.qp.send(4, second).unwrap();
+        poll_if_checked(&mut b, 1);
         assert_becomes(&inbox, &bytes);
     }
 }
