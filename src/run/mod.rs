@@ -1,6 +1,7 @@
 //! `farside run`: runs a command with Farside's libibverbs and librdmacm preloaded.
 
 mod child;
+mod reports;
 mod traffic;
 
 use std::ffi::OsString;
@@ -8,6 +9,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
+use self::reports::Reports;
 use self::traffic::Counts;
 use crate::flags::SettingFlags;
 use crate::libraries::Libraries;
@@ -22,6 +24,7 @@ Examples:
   farside run -- ib_write_bw & sleep 1; farside run -- ib_write_bw localhost
   farside run --log info -- ./app        Explain every failed call and completion
   farside run -- make test               Every program that the command starts sees soft0
+  farside run --check -- ./app           Find buffers that are reused or read too early
   farside run --require-traffic -- ./t   Fail if the test fell back to TCP";
 
 /// Run an unmodified libibverbs or librdmacm program on soft0
@@ -47,34 +50,46 @@ pub struct Arguments {
 
 pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     // A bad setting is clearer here than as a program's "no devices found".
-    arguments.flags.settings()?;
+    let is_checked = arguments.flags.settings()?.check.is_on();
     let mut command = Command::new(&arguments.command[0]);
     command
         .args(&arguments.command[1..])
         .envs(arguments.flags.variables())
         .envs(Libraries::Verbs.environment(std::env::var_os)?);
-    if !(arguments.require_traffic || arguments.show_traffic) {
+    let is_counted = arguments.require_traffic || arguments.show_traffic;
+    if !(is_counted || is_checked) {
         return Ok(cannot_run(command.exec(), &command));
     }
 
-    let counts = Counts::new()?;
-    let status = match child::run(command.envs([counts.variable()])) {
+    let counts = is_counted.then(Counts::new).transpose()?;
+    let reports = is_checked.then(Reports::new).transpose()?;
+    command.envs(counts.iter().map(Counts::variable));
+    command.envs(reports.iter().map(Reports::variable));
+    let status = match child::run(&mut command) {
         Ok(status) => status,
         Err(error) => return Ok(cannot_run(error, &command)),
     };
-    let (report, stderr) = (counts.collect()?, &mut io::stderr());
+    let traffic = counts.map(Counts::collect).transpose()?;
+    let is_idle = traffic.as_ref().is_some_and(|traffic| traffic.is_empty());
+    let has_reports = reports.map_or(Ok(false), Reports::collect)?;
     // The status matters more than a message that nobody reads.
-    let _ = match report.is_empty() {
-        true => writeln!(stderr, "farside: the command moved nothing over soft0"),
-        false if arguments.show_traffic => traffic::show(&report, stderr),
-        false => Ok(()),
+    let stderr = &mut io::stderr();
+    let _ = match traffic {
+        _ if is_idle => writeln!(stderr, "farside: the command moved nothing over soft0"),
+        Some(traffic) if arguments.show_traffic => traffic::show(&traffic, stderr),
+        _ => Ok(()),
     };
-    Ok(
-        match status.success() && arguments.require_traffic && report.is_empty() {
-            true => ExitCode::FAILURE,
-            false => child::imitate(status),
-        },
-    )
+    Ok(if status.success() && has_reports {
+        let _ = writeln!(
+            stderr,
+            "farside: the checker has reported misuse by a process of the command"
+        );
+        ExitCode::from(checker::EXIT_STATUS)
+    } else if status.success() && arguments.require_traffic && is_idle {
+        ExitCode::FAILURE
+    } else {
+        child::imitate(status)
+    })
 }
 
 fn cannot_run(error: io::Error, command: &Command) -> ExitCode {

@@ -58,6 +58,21 @@ fn conda_forges_ucx_runs_over_rc_and_ud() {
 
 #[test]
 #[ignore = "needs root, target/dist and micromamba"]
+fn the_checker_reports_nothing_of_ucx() {
+    let prefix = open_mpi();
+    let place = Place::for_stack(&prefix);
+    for (transport, test) in [
+        ("rc_v", "tag_lat -s 20000"),
+        ("rc_v", "tag_bw -s 300000"),
+        ("ud_v", "tag_lat -s 30000"),
+    ] {
+        let variables = format!("FARSIDE_CHECK=on UCX_TLS={transport}");
+        ucx_perftest(&place, &prefix, &variables, test);
+    }
+}
+
+#[test]
+#[ignore = "needs root, target/dist and micromamba"]
 fn ucx_runs_on_the_models_of_infiniband_and_roce_cards() {
     let prefix = open_mpi();
     let place = Place::for_stack(&prefix);
