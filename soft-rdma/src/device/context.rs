@@ -39,7 +39,7 @@ impl View {
 
     /// # Safety
     /// As for [`Context::post_send`].
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn post(&self, qp: QpHandle, first: *const SendWr, mw_type: MwType) -> Posted<SendWr> {
         let engine = (self.shared.engine()).map_err(|error| refuse(first, error))?;
         // SAFETY: the caller's promise.

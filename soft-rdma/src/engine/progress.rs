@@ -96,7 +96,7 @@ impl Engine {
 
     /// # Safety
     /// As for [`Self::post_send`].
-    #[inline(never)]
+    #[inline(always)]
     unsafe fn post_list(
         &self,
         number: Qpn,

@@ -6,7 +6,7 @@ use std::fmt;
 use provider::abi::{Access, MwType, Sge};
 use provider::{Error, Result};
 
-use super::{Span, Spans, guard};
+use super::{Span, guard};
 use crate::limits::MAX_KEYS;
 use crate::os::placement;
 use crate::wire::{Key, Qpn};
@@ -240,7 +240,7 @@ impl Keys {
     }
 
     /// The memory behind `len` bytes at `address`, if `key` gives `qp` the `rights` to them.
-    #[inline]
+    #[inline(always)]
     pub fn check(
         &self,
         key: Key,
@@ -326,34 +326,6 @@ impl Keys {
             sge.addr,
             sge.length.into(),
         )
-    }
-
-    /// Appends the memory behind `len` bytes at `offset` of a scatter/gather list, which the
-    /// caller knows to be long enough. `rights` is empty or `LOCAL_WRITE`.
-    #[inline]
-    pub fn resolve<'a>(
-        &'a self,
-        list: &[Sge],
-        domain: Domain,
-        rights: Access,
-        mut offset: u32,
-        mut len: u32,
-        spans: &mut Spans<'a>,
-    ) -> std::result::Result<(), KeyError> {
-        for sge in list {
-            if len == 0 {
-                break;
-            } else if offset >= sge.length {
-                offset -= sge.length;
-                continue;
-            }
-            let mut whole = self.check_local(sge, domain, rights)?;
-            let part = len.min(sge.length - offset);
-            whole.take(offset as usize);
-            spans.push(whole.take(part as usize));
-            (offset, len) = (0, len - part);
-        }
-        Ok(())
     }
 }
 

@@ -22,7 +22,7 @@ pub use doorbell::Interest;
 pub use guard::Fault;
 pub use heap::Heap;
 pub use keys::{Domain, KeyError, Keys};
-pub use peer::{Grant, Hazards, Held, PeerMemory};
+pub use peer::{Grant, Hazards, Held, KeptGrant, PeerMemory};
 pub use span::{Span, Spans};
 pub use stores::{Chooser, Landing, Stores};
 pub use window::Binding;

@@ -1,5 +1,6 @@
 //! A same-host peer's memory, on which this process does WRITEs, READs and atomics itself.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use provider::Result;
@@ -44,6 +45,45 @@ pub struct Grant<'a> {
     memory: Span<'a>,
 }
 
+/// A grant that keeps its memory mapped, and so can be stored.
+pub struct KeptGrant {
+    pub key: Key,
+    /// Borrows from `memory`.
+    grant: Grant<'static>,
+    memory: Arc<PeerMemory>,
+}
+
+// SAFETY: the grant's pointers are into shared memory, which any thread may use.
+unsafe impl Send for KeptGrant {}
+
+impl KeptGrant {
+    /// As [`PeerMemory::grant`]. It takes the share of `memory` that an `earlier` one has, if it can.
+    #[inline]
+    pub fn new(
+        earlier: Option<Self>,
+        memory: &Arc<PeerMemory>,
+        [requester, responder]: [Qpn; 2],
+        key: Key,
+    ) -> Option<Self> {
+        let grant = memory.grant(requester, responder, key)?;
+        // SAFETY: the grant borrows from `memory`, of which a share is kept beside it.
+        let grant = unsafe { std::mem::transmute::<Grant<'_>, Grant<'static>>(grant) };
+        let share = earlier.map(|earlier| earlier.memory);
+        let share = share.filter(|share| Arc::ptr_eq(share, memory));
+        let memory = share.unwrap_or_else(|| memory.clone());
+        Some(Self { key, grant, memory })
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> &Grant<'_> {
+        &self.grant
+    }
+
+    pub fn memory(&self) -> &Arc<PeerMemory> {
+        &self.memory
+    }
+}
+
 /// The bytes of a request that passed every check. The owner waits for this to be dropped before
 /// it lets go of the key or the queue pair.
 pub struct Admission<'a> {
@@ -86,7 +126,10 @@ impl PeerMemory {
         let (connection, seen_qp) = self.directory.connection(responder, requester)?;
         let start = self.arenas.map(region.offset, region.len).ok()?;
         let hazards = self.hazards(self.side);
-        (connection.domain == region.terms.domain).then(|| Grant {
+        if connection.domain != region.terms.domain {
+            return None;
+        }
+        Some(Grant {
             hazard: &hazards[requester.index() % hazards.len()],
             name: u64::from(responder.get()) << 32 | u64::from(key.0),
             gates: [seen_key, seen_qp],

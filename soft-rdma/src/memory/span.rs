@@ -3,6 +3,8 @@
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
+use provider::abi::Sge;
+
 use super::guard::{self, Fault};
 use super::{LINE, Stores};
 use crate::limits::MAX_SGES;
@@ -16,6 +18,18 @@ pub struct Span<'a> {
     start: *mut u8,
     len: usize,
     memory: PhantomData<&'a ()>,
+}
+
+/// As `try_for_each`, with no loop to set up for the one item that most lists have.
+#[inline(always)]
+fn each<T, E>(items: &[T], mut visit: impl FnMut(&T) -> Result<(), E>) -> Result<(), E> {
+    if let [only] = items {
+        return visit(only);
+    }
+    for item in items {
+        visit(item)?;
+    }
+    Ok(())
 }
 
 impl<'a> From<&'a [u8]> for Span<'a> {
@@ -41,6 +55,66 @@ impl<'a> Span<'a> {
             len,
             memory: PhantomData,
         }
+    }
+
+    /// The bytes at an entry's own address, whatever its key.
+    ///
+    /// # Safety
+    /// As for [`Self::new`].
+    #[inline(always)]
+    pub unsafe fn unregistered(sge: &Sge) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            Self::new(
+                std::ptr::with_exposed_provenance_mut(sge.addr as usize),
+                sge.length as usize,
+            )
+        }
+    }
+
+    /// Appends the memory behind `len` bytes at `offset` of a scatter/gather list, which the caller
+    /// knows to be long enough. `locate` finds that of one entry.
+    #[inline(never)]
+    pub fn cut<E>(
+        list: &[Sge],
+        mut offset: u32,
+        mut len: u32,
+        spans: &mut Spans<'a>,
+        locate: impl Fn(&Sge) -> Result<Self, E>,
+    ) -> Result<(), E> {
+        for sge in list {
+            let part = len.min(sge.length.saturating_sub(offset));
+            if part > 0 {
+                spans.push(locate(sge)?.part(offset, part));
+            }
+            (offset, len) = (offset.saturating_sub(sge.length), len - part);
+        }
+        Ok(())
+    }
+
+    /// Runs `body` on what [`Self::cut`] gives. Most lists have one entry, which needs no array.
+    #[inline(always)]
+    pub fn with_part<T, E>(
+        list: &[Sge],
+        offset: u32,
+        len: u32,
+        locate: impl Fn(&Sge) -> Result<Self, E>,
+        body: impl FnOnce(&[Self]) -> T,
+    ) -> Result<T, E> {
+        match list {
+            [only] if len > 0 => Ok(body(&[locate(only)?.part(offset, len)])),
+            _ => {
+                let mut spans = Spans::new();
+                Self::cut(list, offset, len, &mut spans, locate)?;
+                Ok(body(&spans))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn part(mut self, offset: u32, len: u32) -> Self {
+        self.take(offset as usize);
+        self.take(len as usize)
     }
 
     #[inline]
@@ -71,7 +145,7 @@ impl<'a> Span<'a> {
     }
 
     /// Copies `source`, which has the same length, into this span.
-    #[inline]
+    #[inline(always)]
     fn copy_from(self, source: Span<'_>) -> Result<(), Fault> {
         debug_assert_eq!(self.len, source.len);
         // SAFETY: both spans are valid for their length, or guarded.
@@ -89,19 +163,23 @@ impl<'a> Span<'a> {
     }
 
     /// Copies `pieces`, one after the other, to the front of this span.
-    #[inline]
+    #[inline(always)]
     pub fn gather(mut self, pieces: &[Span<'_>], stores: Stores) -> Result<(), Fault> {
-        pieces
-            .iter()
-            .try_for_each(|&piece| self.take(piece.len).copy_with(piece, stores))
+        each(
+            pieces,
+            #[inline(always)]
+            |&piece| self.take(piece.len).copy_with(piece, stores),
+        )
     }
 
     /// Fills `pieces`, one after the other, from the front of this span.
-    #[inline]
+    #[inline(always)]
     pub fn scatter(mut self, pieces: &[Span<'_>], stores: Stores) -> Result<(), Fault> {
-        pieces
-            .iter()
-            .try_for_each(|piece| piece.copy_with(self.take(piece.len), stores))
+        each(
+            pieces,
+            #[inline(always)]
+            |piece| piece.copy_with(self.take(piece.len), stores),
+        )
     }
 
     /// Copies this span to the end of `bytes`.

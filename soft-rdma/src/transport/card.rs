@@ -8,7 +8,7 @@ use provider::abi::{Wc, WcFlags};
 
 use super::context::Context;
 use super::network::Path;
-use super::send_queue::SendQueue;
+use super::send_queue::Sequence;
 use crate::memory::{Fault, Keys, Span, Stores};
 use crate::wire::Key;
 
@@ -73,7 +73,6 @@ pub fn address_by_lid(wc: &mut Wc, from: IpAddr, to: IpAddr) -> (IpAddr, IpAddr)
 /// Whether what has been sent may complete now, as on iWARP, where TCP answers for the delivery.
 /// A route that loses packets needs the request's memory until the acknowledgement.
 #[inline(always)]
-pub fn completes_when_sent(qp: &Context, queue: &SendQueue) -> bool {
-    let is_lossless = |path: &Path| path.window.is_none();
-    qp.shared.rules.is_iwarp && queue.sequence.reads == 0 && qp.path().is_some_and(is_lossless)
+pub fn completes_when_sent(qp: &Context, sequence: &Sequence, path: &Path) -> bool {
+    qp.shared.rules.is_iwarp && sequence.reads == 0 && path.window.is_none()
 }

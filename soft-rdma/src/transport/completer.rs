@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use provider::abi::{EventType, QpState, SendFlags, Wc, WcOpcode, WcStatus};
+use provider::abi::{Access, EventType, QpState, SendFlags, Wc, WcOpcode, WcStatus};
 
 use super::context::{Context, UNMAPPED};
 use super::cq::{CompletionQueue, Frees};
-use super::send_queue::{Detail, SendQueue};
+use super::send_queue::{Detail, SendQueue, SendRequest};
 use super::timer::{Exhausted, Expiry, Timer};
 use super::work::Work;
 use crate::memory::{Keys, Landing, Span, Spans};
@@ -108,7 +108,7 @@ impl Completer {
 
     /// Takes note that everything before `count` has executed. Returns whether that is now the
     /// oldest unacknowledged number, which it is not if a READ's or atomic's response went missing.
-    #[inline]
+    #[inline(always)]
     fn accept_ack(&mut self, qp: &Context, queue: &mut SendQueue, count: u64) -> bool {
         let (mut reached, acknowledged) = (count, queue.sequence.acknowledged);
         if queue.sequence.reads > 0
@@ -189,9 +189,6 @@ impl Completer {
             sequence.started -= 1;
             sequence.current = sequence.current.saturating_sub(1);
             sequence.reads -= u8::from(request.awaits_data());
-            if let Some(meter) = &qp.shared.meter {
-                meter.count_request(request.kind, request.len);
-            }
             self.complete_oldest(qp, WcStatus::SUCCESS, queue);
         }
         if self.is_draining && queue.sequence.started == 0 {
@@ -202,11 +199,12 @@ impl Completer {
         }
     }
 
+    /// Reports the end of `request`, which is the `count`th to leave the queue.
     #[inline(always)]
-    fn complete_oldest(&self, qp: &Context, status: WcStatus, queue: &mut SendQueue) {
-        let Some(request) = queue.requests.front() else {
-            return;
-        };
+    pub fn complete(&self, qp: &Context, request: &SendRequest, status: WcStatus, count: u32) {
+        if let (Some(meter), WcStatus::SUCCESS) = (&qp.shared.meter, status) {
+            meter.count_request(request.kind, request.len);
+        }
         if status != WcStatus::SUCCESS || request.flags.contains(SendFlags::SIGNALED) {
             let mut wc = Wc {
                 wr_id: request.wr_id,
@@ -217,13 +215,16 @@ impl Completer {
             if status == WcStatus::SUCCESS {
                 (wc.opcode, wc.byte_len) = (request.kind, request.len);
             }
-            self.cq.push(
-                wc,
-                Frees::SendSlots(queue.completed().wrapping_add(1)),
-                false,
-            );
+            self.cq.push(wc, Frees::SendSlots(count), false);
         }
-        queue.requests.pop_front();
+    }
+
+    #[inline(always)]
+    fn complete_oldest(&self, qp: &Context, status: WcStatus, queue: &mut SendQueue) {
+        if let Some(request) = queue.requests.front() {
+            self.complete(qp, request, status, queue.completed().wrapping_add(1));
+            queue.requests.pop_front();
+        }
     }
 
     /// Completes every request as flushed.
@@ -386,14 +387,9 @@ fn locate_response<'a>(
     if !fits || is_atomic == (request.kind == WcOpcode::RDMA_READ) || end > queue.sequence.sent {
         return Err(misfit());
     }
-    let found = queue.memory(
-        request,
-        qp.domain,
-        || keys,
-        offset + placed,
-        len - placed,
-        sink,
-    );
+    let list = queue.storage.list(request);
+    let locate = |sge: &_| keys.check_local(sge, qp.domain, Access::LOCAL_WRITE);
+    let found = Span::cut(list, offset + placed, len - placed, sink, locate);
     found.map(|()| end).map_err(|error| {
         (
             WcStatus::LOC_PROT_ERR,

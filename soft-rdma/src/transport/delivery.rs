@@ -9,7 +9,7 @@ use super::cq::{CompletionQueue, Frees};
 use super::receive_queue::{Receive, ReceiveQueue, SharedQueue};
 use super::rejection::Rejection;
 use crate::limits::MAX_MESSAGE;
-use crate::memory::{Landing, Span, Spans};
+use crate::memory::{Landing, Span};
 use crate::wire::{Flags, Header, Traits};
 
 pub struct Delivery {
@@ -44,7 +44,11 @@ impl Delivery {
                 Some(srq) => srq.take(&mut self.taken),
                 None => self.queue.take(&mut self.taken),
             };
-        is_taken.then_some(()).ok_or(Rejection::NotReady)
+        if is_taken {
+            Ok(())
+        } else {
+            Err(Rejection::NotReady)
+        }
     }
 
     /// Copies `data` into the taken receive, `offset` bytes in.
@@ -59,22 +63,29 @@ impl Delivery {
             ));
         }
         let keys = qp.keys();
-        let mut sink = Spans::new();
-        let unwritable = |cause: String| Rejection::Receive(WcStatus::LOC_PROT_ERR, cause);
-        keys.resolve(
+        // Nothing tells how long a SEND will be, so what counts is how much of it has come.
+        let stored = Span::with_part(
             &receive.sges,
-            receive.domain,
-            Access::LOCAL_WRITE,
             offset,
             data.len() as u32,
-            &mut sink,
-        )
-        .map_err(|error| unwritable(error.explain("lkey", "receive").to_string()))?;
-        // Nothing tells how long a SEND will be, so what counts is how much of it has come.
-        let stored = self
-            .landing
-            .run(data.len(), end as u32, |stores| data.scatter(&sink, stores));
-        stored.map_err(|_| unwritable(UNMAPPED.into()))
+            #[inline(always)]
+            |sge| keys.check_local(sge, receive.domain, Access::LOCAL_WRITE),
+            #[inline(always)]
+            |sink| {
+                self.landing.run(
+                    data.len(),
+                    end as u32,
+                    #[inline(always)]
+                    |stores| data.scatter(sink, stores),
+                )
+            },
+        );
+        let cause = match stored {
+            Ok(Ok(())) => return Ok(()),
+            Ok(Err(_)) => UNMAPPED.into(),
+            Err(error) => error.explain("lkey", "receive").to_string(),
+        };
+        Err(Rejection::Receive(WcStatus::LOC_PROT_ERR, cause))
     }
 
     /// Completes the taken receive with `wc`, and with what the message's last packet carries.

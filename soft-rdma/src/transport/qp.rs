@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use provider::abi::{
-    EventType, MwType, QpAttr, QpAttrMask as Mask, QpCap, QpState, QpType, RecvWr, SendWr, WcStatus,
+    EventType, MwType, QpAttr, QpAttrMask as Mask, QpCap, QpState, QpType, RecvWr, SendWr,
+    WcStatus, WrOpcode,
 };
 use provider::{Error, Result};
 
@@ -17,7 +18,7 @@ use super::delivery::Delivery;
 use super::modify;
 use super::network::{Route, Source};
 use super::receive_queue::{ReceiveQueue, SharedQueue};
-use super::requester::{self, Requester};
+use super::requester::Requester;
 use super::responder::Responder;
 use super::send_queue::{SendCounts, SendQueue};
 use super::target::DirectTarget;
@@ -134,30 +135,77 @@ impl QueuePair {
         mw_type: MwType,
         fate: WcStatus,
     ) -> Posted<SendWr> {
-        let (qp, queue, mut outcome) = (&self.context, &mut self.send_queue, Ok(()));
-        if qp.state() < QpState::RTS {
-            return Err(refuse(next, not_yet(qp, "RTS")));
+        if self.context.state() < QpState::RTS {
+            return Err(refuse(next, not_yet(&self.context, "RTS")));
         }
         // SAFETY: the caller's promise.
-        while let Some(request) = unsafe { next.as_ref() } {
+        while let Some(wr) = unsafe { next.as_ref() } {
+            let is_plain = self.context.is_reliable() && fate == WcStatus::SUCCESS;
+            // The one body is compiled apart for the commonest requests, which leaves out most of it.
             // SAFETY: the caller's promise.
-            if let Err(error) = unsafe { queue.push(qp, request, mw_type, fate) } {
-                outcome = Err(refuse(next, error));
-                break;
-            }
-            next = request.next;
+            let posted = unsafe {
+                match wr.opcode {
+                    WrOpcode::SEND if is_plain => self.post(wr, WrOpcode::SEND, mw_type, fate),
+                    WrOpcode::RDMA_WRITE if is_plain => {
+                        self.post(wr, WrOpcode::RDMA_WRITE, mw_type, fate)
+                    }
+                    _ => self.post_any(wr, mw_type, fate),
+                }
+            };
+            posted.map_err(|error| refuse(next, error))?;
+            next = wr.next;
         }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`Self::post`].
+    #[inline(never)]
+    unsafe fn post_any(&mut self, wr: &SendWr, mw_type: MwType, fate: WcStatus) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.post(wr, wr.opcode, mw_type, fate) }
+    }
+
+    /// # Safety
+    /// The request must be well formed, and have `opcode`.
+    #[inline(always)]
+    unsafe fn post(
+        &mut self,
+        wr: &SendWr,
+        opcode: WrOpcode,
+        mw_type: MwType,
+        fate: WcStatus,
+    ) -> Result<()> {
+        let (qp, queue, replies) = (
+            &self.context,
+            &mut self.send_queue,
+            &mut self.responder.replies,
+        );
+        // SAFETY: the caller's promise.
+        let (mut request, list) = unsafe { queue.check(qp, wr, opcode, mw_type) }?;
         if qp.state() >= QpState::SQE {
+            // SAFETY: the caller's promise.
+            unsafe { queue.push(request, list) };
             self.completer.flush(qp, queue);
+            return Ok(());
         } else if fate != WcStatus::SUCCESS {
             qp.explain(
-                format_args!("a request fails with {fate}"),
+                format_args!("a request fails with {}", { fate }),
                 "FARSIDE_FAULTS asks for it",
             );
-            self.completer.retire(qp, queue);
+            request.status = fate;
         }
-        qp.schedule(Work::SEND);
-        outcome
+        let offered = replies.ack_to_carry();
+        let mut ack = offered;
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.requester
+                .post(qp, queue, &mut self.completer, &mut ack, (request, list))
+        };
+        if ack.is_some() != offered.is_some() {
+            replies.ack_was_carried();
+        }
+        Ok(())
     }
 
     /// Whether it takes messages, and has no receive for one.
@@ -196,12 +244,17 @@ impl QueuePair {
         };
         // In this order, as a link that is found established has had its memory for a while.
         let (is_established, memory) = (path.link.is_established(), path.link.memory());
-        if let Some(memory) = memory
-            && requester::grant(qp, queue, path, key).is_some()
-        {
-            requester::catch_up(qp, queue, &mut self.completer);
-            if queue.requests.is_empty() && qp.state() == QpState::RTS {
-                target.prepare(memory, [qp.number, qp.peer_qp()], key, &queue.counts);
+        if let Some(memory) = memory {
+            self.requester.renew_grant(qp, &queue.sequence, memory, key);
+            if let Some(grant) = self.requester.last_grant.take() {
+                // The grant shows that everything that has started has executed.
+                if queue.sequence.acknowledged < queue.sequence.assigned {
+                    self.completer
+                        .accept_progress(qp, queue, queue.sequence.assigned);
+                }
+                if queue.requests.is_empty() && qp.state() == QpState::RTS {
+                    target.prepare(grant, &queue.counts);
+                }
             }
         }
         memory.is_some() || !is_established
@@ -300,7 +353,7 @@ impl QueuePair {
         if self.requester.forget(route, queue) {
             qp.schedule(Work::SEND);
         } else if qp.uses(route) {
-            qp.path = None.into();
+            (qp.path, self.requester.last_grant) = (None.into(), None);
             queue.counts.note_change();
             // It may have died owing an acknowledgement.
             if let Some(directory) = directory
@@ -320,6 +373,7 @@ impl QueuePair {
         let qp = &mut self.context;
         let (from, to) = (qp.state(), modify::apply(qp, attr, mask)?);
         self.send_queue.counts.note_change();
+        self.requester.last_grant = None;
         if let Some(host) = host {
             let slot = qp.peer_qp().slot();
             (qp.peer, qp.path) = (Some(Address { host, slot }), Default::default());

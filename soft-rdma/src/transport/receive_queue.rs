@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use arrayvec::ArrayVec;
 use provider::abi::{EventType, RecvWr, Sge, SrqAttr, SrqAttrMask};
 use provider::{Error, Result};
 
@@ -11,9 +12,16 @@ use crate::limits::{MAX_QUEUE_DEPTH, MAX_SGES};
 use crate::memory::Domain;
 use crate::os::Lock;
 
+struct Queued {
+    wr_id: u64,
+    entries: usize,
+    /// Its list, if that has one entry.
+    only: Sge,
+}
+
 pub struct ReceiveQueue {
-    /// Each receive's `wr_id`, and how many of `sges` are its.
-    requests: VecDeque<(u64, usize)>,
+    requests: VecDeque<Queued>,
+    /// The entries of the lists that have several.
     sges: VecDeque<Sge>,
     depth: u32,
     max_sges: u32,
@@ -25,7 +33,7 @@ pub struct ReceiveQueue {
 pub struct Receive {
     /// `None` if no receive has been taken.
     pub wr_id: Option<u64>,
-    pub sges: Vec<Sge>,
+    pub sges: ArrayVec<Sge, MAX_SGES>,
     pub capacity: u64,
     pub domain: Domain,
 }
@@ -36,7 +44,7 @@ impl ReceiveQueue {
         check_limit("scatter entries in a receive", max_sges, MAX_SGES as u32)?;
         let (requests, sges) = (
             VecDeque::with_capacity(depth as usize),
-            VecDeque::with_capacity(depth as usize),
+            VecDeque::with_capacity(if max_sges > 1 { depth as usize } else { 0 }),
         );
         Ok(Self {
             requests,
@@ -49,7 +57,7 @@ impl ReceiveQueue {
 
     /// # Safety
     /// `first` must be null or start a well-formed list.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post(&mut self, first: *const RecvWr) -> Posted<RecvWr> {
         let mut next = first;
         // SAFETY: the caller's promise.
@@ -62,8 +70,15 @@ impl ReceiveQueue {
             if self.requests.len() >= self.depth as usize {
                 return Err(refuse(self.full()));
             }
-            self.requests.push_back((request.wr_id, list.len()));
-            list.iter().for_each(|&sge| self.sges.push_back(sge));
+            let only = list.first().copied().unwrap_or_default();
+            self.requests.push_back(Queued {
+                wr_id: request.wr_id,
+                entries: list.len(),
+                only,
+            });
+            if list.len() > 1 {
+                self.sges.extend(list);
+            }
             next = request.next;
         }
         Ok(())
@@ -86,16 +101,24 @@ impl ReceiveQueue {
     }
 
     /// Moves the oldest receive into `receive`, if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, receive: &mut Receive) -> bool {
-        let Some((wr_id, count)) = self.requests.pop_front() else {
+        let Some(Queued {
+            wr_id,
+            entries,
+            only,
+        }) = self.requests.pop_front()
+        else {
             return false;
         };
-        (receive.wr_id, receive.capacity, receive.domain) = (Some(wr_id), 0, self.domain);
+        (receive.wr_id, receive.domain) = (Some(wr_id), self.domain);
         receive.sges.clear();
-        for sge in std::iter::from_fn(|| self.sges.pop_front()).take(count) {
-            receive.capacity += u64::from(sge.length);
-            receive.sges.push(sge);
+        if entries > 1 {
+            receive.sges.extend(self.sges.drain(..entries));
+            receive.capacity = receive.sges.iter().map(|sge| u64::from(sge.length)).sum();
+        } else {
+            receive.sges.push(only);
+            receive.capacity = only.length.into();
         }
         true
     }

@@ -12,7 +12,7 @@ use crate::limits::MAX_READS;
 use crate::wire::{Extension, Flags, Header, Opcode, Psn, Syndrome, Traits, packets};
 
 /// The acknowledgement that is owed.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default)]
 enum Ack {
     #[default]
     None,
@@ -106,8 +106,8 @@ impl Replies {
         let (ack, work) = if traits.intersects(Traits::READ | Traits::ATOMIC) {
             // The response acknowledges everything before it.
             (Ack::None, Work::SEND)
-        } else if self.ack == Ack::Due
-            || self.ack == Ack::Held(Work::ACK_SOON) && traits.contains(Traits::FIRST)
+        } else if matches!(self.ack, Ack::Due)
+            || (matches!(self.ack, Ack::Held(Work::ACK_SOON)) && traits.contains(Traits::FIRST))
         {
             return;
         } else if !header.flags.contains(Flags::ACK_REQUEST) {

@@ -3,18 +3,20 @@
 //! A one-sided request that a same-host peer's gates admit needs none: the requester does it itself.
 
 use std::fmt;
+use std::sync::Arc;
 
-use provider::abi::{Access, MULTICAST_QPN, QpState, SendFlags, WcOpcode, WcStatus, WrOpcode};
+use provider::abi::{Access, MULTICAST_QPN, QpState, SendFlags, Sge, WcOpcode, WcStatus, WrOpcode};
 
 use super::completer::Completer;
 use super::context::{BURST, Context, UNMAPPED};
 use super::network::{Path, Refusal, Route};
-use super::send_queue::{Destination, Detail, SendQueue, SendRequest};
+use super::send_queue::{Destination, Detail, SendQueue, SendRequest, Sequence};
+use super::timer::Timer;
 use super::work::Work;
 use super::{card, datagram};
 use crate::address::Address;
 use crate::limits::PORT_MTU;
-use crate::memory::{Chooser, Fault, Grant, KeyError, Span, Stores};
+use crate::memory::{Chooser, Fault, KeptGrant, KeyError, PeerMemory, Span, Stores};
 use crate::wire::{Extension, Flags, Header, Key, Opcode, Psn, packets};
 
 /// Sequence numbers in flight on a lossless route: far fewer than could be mistaken for old ones.
@@ -25,37 +27,55 @@ const FITS_IN_NOTIFICATION: u32 = 64;
 pub struct Requester {
     /// For the WRITEs that it does on its peer's memory.
     stores: Chooser,
+    /// The peer's region that the last direct request reached, until the connection changes.
+    pub last_grant: Option<KeptGrant>,
     /// Where the last datagram went, with no path if nothing is there.
     datagram_path: Option<(Address, Option<Path>)>,
     /// A type 2 window may be bound to the queue pair.
     pub has_windows: bool,
 }
 
-/// Why the requester goes no further for now.
-enum Stop {
-    /// Until a response, a timer, room on the link or the program changes something.
+/// What has become of the request that the requester is at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    /// One of its packets has left.
+    Sent,
+    /// It is done, and needs no packet.
+    Done,
+    /// It waits until a response, a timer, room on the link or the program changes something.
     Waiting,
-    /// The current request fails in its turn.
-    Failed(WcStatus, String),
+    /// It fails in its turn.
+    Failed(WcStatus),
 }
 
 #[cold]
-fn failure(status: WcStatus, cause: impl fmt::Display) -> Stop {
-    Stop::Failed(status, cause.to_string())
+fn failure(
+    qp: &Context,
+    opcode: WrOpcode,
+    wr_id: u64,
+    status: WcStatus,
+    cause: impl fmt::Display,
+) -> Step {
+    qp.explain(
+        format_args!("{opcode} {wr_id:#x} fails with {status}"),
+        cause,
+    );
+    Step::Failed(status)
 }
 
-impl From<Refusal> for Stop {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::Full => Self::Waiting,
-            Refusal::Fault => failure(WcStatus::LOC_PROT_ERR, UNMAPPED),
-        }
-    }
-}
-
-impl From<KeyError> for Stop {
-    fn from(error: KeyError) -> Self {
-        failure(WcStatus::LOC_PROT_ERR, error.explain("lkey", "request"))
+/// The step that follows from reading a request's memory, and then from sending it.
+#[inline(always)]
+fn after_sending(
+    qp: &Context,
+    request: &SendRequest,
+    sent: Result<Result<(), Refusal>, KeyError>,
+) -> Step {
+    let (opcode, wr_id, status) = (request.opcode, request.wr_id, WcStatus::LOC_PROT_ERR);
+    match sent {
+        Ok(Ok(())) => Step::Sent,
+        Ok(Err(Refusal::Full)) => Step::Waiting,
+        Ok(Err(Refusal::Fault)) => failure(qp, opcode, wr_id, status, UNMAPPED),
+        Err(error) => failure(qp, opcode, wr_id, status, error.explain("lkey", "request")),
     }
 }
 
@@ -63,12 +83,48 @@ impl Requester {
     pub fn new() -> Self {
         Self {
             stores: Chooser::awaited(),
+            last_grant: None,
             datagram_path: None,
             has_windows: false,
         }
     }
 
-    /// Sends as much as may be sent. A packet that carries `ack`, for the other direction, takes it.
+    /// Takes a request that [`SendQueue::check`] has just given. If it is next, its first step is
+    /// made before it is queued, and one that this completes never is. A packet that carries `ack`,
+    /// for the other direction, takes it.
+    ///
+    /// # Safety
+    /// Inline data in `list` must be readable.
+    #[inline(always)]
+    pub unsafe fn post(
+        &mut self,
+        qp: &Context,
+        queue: &mut SendQueue,
+        completer: &mut Completer,
+        ack: &mut Option<Psn>,
+        (mut request, list): (SendRequest, &[Sge]),
+    ) {
+        let acknowledged = queue.sequence.acknowledged;
+        let step = match queue.current().is_none() && !completer.timer.is_backing_off() {
+            // SAFETY: the caller's promise.
+            true => unsafe { self.step(qp, &mut queue.sequence, &mut request, list, true, ack) },
+            false => Step::Waiting,
+        };
+        if step == Step::Done && queue.requests.is_empty() {
+            queue.pass();
+            return completer.complete(qp, &request, WcStatus::SUCCESS, queue.completed());
+        }
+        // SAFETY: the caller's promises.
+        unsafe { queue.push(request, list) };
+        if step != Step::Sent || queue.sequence.acknowledged != acknowledged {
+            follow(qp, queue, completer, step, acknowledged);
+        }
+        if step != Step::Sent || queue.current().is_some() {
+            qp.schedule(Work::SEND);
+        }
+    }
+
+    /// Sends as much of the queue as may be sent, with `ack` as for [`Self::post`].
     #[inline]
     pub fn run(
         &mut self,
@@ -77,14 +133,28 @@ impl Requester {
         completer: &mut Completer,
         ack: &mut Option<Psn>,
     ) {
-        let mut budget = BURST;
-        while queue.current().is_some() && !completer.timer.is_backing_off() {
-            match self.step(qp, queue, completer, ack, &mut budget) {
-                Ok(()) => {}
-                Err(Stop::Waiting) => break,
-                Err(Stop::Failed(status, cause)) => {
-                    fail_current(qp, queue, completer, status, &cause)
-                }
+        let mut sent = 0;
+        while !completer.timer.is_backing_off()
+            && let Some(request) = queue.requests.get_mut(queue.sequence.current)
+        {
+            let (sequence, list) = (&mut queue.sequence, queue.storage.list(request));
+            let (is_new, acknowledged) =
+                (sequence.current == sequence.started, sequence.acknowledged);
+            if !is_new && request.end <= sequence.cursor {
+                sequence.current += 1;
+                continue;
+            } else if sent == BURST
+                && let Some(path) = qp.path()
+            {
+                qp.wait_for_room(path.route);
+                break;
+            }
+            // SAFETY: inline data has been copied into the queue.
+            let step = unsafe { self.step(qp, sequence, request, list, is_new, ack) };
+            follow(qp, queue, completer, step, acknowledged);
+            match step {
+                Step::Waiting => break,
+                step => sent += usize::from(step == Step::Sent),
             }
         }
         if queue.sequence.acknowledged < queue.sequence.sent && is_waited_on(qp, queue) {
@@ -92,131 +162,179 @@ impl Requester {
         }
     }
 
-    /// Starts the current request, or sends one packet of it.
+    /// Starts the current request if it `is_new`, and sends one packet of it.
+    ///
+    /// # Safety
+    /// `list` must be its list, and inline data there must be readable.
     #[inline(always)]
-    fn step(
+    unsafe fn step(
         &mut self,
         qp: &Context,
-        queue: &mut SendQueue,
-        completer: &mut Completer,
+        sequence: &mut Sequence,
+        request: &mut SendRequest,
+        list: &[Sge],
+        is_new: bool,
         ack: &mut Option<Psn>,
-        budget: &mut usize,
-    ) -> Result<(), Stop> {
-        let (request, sequence) = (&queue.requests[queue.sequence.current], &queue.sequence);
-        let is_new = sequence.current == sequence.started;
-        if request.status != WcStatus::SUCCESS || (is_new && !may_start(qp, queue, request)) {
-            return Err(Stop::Waiting);
-        } else if !is_new && request.end <= sequence.cursor {
-            queue.sequence.current += 1;
-            return Ok(());
+    ) -> Step {
+        if request.status != WcStatus::SUCCESS || (is_new && !may_start(qp, sequence, request)) {
+            return Step::Waiting;
         }
-        let has_packets = match (&request.detail, request.kind) {
-            (Detail::Connected(_), kind) => match qp.path() {
-                None => abandon(qp, queue)?,
-                Some(path) => {
-                    let is_one_sided = is_new && kind != WcOpcode::SEND;
-                    let is_placed =
-                        is_one_sided && self.execute_directly(qp, queue, completer, path)?;
-                    let has_packets = !is_new || queue.start(is_placed, qp.mtu_shift);
-                    if has_packets {
-                        if *budget == 0 {
-                            qp.wait_for_room(path.route);
-                            return Err(Stop::Waiting);
-                        }
-                        *budget -= 1;
-                        send_packet(qp, queue, path, ack)?;
-                    }
-                    has_packets
-                }
-            },
-            (&Detail::Datagram(destination), _) => self
-                .send_datagram(qp, queue, &destination)
-                .map(|()| false)?,
-            (local, _) => self.execute_locally(qp, local).map(|()| false)?,
+        let path = match request.detail {
+            Detail::Connected(_) => qp.path(),
+            Detail::Datagram(to) => {
+                // SAFETY: the caller's promise.
+                return unsafe { self.send_datagram(qp, sequence, request, list, &to) };
+            }
+            Detail::Bind(_) | Detail::Invalidate(_) => return self.execute_locally(qp, request),
         };
-        if !has_packets {
-            queue.start_without_packets();
-        } else if qp.is_reliable() && !card::completes_when_sent(qp, queue) {
-            qp.schedule(Work::TIMER);
-            return Ok(());
-        } else {
-            queue.sequence.acknowledged = queue.sequence.cursor;
+        let Some(path) = path else {
+            return abandon(qp, sequence);
+        };
+        if is_new {
+            // SAFETY: the caller's promise.
+            match unsafe { self.execute_directly(qp, sequence, request, list, path) } {
+                None => sequence.start(request, packets(request.len, qp.mtu_shift)),
+                Some(Step::Done) if request.opcode == WrOpcode::RDMA_WRITE_WITH_IMM => {
+                    request.is_placed = true;
+                    sequence.start(request, 1);
+                }
+                Some(step) => return step,
+            }
         }
-        completer.retire(qp, queue);
-        Ok(())
+        if is_new {
+            // It is there already, and saying so spares a new request the sums of one that is resumed.
+            sequence.cursor = request.first;
+        }
+        // SAFETY: the caller's promise.
+        let step = unsafe { send_packet(qp, sequence, request, list, path, ack) };
+        if qp.is_reliable() && !card::completes_when_sent(qp, sequence, path) {
+            qp.schedule(Work::TIMER);
+        } else {
+            sequence.acknowledged = sequence.cursor;
+        }
+        step
     }
 
-    /// Executes the current request if the peer admits it, and says whether it did.
-    #[inline]
-    fn execute_directly(
+    /// Executes a one-sided request if the peer admits it. After `None` it goes as packets.
+    ///
+    /// # Safety
+    /// As for [`Self::step`].
+    #[inline(always)]
+    unsafe fn execute_directly(
         &mut self,
         qp: &Context,
-        queue: &mut SendQueue,
-        completer: &mut Completer,
+        sequence: &mut Sequence,
+        request: &SendRequest,
+        list: &[Sge],
         path: &Path,
-    ) -> Result<bool, Stop> {
-        let request = &queue.requests[queue.sequence.current];
-        let (target, len) = (request.extension(), request.len);
-        let right = match request.kind {
+    ) -> Option<Step> {
+        let (&target, len, kind) = (request.extension(), request.len, request.kind);
+        let right = match kind {
+            WcOpcode::SEND => return None,
+            _ if request.opcode == WrOpcode::RDMA_WRITE_WITH_IMM && len <= FITS_IN_NOTIFICATION => {
+                return None;
+            }
             WcOpcode::RDMA_WRITE => Access::REMOTE_WRITE,
             WcOpcode::RDMA_READ => Access::REMOTE_READ,
             _ if len == 8 => Access::REMOTE_ATOMIC,
             _ => {
-                let cause = format_args!("an atomic's result is 8 bytes, and its list holds {len}");
-                return Err(failure(WcStatus::LOC_LEN_ERR, cause));
+                let cause = format!("an atomic's result is 8 bytes, and its list holds {len}");
+                return Some(failure(
+                    qp,
+                    request.opcode,
+                    request.wr_id,
+                    WcStatus::LOC_LEN_ERR,
+                    cause,
+                ));
             }
         };
-        if request.opcode == WrOpcode::RDMA_WRITE_WITH_IMM && len <= FITS_IN_NOTIFICATION {
-            return Ok(false);
+        let key = Key(target.key);
+        let is_granted = self.last_grant.as_ref().is_some_and(|last| last.key == key);
+        if !is_granted || sequence.acknowledged < sequence.assigned {
+            let memory = path.link.memory()?;
+            self.renew_grant(qp, sequence, memory, key);
         }
-        let Some(grant) = grant(qp, queue, path, Key(target.key)) else {
-            return Ok(false);
+        let grant = self.last_grant.as_ref()?.get();
+        // SAFETY: the caller's promise.
+        let outcome = unsafe {
+            request.with_memory(
+                qp,
+                list,
+                0,
+                len,
+                #[inline(always)]
+                |local| {
+                    let admission = grant.admit(right, target.address, len as usize)?;
+                    Some(match kind {
+                        WcOpcode::RDMA_WRITE => admission.write(local, &mut self.stores),
+                        WcOpcode::RDMA_READ => admission.read(local),
+                        _ => {
+                            let expected = (kind == WcOpcode::COMP_SWAP).then_some(target.compare);
+                            let original = admission.atomic(expected, target.operand);
+                            original.and_then(|it| {
+                                Span::from(&it.to_ne_bytes()[..]).scatter(local, Stores::Cached)
+                            })
+                        }
+                    })
+                },
+            )
         };
-        let outcome = queue.with_memory(
-            qp,
-            request,
-            0,
-            len,
-            #[inline(always)]
-            |local| {
-                let admission = grant.admit(right, target.address, len as usize)?;
-                Some(match request.kind {
-                    WcOpcode::RDMA_WRITE => admission.write(local, &mut self.stores),
-                    WcOpcode::RDMA_READ => admission.read(local),
-                    kind => {
-                        let expected = (kind == WcOpcode::COMP_SWAP).then_some(target.compare);
-                        let original = admission.atomic(expected, target.operand);
-                        original.and_then(|it| {
-                            Span::from(&it.to_ne_bytes()[..]).scatter(local, Stores::Cached)
-                        })
-                    }
-                })
-            },
-        );
         // A request with a bad local key goes as a packet too, to fail in the usual way.
-        let Ok(Some(outcome)) = outcome else {
-            return Ok(false);
+        let Some(outcome) = outcome.ok()? else {
+            // A gate may have been closed.
+            self.last_grant = None;
+            return None;
         };
-        catch_up(qp, queue, completer);
-        outcome
-            .map(|()| true)
-            .map_err(|Fault| Refusal::Fault.into())
+        // The grant has shown that everything earlier has executed.
+        (sequence.acknowledged, sequence.cursor) = (sequence.assigned, sequence.assigned);
+        Some(outcome.map_or_else(
+            |Fault| after_sending(qp, request, Ok(Err(Refusal::Fault))),
+            |()| Step::Done,
+        ))
     }
 
-    fn send_datagram(
+    /// Leaves in `last_grant` the peer's region of `key`, if it can be reached directly and every
+    /// request that has started has executed.
+    #[inline(never)]
+    pub fn renew_grant(
         &mut self,
         qp: &Context,
-        queue: &mut SendQueue,
+        sequence: &Sequence,
+        memory: &Arc<PeerMemory>,
+        key: Key,
+    ) {
+        let earlier = self.last_grant.take();
+        if qp.is_reliable() && sequence.reads == 0 && qp.shared.meter.is_none() {
+            let has_caught_up =
+                |_: &_| memory.directory.expected(qp.peer_qp()) == qp.psn(sequence.assigned);
+            let grant = KeptGrant::new(earlier, memory, [qp.number, qp.peer_qp()], key);
+            self.last_grant = grant.filter(has_caught_up);
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::step`].
+    unsafe fn send_datagram(
+        &mut self,
+        qp: &Context,
+        sequence: &mut Sequence,
+        request: &SendRequest,
+        list: &[Sge],
         to: &Destination,
-    ) -> Result<(), Stop> {
-        let request = &queue.requests[queue.sequence.current];
+    ) -> Step {
         let len = request.len;
         if len > PORT_MTU {
             let cause =
                 format_args!("a datagram of {len} bytes is larger than the MTU of {PORT_MTU}");
-            return Err(failure(WcStatus::LOC_LEN_ERR, cause));
+            return failure(
+                qp,
+                request.opcode,
+                request.wr_id,
+                WcStatus::LOC_LEN_ERR,
+                cause,
+            );
         }
-        let header = datagram::header(qp, request, to, qp.psn(queue.sequence.cursor));
+        let header = datagram::header(qp, request, to, qp.psn(sequence.cursor));
         let (network, is_multicast) = (&qp.shared.network, to.qp.get() == MULTICAST_QPN);
         let address = Address {
             host: to.host,
@@ -225,15 +343,22 @@ impl Requester {
         if !is_multicast && !matches!(self.datagram_path, Some((last, _)) if last == address) {
             self.datagram_path = Some((address, network.path(address)));
         }
-        queue.with_memory(qp, request, 0, len, |payload| match &self.datagram_path {
+        let send = |payload: &[Span<'_>]| match &self.datagram_path {
             _ if is_multicast => network.multicast(to.host.ip, &header, payload),
             Some((_, Some(path))) => qp.send(path, &header, payload),
             _ => Ok(()),
-        })??;
+        };
+        // SAFETY: the caller's promise.
+        let step = after_sending(qp, request, unsafe {
+            request.with_memory(qp, list, 0, len, send)
+        });
+        if step != Step::Sent {
+            return step;
+        }
         // Without a path this datagram is lost, and the next one tries again.
         self.datagram_path.take_if(|(_, path)| path.is_none());
-        queue.sequence.skip_to(queue.sequence.assigned + 1);
-        Ok(())
+        sequence.skip_to(sequence.assigned + 1);
+        Step::Done
     }
 
     /// Forgets a route that is gone, and says whether its last datagram went that way. One that
@@ -250,38 +375,56 @@ impl Requester {
         true
     }
 
-    fn execute_locally(&mut self, qp: &Context, detail: &Detail) -> Result<(), Stop> {
+    fn execute_locally(&mut self, qp: &Context, request: &SendRequest) -> Step {
         let mut keys = qp.shared.keys.write();
-        let outcome = match *detail {
+        let outcome = match request.detail {
             Detail::Bind(binding) => keys.bind(&binding, qp.domain, qp.number),
             Detail::Invalidate(key) => keys.invalidate(key, qp.domain, None),
             _ => unreachable!("only binds and invalidations are local"),
         };
         self.has_windows |= outcome.is_ok();
-        outcome.map_err(|cause| Stop::Failed(WcStatus::MW_BIND_ERR, cause))
+        let fail = |cause| {
+            failure(
+                qp,
+                request.opcode,
+                request.wr_id,
+                WcStatus::MW_BIND_ERR,
+                cause,
+            )
+        };
+        outcome.map_or_else(fail, |()| Step::Done)
     }
 }
 
-/// The peer's region of `key`, if it can be reached directly and every request that has started has executed.
-#[inline(always)]
-pub fn grant<'a>(qp: &Context, queue: &SendQueue, path: &'a Path, key: Key) -> Option<Grant<'a>> {
-    let memory = path.link.memory().filter(|_| qp.shared.meter.is_none())?;
-    let grant = memory.grant(qp.number, qp.peer_qp(), key)?;
-    let has_caught_up = memory.directory.expected(qp.peer_qp()) == qp.psn(queue.sequence.assigned);
-    (qp.is_reliable() && queue.sequence.reads == 0 && has_caught_up).then_some(grant)
-}
-
-/// Completes the requests that a [`grant`] has shown to have executed.
-#[inline(always)]
-pub fn catch_up(qp: &Context, queue: &mut SendQueue, completer: &mut Completer) {
-    if queue.sequence.acknowledged < queue.sequence.assigned {
-        completer.accept_progress(qp, queue, queue.sequence.assigned);
+/// Has the queue and the completer follow a step, before which this much was `acknowledged`.
+fn follow(
+    qp: &Context,
+    queue: &mut SendQueue,
+    completer: &mut Completer,
+    step: Step,
+    acknowledged: u64,
+) {
+    let (has_progressed, sequence) = (
+        acknowledged != queue.sequence.acknowledged,
+        &mut queue.sequence,
+    );
+    match step {
+        Step::Done => {
+            sequence.start(&mut queue.requests[sequence.current], 0);
+            sequence.current += 1;
+        }
+        Step::Failed(status) => queue.requests[sequence.current].status = status,
+        Step::Sent if !has_progressed => return,
+        Step::Sent | Step::Waiting => {}
     }
+    if has_progressed {
+        completer.timer = Timer::default();
+    }
+    completer.retire(qp, queue);
 }
 
 #[inline(always)]
-fn may_start(qp: &Context, queue: &SendQueue, request: &SendRequest) -> bool {
-    let sequence = &queue.sequence;
+fn may_start(qp: &Context, sequence: &Sequence, request: &SendRequest) -> bool {
     // A fenced invalidation waits for every earlier request, and others for READs and atomics.
     let is_fenced = request.flags.contains(SendFlags::FENCE)
         && (sequence.reads > 0 || (request.opcode == WrOpcode::LOCAL_INV && sequence.started > 0));
@@ -291,24 +434,26 @@ fn may_start(qp: &Context, queue: &SendQueue, request: &SendRequest) -> bool {
 }
 
 /// Sends the current request's packet at the cursor.
+///
+/// # Safety
+/// As for [`Requester::step`].
 #[inline(always)]
-fn send_packet(
+unsafe fn send_packet(
     qp: &Context,
-    queue: &mut SendQueue,
+    sequence: &mut Sequence,
+    request: &SendRequest,
+    list: &[Sge],
     path: &Path,
     ack: &mut Option<Psn>,
-) -> Result<(), Stop> {
-    let (request, cursor) = (
-        &queue.requests[queue.sequence.current],
-        queue.sequence.cursor,
-    );
+) -> Step {
+    let cursor = sequence.cursor;
     let window = path.window.unwrap_or(LOSSLESS_WINDOW);
-    let in_flight = (cursor - queue.sequence.acknowledged) as u32;
+    let in_flight = (cursor - sequence.acknowledged) as u32;
     let done = (cursor - request.first) as u32;
     let offset = done << qp.mtu_shift;
     // A long READ is asked for a window at a time, each when the one before has arrived.
     if in_flight >= window || (request.kind == WcOpcode::RDMA_READ && done > 0 && in_flight > 0) {
-        return Err(Stop::Waiting);
+        return Step::Waiting;
     }
 
     let mut header = Header {
@@ -358,52 +503,38 @@ fn send_packet(
     if let Some(expected) = carried {
         (header.flags, header.ack) = (header.flags | Flags::CARRIES_ACK, expected);
     }
-    queue.with_memory(
-        qp,
-        request,
-        offset,
-        header.len,
-        #[inline(always)]
-        |payload| qp.send(path, &header, payload),
-    )??;
-
+    // SAFETY: the caller's promise.
+    let sent = unsafe {
+        request.with_memory(
+            qp,
+            list,
+            offset,
+            header.len,
+            #[inline(always)]
+            |payload| qp.send(path, &header, payload),
+        )
+    };
+    let step = after_sending(qp, request, sent);
+    if step != Step::Sent {
+        return step;
+    }
     ack.take_if(|_| carried.is_some());
-    let sequence = &mut queue.sequence;
     sequence.cursor += u64::from(count);
     sequence.sent = sequence.sent.max(sequence.cursor);
     sequence.current += usize::from(sequence.cursor == request.end);
-    Ok(())
+    step
 }
 
-/// The peer is gone. A reliable request soon fails, and an unreliable one is lost unnoticed: it has no packets.
+/// The peer is gone. A reliable request soon fails, and an unreliable one is lost unnoticed.
 #[cold]
-fn abandon(qp: &Context, queue: &mut SendQueue) -> Result<bool, Stop> {
+fn abandon(qp: &Context, sequence: &mut Sequence) -> Step {
     if qp.is_reliable() {
         qp.schedule(Work::TIMER);
-        return Err(Stop::Waiting);
+        return Step::Waiting;
     }
-    let sequence = &mut queue.sequence;
     sequence.skip_to(sequence.assigned);
     sequence.started = sequence.current;
-    Ok(false)
-}
-
-#[cold]
-fn fail_current(
-    qp: &Context,
-    queue: &mut SendQueue,
-    completer: &mut Completer,
-    status: WcStatus,
-    cause: &str,
-) {
-    let request = &mut queue.requests[queue.sequence.current];
-    request.status = status;
-    let (opcode, wr_id) = (request.opcode, request.wr_id);
-    qp.explain(
-        format_args!("{opcode} {wr_id:#x} fails with {status}"),
-        cause,
-    );
-    completer.retire(qp, queue);
+    Step::Done
 }
 
 /// Whether something other than a signalled packet waits for the acknowledgements that are due.

@@ -15,8 +15,8 @@ use super::checks::{check_limit, scatter_gather_list};
 use super::context::{AddressHandle, Context};
 use crate::address::Host;
 use crate::limits::{MAX_INLINE, MAX_MESSAGE, MAX_QUEUE_DEPTH, MAX_SGES};
-use crate::memory::{Binding, Domain, KeyError, Keys, Span, Spans};
-use crate::wire::{Extension, Key, Marking, Qpn, packets};
+use crate::memory::{Binding, KeyError, Span};
+use crate::wire::{Extension, Key, Marking, Qpn};
 
 #[derive(Clone, Copy)]
 pub struct Destination {
@@ -53,14 +53,14 @@ pub struct SendRequest {
     pub is_placed: bool,
     /// A failure here, to be reported when every earlier request has completed.
     pub status: WcStatus,
-    /// Where its gather list or inline data is in the queue's storage.
+    /// Where its list is in the queue's storage.
     storage: u32,
     sges: u8,
 }
 
 impl SendRequest {
     /// Whether its memory takes data from the peer.
-    #[inline]
+    #[inline(always)]
     pub fn reads(&self) -> bool {
         matches!(
             self.kind,
@@ -74,7 +74,38 @@ impl SendRequest {
         self.reads() && self.first < self.end
     }
 
-    #[inline]
+    /// Runs `body` on part of its own data, which stays registered meanwhile.
+    ///
+    /// # Safety
+    /// `list` must be its list, and inline data there must be readable.
+    #[inline(always)]
+    pub unsafe fn with_memory<T>(
+        &self,
+        qp: &Context,
+        list: &[Sge],
+        offset: u32,
+        len: u32,
+        body: impl FnOnce(&[Span<'_>]) -> T,
+    ) -> std::result::Result<T, KeyError> {
+        let is_inline = self.flags.contains(SendFlags::INLINE);
+        let keys = if is_inline { None } else { Some(qp.keys()) };
+        let mut rights = Access::empty();
+        rights.set(Access::LOCAL_WRITE, self.reads());
+        Span::with_part(
+            list,
+            offset,
+            len,
+            #[inline(always)]
+            |sge| match &keys {
+                Some(keys) => keys.check_local(sge, qp.domain, rights),
+                // SAFETY: the caller's promise.
+                None => Ok(unsafe { Span::unregistered(sge) }),
+            },
+            body,
+        )
+    }
+
+    #[inline(always)]
     pub fn extension(&self) -> &Extension {
         match &self.detail {
             Detail::Connected(extension) => extension,
@@ -106,6 +137,15 @@ pub struct Sequence {
 }
 
 impl Sequence {
+    /// Gives the current request `count` sequence numbers.
+    #[inline(always)]
+    pub fn start(&mut self, request: &mut SendRequest, count: u32) {
+        (request.first, request.end) = (self.assigned, self.assigned + u64::from(count));
+        self.assigned = request.end;
+        self.started += 1;
+        self.reads += u8::from(request.awaits_data());
+    }
+
     /// Takes everything before `count` for done.
     pub fn skip_to(&mut self, count: u64) {
         (self.acknowledged, self.cursor, self.sent) = (count, count, count);
@@ -143,15 +183,76 @@ impl SendCounts {
     }
 }
 
+/// The lists of the queued requests, in slots that are used in turn and untouched until then. The
+/// list of an inline request is one entry, which names the copy of its data behind it.
+pub struct Storage {
+    entries: Box<[MaybeUninit<Sge>]>,
+    /// The entries in a slot.
+    stride: u32,
+    next: u32,
+}
+
+impl Storage {
+    /// The list of a request that is in the queue.
+    #[inline(always)]
+    pub fn list(&self, request: &SendRequest) -> &[Sge] {
+        let list = &self.entries[request.storage as usize..][..request.sges.into()];
+        // SAFETY: `store` wrote it, and the slot is not reused while the request is queued.
+        unsafe { list.assume_init_ref() }
+    }
+
+    /// # Safety
+    /// What is stored must be within the queue's limits, and inline data readable.
+    #[inline(always)]
+    unsafe fn store(&mut self, request: &mut SendRequest, list: &[Sge]) {
+        // SAFETY: `next` is the start of a slot, which holds the queue's longest list, or one entry
+        // and its most inline data. The caller vouches for the rest.
+        unsafe {
+            let slot = self
+                .entries
+                .as_mut_ptr()
+                .add(self.next as usize)
+                .cast::<Sge>();
+            request.sges = 1;
+            if request.flags.contains(SendFlags::INLINE) {
+                let mut to = slot.add(1).cast::<u8>();
+                slot.write(Sge {
+                    addr: to.expose_provenance() as u64,
+                    length: request.len,
+                    lkey: 0,
+                });
+                let mut append = |sge: &Sge| {
+                    to.copy_from_nonoverlapping(
+                        Span::unregistered(sge).start(),
+                        sge.length as usize,
+                    );
+                    to = to.add(sge.length as usize);
+                };
+                match list {
+                    [only] => append(only),
+                    _ => list.iter().for_each(append),
+                }
+            } else if let [only] = list {
+                slot.write(*only);
+            } else {
+                slot.copy_from_nonoverlapping(list.as_ptr(), list.len());
+                request.sges = list.len() as u8;
+            }
+        }
+        request.storage = self.next;
+        self.next += self.stride;
+        if self.next as usize == self.entries.len() {
+            self.next = 0;
+        }
+    }
+}
+
 pub struct SendQueue {
     /// Those that have not completed, oldest first.
     pub requests: VecDeque<SendRequest>,
     pub sequence: Sequence,
     pub counts: Arc<SendCounts>,
-    /// `stride` entries for each slot, used in turn, and untouched until then.
-    storage: Box<[MaybeUninit<Sge>]>,
-    stride: u32,
-    next_storage: u32,
+    pub storage: Storage,
     cap: QpCap,
     signal_all: SendFlags,
     /// Requests ever posted.
@@ -167,15 +268,18 @@ impl SendQueue {
             MAX_SGES as u32,
         )?;
         check_limit("inline bytes in a request", cap.max_inline_data, MAX_INLINE)?;
-        let stride = (cap.max_send_sge).max(cap.max_inline_data.div_ceil(size_of::<Sge>() as u32));
+        let stride =
+            (cap.max_send_sge).max(1 + cap.max_inline_data.div_ceil(size_of::<Sge>() as u32));
         counts.free_up_to(0);
         Ok(Self {
             requests: VecDeque::with_capacity(cap.max_send_wr as usize),
             sequence: Sequence::default(),
             counts,
-            storage: Box::new_uninit_slice((stride * cap.max_send_wr) as usize),
-            stride,
-            next_storage: 0,
+            storage: Storage {
+                entries: Box::new_uninit_slice((stride * cap.max_send_wr) as usize),
+                stride,
+                next: 0,
+            },
             cap,
             signal_all: if signal_all {
                 SendFlags::SIGNALED
@@ -204,42 +308,6 @@ impl SendQueue {
         self.requests.get(self.sequence.current)
     }
 
-    /// Gives the current request its sequence numbers, unless it has been done directly and has
-    /// nobody to notify. Says whether it has packets to send.
-    #[inline(always)]
-    pub fn start(&mut self, is_placed: bool, mtu_shift: u8) -> bool {
-        let (request, sequence) = (
-            &mut self.requests[self.sequence.current],
-            &mut self.sequence,
-        );
-        if is_placed && request.opcode != WrOpcode::RDMA_WRITE_WITH_IMM {
-            return false;
-        }
-        let count = if is_placed {
-            1
-        } else {
-            packets(request.len, mtu_shift)
-        };
-        (request.is_placed, request.first) = (is_placed, sequence.assigned);
-        request.end = request.first + u64::from(count);
-        sequence.assigned = request.end;
-        sequence.started += 1;
-        sequence.reads += u8::from(request.reads());
-        true
-    }
-
-    /// The current request is done, and completes when those before it have.
-    #[inline(always)]
-    pub fn start_without_packets(&mut self) {
-        let (request, sequence) = (
-            &mut self.requests[self.sequence.current],
-            &mut self.sequence,
-        );
-        (request.first, request.end) = (sequence.assigned, sequence.assigned);
-        sequence.started += 1;
-        sequence.current += 1;
-    }
-
     /// Follows a flush of the requests.
     pub fn forget_progress(&mut self) {
         let end = std::mem::take(&mut self.sequence).assigned;
@@ -255,63 +323,20 @@ impl SendQueue {
         self.counts.note_change();
     }
 
-    /// Appends the memory behind part of a request's own data. `keys` is asked unless that is inline.
-    #[inline(always)]
-    pub fn memory<'a>(
-        &'a self,
-        request: &SendRequest,
-        domain: Domain,
-        keys: impl FnOnce() -> &'a Keys,
-        offset: u32,
-        len: u32,
-        spans: &mut Spans<'a>,
-    ) -> std::result::Result<(), KeyError> {
-        let start = self.storage[request.storage as usize..].as_ptr();
-        if request.flags.contains(SendFlags::INLINE) {
-            // SAFETY: `push` wrote this much there, and the slot is not reused while the request is queued.
-            let bytes: &[u8] =
-                unsafe { std::slice::from_raw_parts(start.cast(), request.len as usize) };
-            spans.push(bytes[offset as usize..][..len as usize].into());
-            return Ok(());
-        }
-        // SAFETY: as above.
-        let list = unsafe { std::slice::from_raw_parts(start.cast(), request.sges.into()) };
-        let mut rights = Access::empty();
-        rights.set(Access::LOCAL_WRITE, request.reads());
-        keys().resolve(list, domain, rights, offset, len, spans)
-    }
-
-    /// Runs `body` on part of a request's own data, which stays registered meanwhile.
-    #[inline(always)]
-    pub fn with_memory<T>(
-        &self,
-        qp: &Context,
-        request: &SendRequest,
-        offset: u32,
-        len: u32,
-        body: impl FnOnce(&[Span<'_>]) -> T,
-    ) -> std::result::Result<T, KeyError> {
-        let guard = (!request.flags.contains(SendFlags::INLINE)).then(|| qp.keys());
-        let keys = || guard.as_deref().expect("only inline data needs none");
-        let mut spans = Spans::new();
-        self.memory(request, qp.domain, keys, offset, len, &mut spans)?;
-        Ok(body(&spans))
-    }
-
-    /// Queues one request, or refuses it and changes nothing. A bind is for a window of `mw_type`.
+    /// Checks a request that has `opcode`, and returns it with its list. A bind is for a window of `mw_type`.
     ///
     /// # Safety
-    /// The request must be well formed, and its inline data readable.
+    /// The request must be well formed.
     #[inline(always)]
-    pub unsafe fn push(
-        &mut self,
+    pub unsafe fn check<'a>(
+        &self,
         qp: &Context,
-        wr: &SendWr,
+        wr: &'a SendWr,
+        opcode: WrOpcode,
         mw_type: MwType,
-        status: WcStatus,
-    ) -> Result<()> {
+    ) -> Result<(SendRequest, &'a [Sge])> {
         // SAFETY: the caller's promise.
-        let (kind, detail) = unsafe { decode(qp, wr, mw_type) }?;
+        let (kind, detail) = unsafe { decode(qp, wr, opcode, mw_type) }?;
         let list = match detail {
             Detail::Bind(_) | Detail::Invalidate(_) => &[],
             // SAFETY: the caller's promise.
@@ -323,7 +348,7 @@ impl SendQueue {
         };
         let request = SendRequest {
             wr_id: wr.wr_id,
-            opcode: wr.opcode,
+            opcode,
             kind,
             flags: wr.send_flags | self.signal_all,
             len: len as u32,
@@ -331,9 +356,9 @@ impl SendQueue {
             first: 0,
             end: 0,
             is_placed: false,
-            status,
-            storage: self.next_storage,
-            sges: list.len() as u8,
+            status: WcStatus::SUCCESS,
+            storage: 0,
+            sges: 0,
         };
         let inline = request.flags.contains(SendFlags::INLINE);
         let most = if inline {
@@ -342,54 +367,37 @@ impl SendQueue {
             MAX_MESSAGE
         };
         if len > most.into() || (inline && request.reads()) || self.room() == 0 {
-            return Err(self.refusal(request, len));
+            return Err(self.refusal(opcode, inline, request.reads(), len));
         }
-        self.requests.push_back(request);
-        // SAFETY: the caller's promise, and the list has been checked.
-        unsafe { self.store(list, inline) };
-        Ok(())
+        Ok((request, list))
     }
 
-    /// Takes the next slot for a request's list, or for its data if that is `inline`.
-    ///
-    /// # Safety
-    /// What is stored must be within the queue's limits, and inline data readable.
+    /// Counts a request that completes without having been queued.
     #[inline(always)]
-    unsafe fn store(&mut self, list: &[Sge], inline: bool) {
-        let slot = &mut self.storage[self.next_storage as usize..][..self.stride as usize];
-        if inline {
-            let mut to = slot.as_mut_ptr().cast::<u8>();
-            for sge in list {
-                let from = std::ptr::with_exposed_provenance(sge.addr as usize);
-                // SAFETY: the slot holds `max_inline_data` bytes, and the caller promises `from`.
-                unsafe {
-                    to.copy_from_nonoverlapping(from, sge.length as usize);
-                    to = to.add(sge.length as usize);
-                }
-            }
-        } else {
-            slot.iter_mut()
-                .zip(list)
-                .for_each(|(to, &sge)| _ = to.write(sge));
-        }
+    pub fn pass(&mut self) {
+        self.posted = self.posted.wrapping_add(1);
+    }
+
+    /// # Safety
+    /// [`Self::check`] must just have given the request and its list, whose inline data must be readable.
+    #[inline(always)]
+    pub unsafe fn push(&mut self, mut request: SendRequest, list: &[Sge]) {
+        // SAFETY: the caller's promise.
+        unsafe { self.storage.store(&mut request, list) };
+        self.requests.push_back(request);
         self.counts.note_change();
-        self.next_storage += self.stride;
-        if self.next_storage as usize == self.storage.len() {
-            self.next_storage = 0;
-        }
         self.posted = self.posted.wrapping_add(1);
     }
 
     #[cold]
-    fn refusal(&self, request: SendRequest, len: u64) -> Error {
+    fn refusal(&self, opcode: WrOpcode, inline: bool, reads: bool, len: u64) -> Error {
         let QpCap {
             max_inline_data,
             max_send_wr,
             ..
         } = self.cap;
-        let inline = request.flags.contains(SendFlags::INLINE);
-        if inline && request.reads() {
-            Error::invalid(format!("{} cannot be inline", request.opcode))
+        if inline && reads {
+            Error::invalid(format!("{opcode} cannot be inline"))
         } else if inline && len > max_inline_data.into() {
             Error::invalid(format!(
                 "{len} inline bytes are more than the queue pair's max_inline_data of {max_inline_data}"
@@ -411,13 +419,18 @@ impl SendQueue {
 /// # Safety
 /// The members of the request's unions that its opcode and the service select must be valid.
 #[inline(always)]
-unsafe fn decode(qp: &Context, wr: &SendWr, mw_type: MwType) -> Result<(WcOpcode, Detail)> {
+unsafe fn decode(
+    qp: &Context,
+    wr: &SendWr,
+    opcode: WrOpcode,
+    mw_type: MwType,
+) -> Result<(WcOpcode, Detail)> {
     let mut extension = Extension {
         operand: wr.imm_data.into(),
         ..Extension::default()
     };
     let (is_reliable, is_connected) = (qp.is_reliable(), qp.service != QpType::UD);
-    let kind = match wr.opcode {
+    let kind = match opcode {
         WrOpcode::SEND | WrOpcode::SEND_WITH_IMM => WcOpcode::SEND,
         WrOpcode::SEND_WITH_INV if is_reliable => WcOpcode::SEND,
         WrOpcode::RDMA_WRITE | WrOpcode::RDMA_WRITE_WITH_IMM if is_connected => {

@@ -8,9 +8,8 @@ use provider::abi::{Access, Sge};
 
 use super::send_queue::SendCounts;
 use crate::limits::MAX_SGES;
-use crate::memory::{Chooser, Grant, PeerMemory, Span};
+use crate::memory::{Chooser, Grant, KeptGrant, PeerMemory, Span};
 use crate::os::fork;
-use crate::wire::{Key, Qpn};
 
 /// Part of a same-host peer's memory, which stays mapped here for as long as this lives.
 pub struct MappedRange {
@@ -38,11 +37,20 @@ impl Drop for MappedRange {
 }
 
 struct Prepared {
-    /// Borrows from `memory`.
-    grant: Grant<'static>,
+    grant: ManuallyDrop<KeptGrant>,
     counts: Arc<SendCounts>,
     changes: u64,
-    memory: MappedRange,
+    generation: u32,
+}
+
+impl Drop for Prepared {
+    fn drop(&mut self) {
+        // As for a mapped range.
+        if self.generation == fork::generation() {
+            // SAFETY: it is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.grant) };
+        }
+    }
 }
 
 /// Does WRITEs, READs and atomics on one region, with no lock and no completion. Each either is done
@@ -51,9 +59,6 @@ pub struct DirectTarget {
     prepared: Option<Prepared>,
     stores: Chooser,
 }
-
-// SAFETY: the grant's pointers are into shared memory, which any thread may use.
-unsafe impl Send for DirectTarget {}
 
 impl Default for DirectTarget {
     #[inline]
@@ -67,28 +72,12 @@ impl Default for DirectTarget {
 
 impl DirectTarget {
     /// Everything that the queue pair with these `counts` has queued must have executed.
-    pub(super) fn prepare(
-        &mut self,
-        memory: &Arc<PeerMemory>,
-        [requester, responder]: [Qpn; 2],
-        key: Key,
-        counts: &Arc<SendCounts>,
-    ) {
-        let Some(grant) = memory.grant(requester, responder, key) else {
-            return;
-        };
-        // SAFETY: the grant borrows from `memory`, of which a share is kept beside it.
-        let grant = unsafe { std::mem::transmute::<Grant<'_>, Grant<'static>>(grant) };
-        let (generation, memory) = (fork::generation(), ManuallyDrop::new(memory.clone()));
+    pub(super) fn prepare(&mut self, grant: KeptGrant, counts: &Arc<SendCounts>) {
         self.prepared = Some(Prepared {
-            grant,
+            grant: ManuallyDrop::new(grant),
             counts: counts.clone(),
             changes: counts.changes(),
-            memory: MappedRange {
-                address: 0,
-                generation,
-                memory,
-            },
+            generation: fork::generation(),
         });
     }
 
@@ -98,7 +87,7 @@ impl DirectTarget {
         // A forked child has none of the mappings.
         self.prepared.as_ref().is_some_and(|prepared| {
             prepared.counts.changes() == prepared.changes
-                && prepared.memory.generation == fork::generation()
+                && prepared.generation == fork::generation()
         })
     }
 
@@ -120,7 +109,7 @@ impl DirectTarget {
     ) -> Option<T> {
         // SAFETY: the caller's promise.
         let prepared = unsafe { self.prepared.as_ref().unwrap_unchecked() };
-        let outcome = request(&prepared.grant, &mut self.stores);
+        let outcome = request(prepared.grant.get(), &mut self.stores);
         if outcome.is_none() {
             self.forget();
         }
@@ -192,13 +181,12 @@ impl DirectTarget {
 
     /// The bytes of a range, if a READ and a WRITE of it could be done now.
     pub fn map(&self, address: u64, len: usize) -> Option<MappedRange> {
-        let Prepared { grant, memory, .. } =
-            self.prepared.as_ref().filter(|_| self.is_current())?;
-        let address = grant.map(address, len)?.start().expose_provenance();
+        let prepared = self.prepared.as_ref().filter(|_| self.is_current())?;
+        let range = prepared.grant.get().map(address, len)?;
         Some(MappedRange {
-            address,
-            generation: memory.generation,
-            memory: memory.memory.clone(),
+            address: range.start().expose_provenance(),
+            generation: prepared.generation,
+            memory: ManuallyDrop::new(prepared.grant.memory().clone()),
         })
     }
 
@@ -206,7 +194,7 @@ impl DirectTarget {
     #[inline(always)]
     pub fn prefetch(&self, address: u64, len: usize) {
         if let Some(prepared) = &self.prepared {
-            prepared.grant.prefetch(address, len);
+            prepared.grant.get().prefetch(address, len);
         }
     }
 }
@@ -220,11 +208,8 @@ unsafe fn with_spans<T>(
     list: &[Sge],
     body: impl FnOnce(&[Span<'_>], usize) -> Option<T>,
 ) -> Option<T> {
-    let span = |sge: &Sge| {
-        let start = std::ptr::with_exposed_provenance_mut(sge.addr as usize);
-        // SAFETY: the caller's promise.
-        unsafe { Span::new(start, sge.length as usize) }
-    };
+    // SAFETY: the caller's promise.
+    let span = |sge: &Sge| unsafe { Span::unregistered(sge) };
     match list {
         [only] => body(&[span(only)], only.length as usize),
         _ if list.len() > MAX_SGES => None,

@@ -8,3 +8,4 @@ mod faults;
 mod links;
 mod rig;
 mod roce;
+mod threads;

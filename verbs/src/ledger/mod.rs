@@ -97,6 +97,7 @@ pub(crate) enum Gate {
 }
 
 /// A send queue, a receive queue or a shared receive queue.
+#[repr(align(128))]
 pub(crate) struct WorkQueue {
     pub id: u64,
     /// Dangling for a shared receive queue.
@@ -107,7 +108,10 @@ pub(crate) struct WorkQueue {
 
 impl WorkQueue {
     pub fn new(pd: &ProtectionDomain, owner: Weak<QpCore>, depth: u32, width: u32) -> Arc<Self> {
-        let id = unique_id();
+        let (id, width) = (unique_id(), width.max(1) as usize);
+        // Every post writes it, so the spare room keeps another thread's out of its cache lines.
+        let mut segments = Vec::with_capacity(width + align_of::<Self>() / size_of::<Segment>());
+        segments.resize(width, Segment::default());
         let mut ledger = Ledger {
             gate: Gate::Open,
             wr_id_base: id << KEY_BITS,
@@ -122,7 +126,7 @@ impl WorkQueue {
             posted: 0,
             posted_at_reset: 0,
             path: None,
-            segments: vec![Segment::default(); width.max(1) as usize].into(),
+            segments,
         };
         ledger.set_depth(depth);
         let ledger = SpinLock::new(ledger);
@@ -156,7 +160,7 @@ pub(crate) struct Ledger {
     /// and completes after all that used it.
     pub path: Option<Keep>,
     /// The scatter/gather list of the request that is being posted.
-    pub segments: Box<[Segment]>,
+    pub segments: Vec<Segment>,
 }
 
 impl Ledger {

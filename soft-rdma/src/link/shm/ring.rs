@@ -182,7 +182,7 @@ impl Producer {
         Refusal::Full
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, header: &Header, payload: &[Span<'_>]) -> Result<(), Refusal> {
         if self.produced.wrapping_sub(self.consumed) >= SLOTS {
             self.refresh();
