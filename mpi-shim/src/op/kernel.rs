@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::marker::PhantomData;
 use std::ops::{Add, Mul, Sub};
+use std::sync::LazyLock;
 
 use rustc_apfloat::Float;
 use rustc_apfloat::ieee::{Half, Quad, X87DoubleExtended};
@@ -16,9 +17,14 @@ pub type Kernel = unsafe fn(input: *const u8, inout: *mut u8, count: usize);
 
 impl Builtin {
     /// The loop that runs it on `element`, if the standard defines it there.
-    #[inline]
+    #[inline(always)]
     pub fn kernel(self, element: Basic) -> Result<Kernel> {
-        find(self, element).ok_or_else(|| self.undefined(element.name()))
+        // Finding one would cost more than running it on a few elements.
+        static KERNELS: LazyLock<[[Option<Kernel>; 16]; Basic::ALL.len()]> = LazyLock::new(|| {
+            let kernel = |code, element| find(Builtin::from_code(code as u8)?, element);
+            std::array::from_fn(|at| std::array::from_fn(|code| kernel(code, Basic::ALL[at])))
+        });
+        KERNELS[element as usize][self as usize].ok_or_else(|| self.undefined(element.name()))
     }
 }
 

@@ -11,7 +11,8 @@ use crate::base::locked;
 use crate::error::Result;
 use crate::types::Rank;
 
-const FLUSHES_PER_PROGRESS: u32 = 32;
+/// A round of progress takes some 1,000 instructions, and a flush of a mapped part 25.
+const FLUSHES_PER_PROGRESS: u32 = 256;
 
 impl Window {
     /// `MPI_Win_lock`. It waits for the lock.

@@ -14,6 +14,9 @@ static long kib(const char *format) {
     return found;
 }
 
+/* The most memory so far, less the connections' rings, which have one size whatever they carry. */
+static long private_peak_kib(void) { return kib("VmHWM: %ld") - kib("RssShmem: %ld"); }
+
 /* This takes keys from the device. */
 static void long_messages_still_travel(void) {
     enum { LEN = 1 << 18 };
@@ -31,13 +34,13 @@ static void accumulates_are_not_buffered_whole(void) {
     double *items = malloc(LEN * sizeof *items);
     for (int i = 0; i < LEN; i++) items[i] = 1;
     MPI_Win_create(items, rank ? 0 : LEN * sizeof *items, sizeof *items, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
-    long before = kib("VmHWM: %ld");
+    long before = private_peak_kib();
     MPI_Win_fence(0, win);
     for (int round = 0; rank && round < 2; round++) {
         MPI_Accumulate(items, LEN, MPI_DOUBLE, 0, 0, LEN, MPI_DOUBLE, MPI_SUM, win);
     }
     MPI_Win_fence(0, win);
-    CHECK(kib("VmHWM: %ld") - before < 8 << 10);
+    CHECK(rank != 0 || private_peak_kib() - before < 4 << 10);
     for (int i = 0; rank == 0 && i < LEN; i++) CHECK(items[i] == 2 * size - 1);
     MPI_Win_free(&win);
     free(items);
