@@ -9,11 +9,10 @@ use crate::memory::{Directory, Interest};
 use crate::os::Lock;
 
 /// So many polls make a run: a program that arms a queue, looks once more and sleeps makes fewer.
-/// Whatever costs as much as an empty poll of shared memory or more is done once in a run: reading the
-/// clock, which takes 20 ns, and reading sockets beside rings, which takes 300.
+/// The clock is read once in a run, and so are sockets beside rings, as an empty poll of a ring takes only 30 ns.
 pub const RUN_OF_POLLS: u32 = 8;
 /// The most polls that it takes to come back, for a program that keeps leaving packets until a tick.
-/// `ib_write_lat` on `tcp` polls dozens of times for its completion, and then watches memory for the peer's WRITE.
+/// `ib_write_lat` on `tcp` polls for its own completion, and then watches memory for the peer's WRITE.
 const MOST_POLLS_TO_RETURN: u32 = 128;
 
 struct State {

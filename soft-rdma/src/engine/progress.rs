@@ -15,11 +15,11 @@ use crate::os::{Guard, Lock};
 use crate::transport::{CompletionQueue, DirectTarget, Posted, refuse};
 use crate::wire::{Key, Qpn};
 
-/// How long a poller waits before it wakes the peers that owe it an answer. One that polls answers
-/// within 5 µs, and a wake costs about as much as this.
+/// How long a poller waits before it wakes the peers that owe it an answer: about twice what a READ
+/// takes that has to wake its peer, which is 8.6 µs.
 const WAKE_PEERS_AFTER: Duration = Duration::from_micros(20);
 /// How long a poller waits before it offers its core to others, and between its looks at the timers.
-/// A woken thread takes about this long to answer.
+/// It is of the order of a wake on a core that is busy, 76 µs at the 99th percentile.
 pub const LONG_WAIT: Duration = Duration::from_micros(50);
 /// The most steps in a row, so that a flood of packets holds up no call and no new connection.
 pub const MOST_STEPS: u32 = 64;

@@ -27,8 +27,8 @@ use crate::wire::Qpn;
 /// The tick where no peer can wake the background thread, as sockets are not watched while the program
 /// polls, and where output is held back. It keeps either wait under a millisecond.
 const SOCKET_TICK: Duration = Duration::from_micros(800);
-/// The tick where peers wake the thread if they are kept waiting. It only bounds how long an
-/// acknowledgement that nobody asked for is held; at 0.8 ms it would cost pollers 0.3% of their time.
+/// The tick where peers wake the thread if they are kept waiting, so that it only bounds the wait for
+/// what nobody has asked for.
 const TICK: Duration = Duration::from_millis(5);
 
 /// What deals with peers, as against packets.
