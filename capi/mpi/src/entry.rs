@@ -33,6 +33,10 @@ macro_rules! entry {
     (@one $name:ident ($($argument:ident: $type:ty),* $(,)?) $body:block) => {
         export! {
             fn $name($($argument: <$type as Argument>::Raw),*) -> c_int {
+                if let Some(_ignored) = $crate::entry::hide_from_sanitizer() {
+                    // SAFETY: the arguments are this call's own.
+                    return unsafe { profiled($($argument),*) };
+                }
                 let outcome = $crate::entry::guard(move || {
                     $(
                         let name = stringify!($argument);
@@ -76,12 +80,18 @@ macro_rules! export {
 /// ThreadSanitizer watches, and threads may call at once, which it cannot see the library put in order.
 pub static IS_HIDDEN_FROM_SANITIZER: AtomicBool = AtomicBool::new(false);
 
+/// `Some` if the call must be made again, now that the sanitizer ignores this thread.
+#[inline(always)]
+pub fn hide_from_sanitizer() -> Option<runtime::sanitizer::Ignored> {
+    IS_HIDDEN_FROM_SANITIZER.load(Relaxed).then(|| {
+        std::hint::cold_path();
+        runtime::sanitizer::ignore()
+    })?
+}
+
 /// Runs the body of a call, and turns a panic into an error.
 #[inline(always)]
 pub fn guard(body: impl FnOnce() -> Result<()>) -> Result<()> {
-    let _ignored = IS_HIDDEN_FROM_SANITIZER
-        .load(Relaxed)
-        .then(runtime::sanitizer::ignore);
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(from_panic(&*panic)))
 }
 

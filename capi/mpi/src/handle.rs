@@ -176,8 +176,15 @@ impl<T: Object> Argument for Ref<T> {
 
     unsafe fn culprit(raw: c_int) -> Option<c_int> {
         let has_handler = matches!(T::NULL, MPI_COMM_NULL | MPI_WIN_NULL);
-        (has_handler && T::table().get(raw).is_some()).then_some(raw)
+        (has_handler && is_live::<T>(raw)).then_some(raw)
     }
+}
+
+/// Out of line, so that a call that succeeds keeps nothing for it.
+#[cold]
+#[inline(never)]
+fn is_live<T: Object>(handle: c_int) -> bool {
+    T::table().get(handle).is_some()
 }
 
 /// Where the handle of a new object goes.

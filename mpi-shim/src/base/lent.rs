@@ -93,6 +93,26 @@ impl<'a> Lent<'a> {
         }
     }
 
+    /// The first 32 bytes, or as many as there are and then zeros. Whole words go straight to registers.
+    #[inline(always)]
+    pub fn to_words(self) -> [u64; 4] {
+        if !self.len.is_multiple_of(8) {
+            std::hint::cold_path();
+            let mut words = [0; 4];
+            LentMut::from(bytemuck::bytes_of_mut(&mut words)).store(self);
+            return words;
+        }
+        let mut words = [0; 4];
+        for (index, word) in words.iter_mut().enumerate() {
+            if self.len <= index * 8 {
+                break;
+            }
+            // SAFETY: the word is among the lent bytes.
+            *word = unsafe { load_word(self.start.add(index * 8)) };
+        }
+        words
+    }
+
     /// Appends a copy of the bytes to `vector`.
     #[inline]
     pub fn append_to(self, vector: &mut Vec<u8>) {
@@ -204,35 +224,59 @@ impl<'a> From<LentMut<'a>> for Lent<'a> {
     }
 }
 
+/// A word as it is in memory, whether others write it or it is the padding of a struct.
+///
+/// # Safety
+/// It must be readable.
+#[inline(always)]
+unsafe fn load_word(from: *const u8) -> u64 {
+    let word;
+    // SAFETY: the caller's promise, and either way of loading is one that the compiler cannot see through.
+    unsafe {
+        cfg_select! {
+            target_arch = "x86_64" => std::arch::asm!(
+                "mov {}, [{}]", lateout(reg) word, in(reg) from, options(nostack, readonly, preserves_flags)
+            ),
+            _ => {
+                let mut copy = 0_u64;
+                copy_racing(from, (&raw mut copy).cast(), 8);
+                word = copy;
+            }
+        }
+    }
+    word
+}
+
+/// The reverse of [`load_word`].
+///
+/// # Safety
+/// The word must be writable.
+#[inline(always)]
+unsafe fn store_word(to: *mut u8, word: u64) {
+    // SAFETY: as for a load.
+    unsafe {
+        cfg_select! {
+            target_arch = "x86_64" => std::arch::asm!("mov [{}], {}", in(reg) to, in(reg) word, options(nostack, preserves_flags)),
+            _ => copy_racing((&raw const word).cast(), to, 8),
+        }
+    }
+}
+
 /// [`copy_racing`], with no call for a few bytes: that would be a tenth of a small message's cost.
 ///
 /// # Safety
 /// As for that function, but the pointers may be null if `len` is 0.
 #[inline(always)]
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    #[repr(C, packed)]
-    struct Unaligned<T>(std::mem::MaybeUninit<T>);
-
-    /// Copies the first and the last `T`, which together cover the bytes.
-    #[inline(always)]
-    unsafe fn copy_ends<T>(from: *const u8, to: *mut u8, len: usize) {
-        let last = len - size_of::<T>();
-        // SAFETY: both sides hold at least one `T`. The compiler assumes nothing of what a volatile
-        // access finds or leaves.
-        unsafe {
-            let front = from.cast::<Unaligned<T>>().read_volatile();
-            let back = from.add(last).cast::<Unaligned<T>>().read_volatile();
-            to.cast::<Unaligned<T>>().write_volatile(front);
-            to.add(last).cast::<Unaligned<T>>().write_volatile(back);
-        }
-    }
-
-    // SAFETY: the caller's promise, and each type is at most as long as the bytes.
+    // SAFETY: the caller's promise. The first and the last word together cover the bytes.
     unsafe {
         match len {
             0 => {}
-            8..=16 => copy_ends::<u64>(from, to, len),
-            4..8 => copy_ends::<u32>(from, to, len),
+            8..=16 => {
+                let ends = [0, len - 8].map(|offset| (offset, load_word(from.add(offset))));
+                ends.into_iter()
+                    .for_each(|(offset, word)| store_word(to.add(offset), word));
+            }
             _ => copy_racing(from, to, len),
         }
     }
@@ -251,6 +295,8 @@ mod tests {
             assert_eq!(left.len(), room - stored);
             assert_eq!(target[1..=stored], source[..stored]);
             assert_eq!((target[0], target[stored + 1]), (0, 0));
+            let words = Lent::from(&source[..stored]).to_words();
+            assert_eq!(bytemuck::bytes_of(&words), &target[1..=32]);
         }
     }
 }

@@ -171,20 +171,29 @@ impl Engine {
         self.lock().activity().events += 1;
     }
 
-    /// Sends and waits.
+    /// Sends and waits. The failure is boxed, so that the result fits in a register.
     #[inline(always)]
-    pub fn send(&self, to: Envelope, data: Lent<'_>, mode: SendMode) -> Result<()> {
+    pub fn send(
+        &self,
+        to: Envelope,
+        data: Lent<'_>,
+        mode: SendMode,
+    ) -> std::result::Result<(), Box<Failure>> {
         let mut core = self.lock();
         // SAFETY: before this returns or unwinds, the send has completed or the rank has stopped.
         match core.isend(to, unsafe { data.extend() }, mode) {
             RequestId::COMPLETE => Ok(()),
-            request => self.finish_send(&mut core, request),
+            request => self.finish_send(core, request),
         }
     }
 
     #[inline(never)]
-    fn finish_send(&self, core: &mut Guard<'_>, request: RequestId) -> Result<()> {
-        self.finish(core, request).map(drop)
+    fn finish_send(
+        &self,
+        mut core: Guard<'_>,
+        request: RequestId,
+    ) -> std::result::Result<(), Box<Failure>> {
+        self.finish(&mut core, request).map(drop).map_err(Box::new)
     }
 
     /// Receives and waits.

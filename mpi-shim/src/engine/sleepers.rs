@@ -172,7 +172,7 @@ pub struct Sleepers {
 
 impl Sleepers {
     /// Wakes the threads that should know of what has happened under the lock.
-    #[inline(never)]
+    #[cold]
     pub fn wake(&mut self, core: &mut Core, descriptors: &Descriptors) {
         let events = core.activity().events;
         if let Some(seen) = &mut self.listener

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::eager::Channel;
 use super::nudge::Urgent;
 use super::packet::{Header, Kind};
-use crate::base::{Activity, Lent, RequestId, Spare, WorldRank};
+use crate::base::{Activity, Envelope, Lent, RequestId, Spare, WorldRank};
 
 /// The bytes of a message that has yet to leave.
 pub struct Payload {
@@ -43,6 +43,8 @@ struct Outgoing {
 struct Peer {
     /// The most payload in a packet.
     packet: usize,
+    /// A tagged message below this length needs no rendezvous, and is one packet.
+    eager_below: usize,
     urgent: Urgent,
     backlog: VecDeque<Outgoing>,
     /// The transfers that are being copied. Other packets may go between their segments.
@@ -94,12 +96,33 @@ impl Outbox {
         &mut self.channel.paths.activity
     }
 
-    /// Sends a prefix and a body as one packet if they fit and may go now, and says whether it did.
+    /// Lets [`Self::try_send_eager`] send `peer` messages below `len` bytes.
+    pub fn set_eager_below(&mut self, peer: WorldRank, len: usize) {
+        let peer = &mut self.peers[peer.index()];
+        peer.eager_below = len.min(peer.packet);
+    }
+
+    /// Sends a tagged message if it is that short and may go now, and says whether it did.
     #[inline(always)]
-    pub fn try_send(&mut self, to: WorldRank, mut header: Header, payload: [Lent<'_>; 2]) -> bool {
+    pub fn try_send_eager(&mut self, to: Envelope, data: Lent<'_>) -> bool {
+        let header = Header::tagged(Kind::EAGER, to);
+        self.try_send(to.peer, header, [Lent::EMPTY, data], |peer| {
+            peer.eager_below
+        })
+    }
+
+    /// Sends a prefix and a body as one packet if they are `below` a length, and nothing waits before them.
+    #[inline(always)]
+    fn try_send(
+        &mut self,
+        to: WorldRank,
+        mut header: Header,
+        payload: [Lent<'_>; 2],
+        below: fn(&Peer) -> usize,
+    ) -> bool {
         let (peer, len) = (&self.peers[to.index()], payload[0].len() + payload[1].len());
         (header.len, header.handled) = (len as u32, peer.urgent.handled);
-        len < peer.packet && peer.backlog.is_empty() && self.channel.post(to, header, payload)
+        len < below(peer) && peer.backlog.is_empty() && self.channel.post(to, header, payload)
     }
 
     /// Sends a copy of `prefix` and `body` as one message.
@@ -107,7 +130,7 @@ impl Outbox {
     pub fn send_copy(&mut self, to: WorldRank, header: Header, prefix: &[u8], body: Lent<'_>) {
         let urgent = &mut self.peers[to.index()].urgent;
         urgent.sent = urgent.sent.wrapping_add(header.kind.is_urgent().into());
-        if self.try_send(to, header, [prefix.into(), body]) {
+        if self.try_send(to, header, [prefix.into(), body], |peer| peer.packet) {
             self.note_sent(to);
         } else {
             let copy = self.hold(to, prefix, body);

@@ -49,19 +49,31 @@ impl Registered {
         unsafe { self.bytes.as_ptr().add(offset).cast::<T>().read_unaligned() }
     }
 
-    /// The word at `offset`, which a peer may be writing. Whoever sees its last write also sees
-    /// what the peer wrote before.
+    /// The aligned word at `offset`.
     #[inline(always)]
-    pub fn load(self, offset: usize) -> u64 {
-        let word = self.bytes.as_ptr().wrapping_add(offset).cast::<u64>();
-        assert!(offset < self.bytes.len() && word.is_aligned());
-        // SAFETY: it is aligned and starts in bounds, and an allocation is of whole words.
-        unsafe { AtomicU64::from_ptr(word) }.load(Ordering::Acquire)
+    pub fn word(self, offset: usize) -> Word {
+        assert!(offset < self.bytes.len());
+        let word = self.bytes.skip(offset);
+        assert!(word.as_ptr().cast::<u64>().is_aligned());
+        Word(word)
     }
 
     #[inline(always)]
     pub(super) fn segment(self) -> Segment {
         Segment::new(self.bytes.as_ptr(), self.bytes.len() as u32, self.local)
+    }
+}
+
+/// A word of [`Registered`] memory that a peer may be writing.
+#[derive(Clone, Copy, Debug)]
+pub struct Word(LentMut<'static>);
+
+impl Word {
+    /// Whoever sees its last write also sees what the peer wrote before.
+    #[inline(always)]
+    pub fn load(self) -> u64 {
+        // SAFETY: it is aligned and starts in bounds, and an allocation is of whole words.
+        unsafe { AtomicU64::from_ptr(self.0.as_ptr().cast()) }.load(Ordering::Acquire)
     }
 }
 

@@ -20,7 +20,7 @@ mod send_queue;
 mod setup;
 
 pub use attributes::{Atomics, PathAttributes, Survey};
-pub use buffers::{Bounce, Registered};
+pub use buffers::{Bounce, Registered, Word};
 pub use connector::{Connector, Greeter, Greeting};
 pub use devices::Devices;
 pub use directory::Directory;

@@ -183,14 +183,13 @@ impl Paths {
     }
 
     /// WRITEs `parts` to `offset` of a peer's memory, unless there is no room. Either way they are
-    /// the caller's again afterwards. If there are three, the second is the payload.
+    /// the caller's again afterwards. The second is the payload.
     #[inline(always)]
-    pub fn write<const N: usize>(
+    pub fn write(
         &mut self,
         peer: WorldRank,
         (to, offset): (&mut Destination, usize),
-        parts: [Lent<'_>; N],
-        signal: Signal,
+        parts: [Lent<'_>; 3],
     ) -> bool {
         let Some(qp) = self.entries[peer.index()].link.connected() else {
             return false;
@@ -201,8 +200,30 @@ impl Paths {
             self.activity.counters.count_write(total(parts));
             return true;
         }
-        let parts = std::array::from_fn(|index| parts.get(index).copied().unwrap_or(Lent::EMPTY));
-        self.queue_write(peer, (to, offset), parts, signal)
+        self.queue_write(peer, (to, offset), parts, Signal::Seldom)
+    }
+
+    /// As [`Self::write`], for aligned words.
+    #[inline(always)]
+    pub fn write_words<const WORDS: usize>(
+        &mut self,
+        peer: &WorldRank,
+        (to, offset): (&mut Destination, usize),
+        words: [u64; WORDS],
+        signal: Signal,
+    ) -> bool {
+        if to.target.try_write_words(to.start + offset as u64, words) {
+            self.activity.counters.count_write(size_of_val(&words));
+            return true;
+        }
+        std::hint::cold_path();
+        let words = words.map(std::convert::identity);
+        let parts = [
+            bytemuck::cast_slice(&words).into(),
+            Lent::EMPTY,
+            Lent::EMPTY,
+        ];
+        self.queue_write(*peer, (to, offset), parts, signal)
     }
 
     #[inline(never)]

@@ -24,8 +24,14 @@ impl Comm {
             return Ok(());
         };
         match (buffer.contiguous(), mode.direct()) {
-            (Some(data), Some(mode)) => Ok(self.engine().send(envelope, data.into(), mode)?),
-            _ => self.send_staged(buffer, envelope, mode),
+            (Some(data), Some(mode)) => self
+                .engine()
+                .send(envelope, data.into(), mode)
+                .map_err(|failure| (*failure).into()),
+            _ => {
+                std::hint::cold_path();
+                self.send_staged(buffer, envelope, mode)
+            }
         }
     }
 

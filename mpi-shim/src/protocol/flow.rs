@@ -1,5 +1,7 @@
 //! Whether a message goes with its payload, and the bound on the payload that waits for receives.
 
+use rustc_hash::FxHashSet;
+
 use crate::base::{Lent, WorldRank};
 use crate::mapping::{Channel, Kind, Outbox};
 
@@ -9,9 +11,10 @@ pub const UNEXPECTED_LIMIT: usize = 32 << 20;
 /// What an unexpected message costs beside its payload.
 const BOOKKEEPING: usize = 256;
 
+#[derive(Default)]
 pub struct Flow {
-    /// For each peer, the length below which any message is eager; 0 while it wants none.
-    eager_below: Vec<usize>,
+    /// The peers that want no payload that they have not asked for.
+    refusing: FxHashSet<WorldRank>,
     /// The unexpected messages whose payload is kept, and its bytes.
     messages: usize,
     bytes: usize,
@@ -20,25 +23,30 @@ pub struct Flow {
 }
 
 impl Flow {
-    pub fn new(channel: &Channel) -> Self {
-        let peers = (0..channel.paths.hosts.ranks() as u32).map(WorldRank);
-        Self {
-            eager_below: peers.map(|peer| eager_below(channel, peer)).collect(),
-            messages: 0,
-            bytes: 0,
-            throttled: Vec::new(),
+    pub fn new(outbox: &mut Outbox) -> Self {
+        let mut flow = Self::default();
+        for peer in (0..outbox.channel.paths.hosts.ranks() as u32).map(WorldRank) {
+            flow.on_throttle(outbox, peer, false);
         }
+        flow
     }
 
-    #[inline(always)]
     pub fn is_eager(&self, channel: &Channel, peer: WorldRank, data: Lent<'_>) -> bool {
-        let below = self.eager_below[peer.index()];
-        data.len() < below || (below > 0 && is_worth_copying(channel, peer, data))
+        let (scheme, paths) = (channel.scheme(peer), &channel.paths);
+        let is_read = || peer != paths.hosts.rank && paths.registry.is_allocated(data);
+        data.len() <= scheme.eager_limit
+            && !self.refusing.contains(&peer)
+            && !(data.len() > scheme.reads_allocations_above && is_read())
     }
 
     /// `peer` wants no payload that it has not asked for, or takes it again.
-    pub fn on_throttle(&mut self, channel: &Channel, peer: WorldRank, is_on: bool) {
-        self.eager_below[peer.index()] = if is_on { 0 } else { eager_below(channel, peer) };
+    pub fn on_throttle(&mut self, outbox: &mut Outbox, peer: WorldRank, is_on: bool) {
+        let limit = outbox.channel.scheme(peer).eager_limit;
+        outbox.set_eager_below(peer, if is_on { 0 } else { limit + 1 });
+        match is_on {
+            true => self.refusing.insert(peer),
+            false => self.refusing.remove(&peer),
+        };
     }
 
     /// Counts the payload of an unexpected message against the limit.
@@ -68,21 +76,8 @@ impl Flow {
 
     fn throttle(&mut self, outbox: &mut Outbox, peer: WorldRank, is_on: bool) {
         match peer == outbox.channel.paths.hosts.rank {
-            true => self.on_throttle(&outbox.channel, peer, is_on),
+            true => self.on_throttle(outbox, peer, is_on),
             false => outbox.signal(peer, Kind::THROTTLE, is_on.into()),
         }
     }
-}
-
-fn eager_below(channel: &Channel, peer: WorldRank) -> usize {
-    let scheme = channel.scheme(peer);
-    scheme.eager_limit.min(scheme.reads_allocations_above) + 1
-}
-
-/// For a message so long that its receiver would READ it from allocated memory.
-#[inline(never)]
-fn is_worth_copying(channel: &Channel, peer: WorldRank, data: Lent<'_>) -> bool {
-    let paths = &channel.paths;
-    data.len() <= channel.scheme(peer).eager_limit
-        && (peer == paths.hosts.rank || !paths.registry.is_allocated(data))
 }

@@ -28,7 +28,7 @@ pub struct Messages {
 impl Messages {
     pub fn new(mut transport: Transport) -> Self {
         Self {
-            tagged: Tagged::new(Flow::new(transport.channel())),
+            tagged: Tagged::new(Flow::new(&mut transport.outbox)),
             active: Active::new(transport.paths().hosts.ranks()),
             reassembly: Reassembly::default(),
             transport,
@@ -110,10 +110,7 @@ impl Messages {
             Kind::DONE => transfers.on_done(outbox, named, false)?,
             Kind::CANCELLED => transfers.on_done(outbox, named, true)?,
             Kind::CANCEL => self.tagged.on_cancel(transport, source, named.1),
-            Kind::THROTTLE => self
-                .tagged
-                .flow
-                .on_throttle(&outbox.channel, source, word != 0),
+            Kind::THROTTLE => self.tagged.flow.on_throttle(outbox, source, word != 0),
             Kind::NOTE => {}
             _ => return None,
         }

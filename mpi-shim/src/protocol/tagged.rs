@@ -66,19 +66,12 @@ impl Tagged {
     ) -> RequestId {
         let outbox = &mut transport.outbox;
         outbox.activity().counters.count_payload(data.len());
-        let is_eager =
-            mode == SendMode::Standard && self.flow.is_eager(&outbox.channel, to.peer, data);
-        if is_eager
-            && outbox.try_send(
-                to.peer,
-                Header::tagged(Kind::EAGER, to),
-                [Lent::EMPTY, data],
-            )
-        {
+        if mode == SendMode::Standard && outbox.try_send_eager(to, data) {
             outbox.activity().counters.eager_messages += 1;
             return RequestId::COMPLETE;
         }
-        self.start_send(transport, to, data, is_eager)
+        std::hint::cold_path();
+        self.start_send(transport, &{ to }, data, mode)
     }
 
     /// A send that cannot leave as one packet now.
@@ -86,10 +79,12 @@ impl Tagged {
     fn start_send(
         &mut self,
         transport: &mut Transport,
-        to: Envelope,
+        &to: &Envelope,
         data: Lent<'static>,
-        is_eager: bool,
+        mode: SendMode,
     ) -> RequestId {
+        let is_eager =
+            mode == SendMode::Standard && self.flow.is_eager(transport.channel(), to.peer, data);
         let request = self.requests.insert(State::Running, to, LentMut::EMPTY);
         let (payload, counters) = (
             Payload::lent(data, request),

@@ -171,13 +171,15 @@ impl<'a> Grant<'a> {
         Some(self.admit(Access::REMOTE_WRITE, address, len)?.target)
     }
 
-    /// Starts to take the cache lines of a range from other cores.
+    /// Starts to take the cache lines of a range from other cores. No address can make that fault.
     #[inline(always)]
     pub fn prefetch(&self, address: u64, len: usize) {
-        if let Some(range) = self.locate(address, len) {
-            for offset in (0..len).step_by(LINE) {
-                prefetch_for_writing(range.start().wrapping_add(offset));
-            }
+        let start = self
+            .memory
+            .start()
+            .wrapping_add(address.wrapping_sub(self.iova) as usize);
+        for offset in (0..len).step_by(LINE) {
+            prefetch_for_writing(start.wrapping_add(offset));
         }
     }
 }
@@ -199,6 +201,15 @@ impl Admission<'_> {
             #[inline(always)]
             move |stores| target.place(source, stores),
         )
+    }
+
+    /// Gives `None` unless the admitted bytes are that many aligned words.
+    #[inline(always)]
+    pub fn write_words<const WORDS: usize>(self, words: [u64; WORDS]) -> Option<()> {
+        let fits = self.target.len() == size_of_val(&words)
+            && self.target.start().addr().is_multiple_of(8);
+        // SAFETY: that has just been checked, and a peer's heap stays mapped.
+        fits.then(|| unsafe { self.target.store_words(words) })
     }
 
     /// `sink` has the admitted length.

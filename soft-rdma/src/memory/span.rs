@@ -258,12 +258,17 @@ impl<'a> Span<'a> {
     #[inline(always)]
     unsafe fn place_words<const WORDS: usize>(self, piece: Span<'_>) {
         // SAFETY: the caller's promise.
-        let (words, target) = unsafe {
-            (
-                piece.start.cast::<[u64; WORDS]>().read_unaligned(),
-                &*self.start.cast::<[AtomicU64; WORDS]>(),
-            )
-        };
+        unsafe { self.store_words(piece.start.cast::<[u64; WORDS]>().read_unaligned()) }
+    }
+
+    /// Stores `words`, the last one last.
+    ///
+    /// # Safety
+    /// The span must be valid for that many words, and aligned.
+    #[inline(always)]
+    pub(super) unsafe fn store_words<const WORDS: usize>(self, words: [u64; WORDS]) {
+        // SAFETY: the caller's promise.
+        let target = unsafe { &*self.start.cast::<[AtomicU64; WORDS]>() };
         for index in 0..WORDS - 1 {
             target[index].store(words[index], Ordering::Relaxed);
         }

@@ -141,6 +141,24 @@ impl DirectTarget {
         .is_some()
     }
 
+    /// Says whether the WRITE of `words` has been done.
+    #[inline(always)]
+    pub fn write_words<const WORDS: usize>(&mut self, address: u64, words: [u64; WORDS]) -> bool {
+        // SAFETY: it is current.
+        self.is_current()
+            && unsafe {
+                self.run(
+                    #[inline(always)]
+                    |grant, _| {
+                        grant
+                            .admit(Access::REMOTE_WRITE, address, size_of_val(&words))?
+                            .write_words(words)
+                    },
+                )
+            }
+            .is_some()
+    }
+
     /// Says whether the READ has been done.
     ///
     /// # Safety

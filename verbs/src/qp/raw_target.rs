@@ -128,7 +128,7 @@ impl Target {
     }
 
     /// Says that a WRITE to these bytes will soon follow. Where this side's processor does it, their
-    /// cache lines start on their way; elsewhere, and outside the region, nothing happens.
+    /// cache lines start on their way; elsewhere nothing happens.
     #[inline(always)]
     pub fn prefetch(&self, address: u64, len: usize) {
         self.direct.prefetch(address, len);
@@ -167,6 +167,18 @@ impl Target {
     pub unsafe fn try_write(&mut self, qp: &QueuePair, address: u64, source: &[Segment]) -> bool {
         // SAFETY: the target is current, and the caller vouches for the bytes.
         self.is_ready(qp) && unsafe { self.direct.write(address, Segment::unwrap_all(source)) }
+    }
+
+    /// As [`Self::try_write`], for aligned words that need never be in memory. It succeeds only while
+    /// an earlier request has left the target ready, so [`Self::write`] them if it does not.
+    #[inline(always)]
+    #[must_use]
+    pub fn try_write_words<const WORDS: usize>(
+        &mut self,
+        address: u64,
+        words: [u64; WORDS],
+    ) -> bool {
+        self.direct.write_words(address, words)
     }
 
     /// Does an RDMA READ now if it can, and says whether it did.

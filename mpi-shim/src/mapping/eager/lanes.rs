@@ -69,11 +69,26 @@ impl Lanes {
         header: Header,
         payload: [Lent<'_>; 2],
     ) -> bool {
+        if let Lane::Write(at) = self.by_peer[peer.index()] {
+            return self.rings[at as usize].post(paths, header, payload);
+        }
+        // This keeps a ring's packet in registers. The other mappings make a call anyway.
+        std::hint::cold_path();
+        self.post_by_send(paths, peer, &{ header }, [payload[0], payload[1]])
+    }
+
+    #[inline(never)]
+    fn post_by_send(
+        &mut self,
+        paths: &mut Paths,
+        peer: WorldRank,
+        &header: &Header,
+        payload: [Lent<'_>; 2],
+    ) -> bool {
         match self.by_peer[peer.index()] {
-            Lane::Write(at) => self.rings[at as usize].post(paths, header, payload),
             Lane::Send(at) => self.credits[at as usize].post(paths, header, payload),
             Lane::Datagram(at) => self.datagrams[at as usize].post(paths, peer, header, payload),
-            Lane::Unconnected => false,
+            Lane::Write(_) | Lane::Unconnected => false,
         }
     }
 

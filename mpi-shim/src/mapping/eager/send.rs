@@ -51,7 +51,7 @@ impl Credits {
         paths.poster(self.peer).post_receives(memory, 0..self.slots);
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub fn post(&mut self, paths: &mut Paths, header: Header, payload: [Lent<'_>; 2]) -> bool {
         // The last credit is kept for a nudge.
         self.window.outstanding() + 1 < self.credits && self.send(paths, header, payload)

@@ -9,15 +9,15 @@
 //! | slack for a packet that crosses the bottom | ... | payload, padding, frame, stamp | ... | control |
 //! ```
 
-use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
+use bytemuck::{Pod, Zeroable, bytes_of};
 use verbs::Access;
 
 use super::window::Window;
-use crate::base::{Lent, LentMut, Result, WorldRank, os};
+use crate::base::{Lent, Result, WorldRank, os};
 use crate::mapping::laps::Laps;
 use crate::mapping::packet::{Frame, Header, Packet};
 use crate::mapping::plan::{Scheme, WAKES};
-use crate::path::{Destination, Greeting, Paths, Registered, RemoteAddress, Signal};
+use crate::path::{Destination, Greeting, Paths, Registered, RemoteAddress, Signal, Word};
 
 const LINE: usize = 64;
 /// A frame and a stamp.
@@ -58,6 +58,7 @@ pub struct Ring {
     /// How much may be left unreported.
     allowance: u32,
     inbound: Registered,
+    wake_requests: Word,
     /// `None` until the peer has said where its ring is.
     outbound: Option<Destination>,
     /// The stamps of the next packet in, and of the next out.
@@ -86,6 +87,7 @@ impl Ring {
             window: Window::default(),
             allowance: u32::MAX,
             inbound,
+            wake_requests: inbound.word(top + WAKE_REQUESTS),
             outbound: None,
             // Neither near a small integer nor ever zero, as stamps grow by whole lines.
             expected: os::random() & !(0b11 << 61) | 1 << 62 | 1,
@@ -119,36 +121,97 @@ impl Ring {
         header: Header,
         [prefix, body]: [Lent<'_>; 2],
     ) -> bool {
+        if !prefix.is_empty() || body.len() > size_of::<Tail>() {
+            std::hint::cold_path();
+            return self.post_gathered(paths, &{ header }, [prefix, body]);
+        }
+        // One line is put together first, so that it changes hands once.
+        self.put(
+            paths,
+            header,
+            (body.len(), LINE),
+            #[inline(always)]
+            |paths, peer, (ring, offset), [e, f, g, h]| {
+                let [a, b, c, d] = body.to_words();
+                let is_posted = paths.write_words(
+                    peer,
+                    (ring, offset),
+                    [a, b, c, d, e, f, g, h],
+                    Signal::Seldom,
+                );
+                // The peer read these lines last, and polls the very next one.
+                ring.prefetch(offset.wrapping_sub(3 * LINE), LINE);
+                is_posted
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn post_gathered(
+        &mut self,
+        paths: &mut Paths,
+        header: &Header,
+        [prefix, body]: [Lent<'_>; 2],
+    ) -> bool {
         let len = prefix.len() + body.len();
-        let (laps, size) = (self.laps, footprint(len));
-        if self.window.outstanding() + size as u32 > laps.full && !self.find_room(size as u32) {
+        let size = footprint(len);
+        self.put(
+            paths,
+            *header,
+            (len, size),
+            |paths, peer, (ring, offset), tail| {
+                let padded = [Tail::default(), Tail::default(), tail];
+                let trailer =
+                    Lent::from(bytes_of(&padded)).skip(size_of_val(&padded) - (size - len));
+                let is_posted = paths.write(*peer, (ring, offset), [prefix, body, trailer]);
+                if size <= PREFETCHED_UP_TO.min(offset) {
+                    ring.prefetch(offset - size, size - LINE);
+                }
+                is_posted
+            },
+        )
+    }
+
+    /// If there is room for a packet of `len` bytes that takes `size`, has `write` put it at an offset of
+    /// the peer's ring, before its tail.
+    #[inline(always)]
+    fn put(
+        &mut self,
+        paths: &mut Paths,
+        header: Header,
+        (len, size): (usize, usize),
+        write: impl FnOnce(&mut Paths, &WorldRank, (&mut Destination, usize), Tail) -> bool,
+    ) -> bool {
+        if self.window.outstanding() + size as u32 > self.laps.full && !self.find_room(size as u32)
+        {
             return false;
         }
         let Some(ring) = &mut self.outbound else {
             return false;
         };
-        let offset = self.top - laps.depth(self.window.sent) as usize - size;
+        let offset = self.top - size - self.laps.depth(self.window.sent) as usize;
         let frame = Frame {
             header,
             len: len as u32,
             consumed: self.window.consumed,
         };
         let [first, second, third] = bytemuck::cast(frame);
-        let tail = [first, second, third, self.stamp];
-        let is_posted = match size {
-            LINE => write_line(paths, self.peer, (ring, offset), [prefix, body], tail),
-            _ => write_lines(paths, self.peer, (ring, offset), [prefix, body], tail),
-        };
-        if is_posted {
-            let step = size as u32 + laps.skip(self.window.sent, size as u32, header.len);
-            self.window.send(step);
-            self.stamp = self.stamp.wrapping_add(step.into());
-            self.note_reported();
-            if !self.wake_if_asked(paths) {
-                paths.note_pending(self.peer);
-            }
+        if !write(
+            paths,
+            &self.peer,
+            (ring, offset),
+            [first, second, third, self.stamp],
+        ) {
+            return false;
         }
-        is_posted
+        let step = size as u32 + self.laps.skip(self.window.sent, size as u32, header.len);
+        self.window.send(step);
+        self.stamp = self.stamp.wrapping_add(step.into());
+        self.note_reported();
+        if self.is_asked_to_wake() {
+            self.wake_soon(paths);
+        }
+        true
     }
 
     /// The next packet, if it has come. One that is not released comes again.
@@ -191,7 +254,7 @@ impl Ring {
             }
             self.note_reported();
         }
-        self.wake_if_asked(paths)
+        !self.is_asked_to_wake() || self.wake(paths)
     }
 
     /// Sends the empty SEND that ends the peer's sleep, if there is room.
@@ -200,7 +263,7 @@ impl Ring {
         let Some(mut poster) = paths.poster_with_room(self.peer) else {
             return false;
         };
-        self.served = self.inbound.load(self.top + WAKE_REQUESTS);
+        self.served = self.wake_requests.load();
         poster.send([Lent::EMPTY; 3], None, true);
         true
     }
@@ -225,16 +288,17 @@ impl Ring {
     #[inline(always)]
     fn peek(&self) -> Option<usize> {
         let end = self.top - self.laps.depth(self.window.consumed) as usize;
-        (self.inbound.load(end - 8) == self.expected).then_some(end)
+        (self.inbound.word(end - 8).load() == self.expected).then_some(end)
     }
 
     /// Reads how much the peer has consumed, and says whether `size` more bytes then fit.
-    #[cold]
+    #[inline(always)]
     fn find_room(&mut self, size: u32) -> bool {
+        std::hint::cold_path();
         // A packet that waits here may tell this rank to stop, so it is read before more is sent.
         if self.peek().is_none() {
             self.window
-                .acknowledge(self.inbound.load(self.top + CONSUMED) as u32);
+                .acknowledge(self.inbound.word(self.top + CONSUMED).load() as u32);
         }
         self.window.outstanding() + size <= self.laps.full
     }
@@ -245,10 +309,17 @@ impl Ring {
         self.allowance = u32::MAX;
     }
 
-    /// Follows each WRITE that the peer may be waiting for. Says whether nothing is left to do.
+    /// Must be asked after each WRITE that the peer may be waiting for.
     #[inline(always)]
-    fn wake_if_asked(&mut self, paths: &mut Paths) -> bool {
-        self.inbound.load(self.top + WAKE_REQUESTS) == self.served || self.wake(paths)
+    fn is_asked_to_wake(&self) -> bool {
+        self.wake_requests.load() != self.served
+    }
+
+    #[cold]
+    fn wake_soon(&mut self, paths: &mut Paths) {
+        if !self.wake(paths) {
+            paths.note_pending(self.peer);
+        }
     }
 
     fn write_word(
@@ -258,58 +329,7 @@ impl Ring {
         word: u64,
         signal: Signal,
     ) -> bool {
-        let (word, offset) = ([bytes_of(&word).into()], self.top + above_top);
-        let ring = self.outbound.as_mut();
-        ring.is_some_and(|ring| paths.write(self.peer, (ring, offset), word, signal))
+        let (offset, ring) = (self.top + above_top, self.outbound.as_mut());
+        ring.is_some_and(|ring| paths.write_words(&self.peer, (ring, offset), [word], signal))
     }
-}
-
-/// A packet of one line is put together first, so that the line changes hands once.
-#[inline(always)]
-fn write_line(
-    paths: &mut Paths,
-    peer: WorldRank,
-    (ring, offset): (&mut Destination, usize),
-    [prefix, body]: [Lent<'_>; 2],
-    tail: Tail,
-) -> bool {
-    let mut line = [Tail::default(), tail];
-    LentMut::from(bytes_of_mut(&mut line[0]))
-        .store(prefix)
-        .store(body);
-    let is_posted = paths.write(
-        peer,
-        (ring, offset),
-        [bytes_of(&line).into()],
-        Signal::Seldom,
-    );
-    // The peer read these lines last, and polls the very next one.
-    ring.prefetch(offset - 3 * LINE, LINE);
-    is_posted
-}
-
-#[inline(never)]
-fn write_lines(
-    paths: &mut Paths,
-    peer: WorldRank,
-    (ring, offset): (&mut Destination, usize),
-    [prefix, body]: [Lent<'_>; 2],
-    tail: Tail,
-) -> bool {
-    let (len, padded) = (
-        prefix.len() + body.len(),
-        [Tail::default(), Tail::default(), tail],
-    );
-    let (size, padded) = (footprint(len), Lent::from(bytes_of(&padded)));
-    let trailer = padded.skip(padded.len() - (size - len));
-    let is_posted = paths.write(
-        peer,
-        (ring, offset),
-        [prefix, body, trailer],
-        Signal::Seldom,
-    );
-    if size <= PREFETCHED_UP_TO.min(offset) {
-        ring.prefetch(offset - size, size - LINE);
-    }
-    is_posted
 }
