@@ -21,11 +21,13 @@ impl Type {
     /// They are arguments of an MPI call, whose caller makes the promise of [`Buffer::new`].
     #[inline(always)]
     pub unsafe fn buffer(self, address: Pointer, count: c_int) -> Result<Buffer<'static>> {
-        if address.addr() == IN_PLACE && count > 0 {
-            return Err(Error::new(
-                MPI_ERR_BUFFER,
-                "MPI_IN_PLACE is not allowed for this buffer",
-            ));
+        // One comparison passes any ordinary address.
+        if address.addr().wrapping_sub(IN_PLACE) <= 1 {
+            std::hint::cold_path();
+            if address.addr() == IN_PLACE && count > 0 {
+                let message = "MPI_IN_PLACE is not allowed for this buffer";
+                return Err(Error::new(MPI_ERR_BUFFER, message));
+            }
         }
         // SAFETY: the caller's promise.
         Ok(unsafe { Buffer::new(address, count.into(), self.object()) }?)

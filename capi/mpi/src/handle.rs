@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 
 use crate::prelude::*;
-use crate::table::{CAPACITY, Table, is_predefined};
+use crate::table::{CAPACITY, Shortcuts, Table, is_predefined};
 use crate::{environment, notes};
 
 /// A kind of thing that C programs hold handles to. `object!` implements it.
@@ -15,6 +15,7 @@ pub trait Object: Sized + Send + Sync + 'static {
     const NOUN: &'static str;
 
     fn table() -> &'static Table<Self>;
+    fn shortcuts() -> &'static Shortcuts<Self>;
 }
 
 /// Gives a type a table of handles: `object!(type, null handle, error class, "noun")`.
@@ -29,6 +30,12 @@ macro_rules! object {
             fn table() -> &'static $crate::table::Table<Self> {
                 static TABLE: $crate::table::Table<$type> = $crate::table::Table::new();
                 &TABLE
+            }
+
+            #[inline(always)]
+            fn shortcuts() -> &'static $crate::table::Shortcuts<Self> {
+                static SHORTCUTS: $crate::table::Shortcuts<$type> = $crate::table::Shortcuts::new();
+                &SHORTCUTS
             }
         }
     };
@@ -79,7 +86,7 @@ impl<T: Object> Handle<T> {
 
     #[inline(always)]
     pub fn get(self) -> Result<Ref<T>> {
-        match T::table().get(self.0) {
+        match T::shortcuts().get(T::table(), self.0) {
             Some(object) => Ok(Ref {
                 handle: self.0,
                 object,

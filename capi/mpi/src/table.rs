@@ -26,6 +26,7 @@ const CHUNKS: usize = (1 << INDEX_BITS) / CHUNK_SLOTS;
 pub const CAPACITY: u32 = INDEX_MASK + 1 - FIRST_ALLOCATED;
 
 /// All zeros is a vacant slot, but for the first of a table.
+#[repr(C)]
 struct Slot<T> {
     /// The live handle, or else a number with another slot's index. Storing it publishes `value`.
     handle: AtomicU32,
@@ -42,6 +43,37 @@ impl<T> Slot<T> {
         // SAFETY: nobody reads the value before the handle is stored.
         unsafe { (*self.value.get()).write(value) };
         self.handle.store(handle, Release);
+    }
+}
+
+/// Stand-ins for slots, which only their `handle` is ever read of.
+static NO_SLOTS: [AtomicU32; 2] = [AtomicU32::new(0), AtomicU32::new(1)];
+
+/// The slot that was last found for each low byte of a handle, which spares the walk through the chunks.
+/// Until then, it is a stand-in whose handle has another low byte.
+pub struct Shortcuts<T>([AtomicPtr<Slot<T>>; 256]);
+
+impl<T: Send + Sync> Shortcuts<T> {
+    pub const fn new() -> Self {
+        let mut slots = [const { AtomicPtr::new((&raw const NO_SLOTS[0]).cast_mut().cast()) }; 256];
+        slots[0] = AtomicPtr::new((&raw const NO_SLOTS[1]).cast_mut().cast());
+        Self(slots)
+    }
+
+    /// As [`Table::get`].
+    #[inline(always)]
+    pub fn get(&self, table: &'static Table<T>, handle: i32) -> Option<&T> {
+        let shortcut = &self.0[usize::from(handle as u8)];
+        let mut slot = shortcut.load(Acquire);
+        // SAFETY: it points to a stand-in or to a slot, which begins with its handle and never goes.
+        if unsafe { &*slot.cast::<AtomicU32>() }.load(Acquire) != handle.cast_unsigned() {
+            std::hint::cold_path();
+            slot = std::ptr::from_ref(table.live_slot(handle)?).cast_mut();
+            shortcut.store(slot, Release);
+        }
+        // SAFETY: only a live slot holds a handle with the low byte of its shortcut. The rest is as for
+        // `Table::get`.
+        Some(unsafe { (*(*slot).value.get()).assume_init_ref() })
     }
 }
 
@@ -267,6 +299,27 @@ mod tests {
         assert_eq!((first ^ second).cast_unsigned() & INDEX_MASK, 0);
         assert_eq!((table.get(first), table.get(second)), (None, Some(&2)));
         assert_eq!(table.handles().collect::<Vec<_>>(), [second]);
+    }
+
+    #[test]
+    fn a_shortcut_finds_only_live_handles() {
+        static TABLE: Table<i32> = Table::new();
+        let shortcuts = Shortcuts::new();
+        let handles: Vec<_> = (0..600)
+            .map(|value| TABLE.insert(MPI_COMM_NULL, value).unwrap())
+            .collect();
+        for (value, &handle) in (0..).zip(&handles) {
+            assert_eq!(
+                [(); 2].map(|()| shortcuts.get(&TABLE, handle)),
+                [Some(&value); 2]
+            );
+        }
+        for &handle in &handles {
+            shortcuts.get(&TABLE, handle);
+            remove(&TABLE, handle);
+        }
+        let mut dead = (0..512).chain(handles.iter().flat_map(|&handle| [handle, handle ^ 1]));
+        assert!(dead.all(|handle| shortcuts.get(&TABLE, handle).is_none()));
     }
 
     #[test]

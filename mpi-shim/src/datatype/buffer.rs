@@ -59,6 +59,7 @@ impl<'a> Buffer<'a> {
     pub unsafe fn new(address: *mut u8, count: i64, datatype: &'a Datatype) -> Result<Self> {
         let items = Items::new(count, datatype)?;
         if address.is_null() {
+            std::hint::cold_path();
             check_bottom(items)?;
         }
         Ok(Self { address, items })

@@ -27,10 +27,13 @@ impl Laps {
     #[inline(always)]
     pub fn skip(self, count: u32, size: u32, message: u32) -> u32 {
         let depth = self.depth(count);
-        if depth < self.short || message >= self.long_message {
+        if depth < self.short {
             return 0;
         }
         std::hint::cold_path();
+        if message >= self.long_message {
+            return 0;
+        }
         (self.full - depth).saturating_sub(size)
     }
 

@@ -209,15 +209,15 @@ impl Paths {
         &mut self,
         peer: &WorldRank,
         (to, offset): (&mut Destination, usize),
-        words: [u64; WORDS],
+        words: impl Fn() -> [u64; WORDS] + Copy,
         signal: Signal,
     ) -> bool {
         if to.target.try_write_words(to.start + offset as u64, words) {
-            self.activity.counters.count_write(size_of_val(&words));
+            self.activity.counters.count_write(8 * WORDS);
             return true;
         }
         std::hint::cold_path();
-        let words = words.map(std::convert::identity);
+        let words = words();
         let parts = [
             bytemuck::cast_slice(&words).into(),
             Lent::EMPTY,

@@ -20,19 +20,21 @@ impl Comm {
     /// `MPI_Send` and its other modes.
     #[inline(always)]
     pub fn send(&self, buffer: Buffer<'_>, to: Rank, tag: Tag, mode: Mode) -> Result<()> {
+        let (Some(data), Some(mode)) = (buffer.contiguous(), mode.direct()) else {
+            std::hint::cold_path();
+            return self.send_by_request(buffer, to, tag, mode);
+        };
         let Some(envelope) = self.destination(to, tag)? else {
             return Ok(());
         };
-        match (buffer.contiguous(), mode.direct()) {
-            (Some(data), Some(mode)) => self
-                .engine()
-                .send(envelope, data.into(), mode)
-                .map_err(|failure| (*failure).into()),
-            _ => {
-                std::hint::cold_path();
-                self.send_staged(buffer, envelope, mode)
-            }
-        }
+        let sent = self.engine().send(envelope, data.into(), mode);
+        sent.map_err(|failure| (*failure).into())
+    }
+
+    #[inline(never)]
+    fn send_by_request(&self, buffer: Buffer<'_>, to: Rank, tag: Tag, mode: Mode) -> Result<()> {
+        self.start_send(buffer, to, tag, mode)?
+            .wait(self.process(), &mut { Status::EMPTY })
     }
 
     /// `MPI_Isend` and its other modes.

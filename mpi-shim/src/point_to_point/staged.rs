@@ -118,12 +118,6 @@ pub(super) fn receive(
 
 impl Comm {
     #[inline(never)]
-    pub(super) fn send_staged(&self, buffer: Buffer<'_>, to: Envelope, mode: Mode) -> Result<()> {
-        self.start_staged_send(buffer, to, mode)?
-            .wait(self.process(), &mut { Status::EMPTY })
-    }
-
-    #[inline(never)]
     pub(super) fn start_staged_send(
         &self,
         buffer: Buffer<'_>,

@@ -6,7 +6,9 @@ use slab::Slab;
 use super::flow::Flow;
 use super::matching::{Position, Posted, Unexpected};
 use super::requests::{Requests, State, Unmatched};
-use crate::base::{Envelope, Lent, LentMut, Outcome, RequestId, SendMode, WorldRank};
+use crate::base::{
+    ContextId, Envelope, Lent, LentMut, MatchTag, Outcome, RequestId, SendMode, WorldRank,
+};
 use crate::mapping::{Header, Kind, Offer, Payload, TransferId, Transport};
 
 /// A message that a matched probe took out of the queue.
@@ -71,18 +73,20 @@ impl Tagged {
             return RequestId::COMPLETE;
         }
         std::hint::cold_path();
-        self.start_send(transport, &{ to }, data, mode)
+        self.start_send(transport, to.peer, (to.context, to.tag), data, mode)
     }
 
-    /// A send that cannot leave as one packet now.
+    /// A send that cannot leave as one packet now. It takes the envelope in parts, which stay in registers.
     #[inline(never)]
     fn start_send(
         &mut self,
         transport: &mut Transport,
-        &to: &Envelope,
+        peer: WorldRank,
+        (context, tag): (ContextId, MatchTag),
         data: Lent<'static>,
         mode: SendMode,
     ) -> RequestId {
+        let to = Envelope { context, tag, peer };
         let is_eager =
             mode == SendMode::Standard && self.flow.is_eager(transport.channel(), to.peer, data);
         let request = self.requests.insert(State::Running, to, LentMut::EMPTY);

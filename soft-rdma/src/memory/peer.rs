@@ -145,7 +145,7 @@ impl<'a> Grant<'a> {
     #[inline(always)]
     fn locate(&self, address: u64, len: usize) -> Option<Span<'a>> {
         let offset = address.wrapping_sub(self.iova) as usize;
-        if len > self.memory.len().checked_sub(offset)? {
+        if offset.checked_add(len)? > self.memory.len() {
             return None;
         }
         // SAFETY: the range lies in `memory`.
@@ -205,11 +205,13 @@ impl Admission<'_> {
 
     /// Gives `None` unless the admitted bytes are that many aligned words.
     #[inline(always)]
-    pub fn write_words<const WORDS: usize>(self, words: [u64; WORDS]) -> Option<()> {
-        let fits = self.target.len() == size_of_val(&words)
-            && self.target.start().addr().is_multiple_of(8);
+    pub fn write_words<const WORDS: usize>(
+        self,
+        words: impl Fn() -> [u64; WORDS],
+    ) -> Option<()> {
+        let fits = self.target.len() == 8 * WORDS && self.target.start().addr().is_multiple_of(8);
         // SAFETY: that has just been checked, and a peer's heap stays mapped.
-        fits.then(|| unsafe { self.target.store_words(words) })
+        fits.then(|| unsafe { self.target.store_words(words()) })
     }
 
     /// `sink` has the admitted length.

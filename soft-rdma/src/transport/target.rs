@@ -143,7 +143,11 @@ impl DirectTarget {
 
     /// Says whether the WRITE of `words` has been done.
     #[inline(always)]
-    pub fn write_words<const WORDS: usize>(&mut self, address: u64, words: [u64; WORDS]) -> bool {
+    pub fn write_words<const WORDS: usize>(
+        &mut self,
+        address: u64,
+        words: impl Fn() -> [u64; WORDS],
+    ) -> bool {
         // SAFETY: it is current.
         self.is_current()
             && unsafe {
@@ -151,7 +155,7 @@ impl DirectTarget {
                     #[inline(always)]
                     |grant, _| {
                         grant
-                            .admit(Access::REMOTE_WRITE, address, size_of_val(&words))?
+                            .admit(Access::REMOTE_WRITE, address, 8 * WORDS)?
                             .write_words(words)
                     },
                 )

@@ -169,14 +169,15 @@ impl Target {
         self.is_ready(qp) && unsafe { self.direct.write(address, Segment::unwrap_all(source)) }
     }
 
-    /// As [`Self::try_write`], for aligned words that need never be in memory. It succeeds only while
-    /// an earlier request has left the target ready, so [`Self::write`] them if it does not.
+    /// As [`Self::try_write`], for aligned words that need never be in memory: `words` makes them
+    /// once the WRITE has been admitted, and should be quick. It succeeds only while an earlier
+    /// request has left the target ready, so [`Self::write`] them if it does not.
     #[inline(always)]
     #[must_use]
     pub fn try_write_words<const WORDS: usize>(
         &mut self,
         address: u64,
-        words: [u64; WORDS],
+        words: impl Fn() -> [u64; WORDS],
     ) -> bool {
         self.direct.write_words(address, words)
     }

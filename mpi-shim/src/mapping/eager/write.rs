@@ -38,6 +38,17 @@ fn footprint(len: usize) -> usize {
     (len + TAIL + LINE - 1) & !(LINE - 1)
 }
 
+/// The last words of a packet with `len` bytes.
+#[inline(always)]
+fn tail(header: Header, len: usize, window: &Window, stamp: u64) -> Tail {
+    let [first, second, third] = bytemuck::cast(Frame {
+        header,
+        len: len as u32,
+        consumed: window.consumed,
+    });
+    [first, second, third, stamp]
+}
+
 /// What a peer needs to write into a ring.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -125,23 +136,29 @@ impl Ring {
             std::hint::cold_path();
             return self.post_gathered(paths, &{ header }, [prefix, body]);
         }
-        // One line is put together first, so that it changes hands once.
+        // One line is stored in one go, so that it changes hands once.
         self.put(
             paths,
-            header,
-            (body.len(), LINE),
+            (header.len, LINE),
             #[inline(always)]
-            |paths, peer, (ring, offset), [e, f, g, h]| {
-                let [a, b, c, d] = body.to_words();
-                let is_posted = paths.write_words(
-                    peer,
-                    (ring, offset),
-                    [a, b, c, d, e, f, g, h],
-                    Signal::Seldom,
-                );
+            |ring, paths, offset| {
+                let (window, stamp) = (&ring.window, &ring.stamp);
+                let Some(outbound) = &mut ring.outbound else {
+                    return false;
+                };
                 // The peer read these lines last, and polls the very next one.
-                ring.prefetch(offset.wrapping_sub(3 * LINE), LINE);
-                is_posted
+                outbound.prefetch(offset.wrapping_sub(3 * LINE), LINE);
+                paths.write_words(
+                    &ring.peer,
+                    (outbound, offset),
+                    #[inline(always)]
+                    move || {
+                        let [a, b, c, d] = body.to_words();
+                        let [e, f, g, h] = tail(header, body.len(), window, *stamp);
+                        [a, b, c, d, e, f, g, h]
+                    },
+                    Signal::Seldom,
+                )
             },
         )
     }
@@ -155,56 +172,42 @@ impl Ring {
     ) -> bool {
         let len = prefix.len() + body.len();
         let size = footprint(len);
-        self.put(
-            paths,
-            *header,
-            (len, size),
-            |paths, peer, (ring, offset), tail| {
-                let padded = [Tail::default(), Tail::default(), tail];
-                let trailer =
-                    Lent::from(bytes_of(&padded)).skip(size_of_val(&padded) - (size - len));
-                let is_posted = paths.write(*peer, (ring, offset), [prefix, body, trailer]);
-                if size <= PREFETCHED_UP_TO.min(offset) {
-                    ring.prefetch(offset - size, size - LINE);
-                }
-                is_posted
-            },
-        )
+        self.put(paths, (header.len, size), |ring, paths, offset| {
+            let padded = [
+                Tail::default(),
+                Tail::default(),
+                tail(*header, len, &ring.window, ring.stamp),
+            ];
+            let trailer = Lent::from(bytes_of(&padded)).skip(size_of_val(&padded) - (size - len));
+            let Some(outbound) = &mut ring.outbound else {
+                return false;
+            };
+            let is_posted = paths.write(ring.peer, (outbound, offset), [prefix, body, trailer]);
+            if size <= PREFETCHED_UP_TO.min(offset) {
+                outbound.prefetch(offset - size, size - LINE);
+            }
+            is_posted
+        })
     }
 
-    /// If there is room for a packet of `len` bytes that takes `size`, has `write` put it at an offset of
-    /// the peer's ring, before its tail.
+    /// If there is room for a packet that takes `size`, and is part of a `message` that long, has `write`
+    /// put it at an offset of the peer's ring.
     #[inline(always)]
     fn put(
         &mut self,
         paths: &mut Paths,
-        header: Header,
-        (len, size): (usize, usize),
-        write: impl FnOnce(&mut Paths, &WorldRank, (&mut Destination, usize), Tail) -> bool,
+        (message, size): (u32, usize),
+        write: impl FnOnce(&mut Self, &mut Paths, usize) -> bool,
     ) -> bool {
-        if self.window.outstanding() + size as u32 > self.laps.full && !self.find_room(size as u32)
+        if self.window.outstanding() > self.laps.full - size as u32 && !self.find_room(size as u32)
         {
             return false;
         }
-        let Some(ring) = &mut self.outbound else {
-            return false;
-        };
         let offset = self.top - size - self.laps.depth(self.window.sent) as usize;
-        let frame = Frame {
-            header,
-            len: len as u32,
-            consumed: self.window.consumed,
-        };
-        let [first, second, third] = bytemuck::cast(frame);
-        if !write(
-            paths,
-            &self.peer,
-            (ring, offset),
-            [first, second, third, self.stamp],
-        ) {
+        if !write(self, paths, offset) {
             return false;
         }
-        let step = size as u32 + self.laps.skip(self.window.sent, size as u32, header.len);
+        let step = size as u32 + self.laps.skip(self.window.sent, size as u32, message);
         self.window.send(step);
         self.stamp = self.stamp.wrapping_add(step.into());
         self.note_reported();
@@ -330,6 +333,6 @@ impl Ring {
         signal: Signal,
     ) -> bool {
         let (offset, ring) = (self.top + above_top, self.outbound.as_mut());
-        ring.is_some_and(|ring| paths.write_words(&self.peer, (ring, offset), [word], signal))
+        ring.is_some_and(|ring| paths.write_words(&self.peer, (ring, offset), || [word], signal))
     }
 }
