@@ -21,10 +21,9 @@ impl Type {
     /// They are arguments of an MPI call, whose caller makes the promise of [`Buffer::new`].
     #[inline(always)]
     pub unsafe fn buffer(self, address: Pointer, count: c_int) -> Result<Buffer<'static>> {
-        // One comparison passes any ordinary address.
-        if address.addr().wrapping_sub(IN_PLACE) <= 1 {
+        if address.addr() == IN_PLACE {
             std::hint::cold_path();
-            if address.addr() == IN_PLACE && count > 0 {
+            if count > 0 {
                 let message = "MPI_IN_PLACE is not allowed for this buffer";
                 return Err(Error::new(MPI_ERR_BUFFER, message));
             }

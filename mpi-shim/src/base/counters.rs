@@ -107,7 +107,8 @@ impl Counters {
     #[inline]
     pub(crate) fn count_payload(&mut self, len: usize) {
         self.payload_bytes += len as u64;
-        self.message_sizes[(usize::BITS - len.leading_zeros()) as usize] += 1;
+        // The number of bits in `len`, which is below 2^63, with no case for 0.
+        self.message_sizes[(len << 1 | 1).ilog2() as usize] += 1;
     }
 
     /// Counts a WRITE of `len` bytes.

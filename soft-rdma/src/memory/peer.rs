@@ -205,10 +205,7 @@ impl Admission<'_> {
 
     /// Gives `None` unless the admitted bytes are that many aligned words.
     #[inline(always)]
-    pub fn write_words<const WORDS: usize>(
-        self,
-        words: impl Fn() -> [u64; WORDS],
-    ) -> Option<()> {
+    pub fn write_words<const WORDS: usize>(self, words: impl Fn() -> [u64; WORDS]) -> Option<()> {
         let fits = self.target.len() == 8 * WORDS && self.target.start().addr().is_multiple_of(8);
         // SAFETY: that has just been checked, and a peer's heap stays mapped.
         fits.then(|| unsafe { self.target.store_words(words()) })

@@ -233,6 +233,13 @@ fn a_raw_target_gathers_and_outlives_both_sides() {
     assert_eq!(write() == raw::Posted::Done, is_direct());
     assert_becomes(&memory, &source);
 
+    let mut write_word = |offset| target.try_write_words(remote.address + offset, || [u64::MAX]);
+    assert_eq!(write_word(56), is_direct());
+    assert!(!write_word(4), "it is not aligned");
+    assert!(!write_word(64), "it is beyond the region");
+    let last = if is_direct() { &[!0; 8] } else { &source[56..] };
+    assert_bytes(&memory.to_vec(), &[&source[..56], last].concat());
+
     assert!(target.map(&a.qp, remote.address + 1, 64).is_none());
     let mapped = target.map(&a.qp, remote.address + 5, 59);
     // SAFETY: the byte is mapped, and nothing writes it.
