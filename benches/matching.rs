@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use criterion::{BenchmarkId, Criterion, Throughput};
 use mpi_shim::engine::{
-    ContextId, Engine, Envelope, Lent, LentMut, RequestId, SendMode, Tag, WorldRank,
+    ContextId, Engine, Envelope, Lent, LentMut, MatchTag, RequestId, SendMode, WorldRank,
 };
 use mpi_shim::pmi::InMemory;
 
@@ -112,7 +112,7 @@ fn envelope(peer: WorldRank, tag: u32) -> Envelope {
     Envelope {
         peer,
         context: ContextId(0),
-        tag: Tag(tag),
+        tag: MatchTag(tag),
     }
 }
 
