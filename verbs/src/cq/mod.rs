@@ -83,7 +83,7 @@ pub(crate) struct CqCore {
     id: u64,
     pub handle: CqHandle,
     data_path: Option<soft_rdma::DataPath>,
-    /// No other lock is taken under this one.
+    /// No other lock is waited for under this one.
     members: Mutex<Members>,
     /// Whether a work queue has stopped since the poller last looked.
     changed: AtomicBool,

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
-
 use super::CqCore;
 use crate::ledger::WorkQueue;
+use crate::sync::lock;
 use crate::{Capability, QpState};
 
 /// The time between two looks at the send queues.
@@ -18,8 +17,6 @@ const FOR_EVER: u8 = 7;
 
 pub(super) struct Stalls {
     last_look: Instant,
-    /// For each send queue that owed a completion: for which request, and at how many looks.
-    suspects: FxHashMap<u64, (u64, u32)>,
     has_reported: bool,
 }
 
@@ -27,7 +24,6 @@ impl Stalls {
     pub fn new() -> Self {
         Self {
             last_look: Instant::now(),
-            suspects: FxHashMap::default(),
             has_reported: false,
         }
     }
@@ -38,18 +34,17 @@ impl Stalls {
             return;
         }
         self.last_look = Instant::now();
-        let earlier = std::mem::take(&mut self.suspects);
-        for queue in cq.queues() {
-            let Some((sequence, _)) = queue.ledger.lock().oldest_send() else {
-                continue;
-            };
-            let same = earlier.get(&queue.id).filter(|seen| seen.0 == sequence);
-            let looks = same.map_or(0, |seen| seen.1) + 1;
-            self.suspects.insert(queue.id, (sequence, looks));
-            if let Some(stall) = (looks >= LOOKS).then(|| describe(&queue)).flatten() {
-                self.has_reported = true;
-                return runtime::error!("{}: after seconds, {stall}", cq.device().name());
-            }
+        // This allocates nothing, and passes over a queue that is being posted to.
+        let is_stalled = |queue: &&Arc<WorkQueue>| {
+            let ledger = queue.ledger.try_lock();
+            ledger.is_some_and(|mut ledger| ledger.count_look() == LOOKS)
+        };
+        let members = lock(&cq.members);
+        let stalled = members.queues.values().filter(is_stalled).last().cloned();
+        drop(members);
+        if let Some(stall) = stalled.as_ref().and_then(describe) {
+            self.has_reported = true;
+            runtime::error!("{}: after seconds, {stall}", cq.device().name());
         }
     }
 }

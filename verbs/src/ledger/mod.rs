@@ -125,6 +125,7 @@ impl WorkQueue {
             silent: VecDeque::new(),
             posted: 0,
             posted_at_reset: 0,
+            looks: (0, 0),
             path: None,
             segments,
         };
@@ -156,6 +157,8 @@ pub(crate) struct Ledger {
     posted: u64,
     /// How many requests had been posted when the queue was last reset.
     posted_at_reset: u64,
+    /// The request that [`Self::count_look`] last found, and how many times.
+    looks: (u64, u32),
     /// The address handle of the latest datagram. The first datagram for another takes it along,
     /// and completes after all that used it.
     pub path: Option<Keep>,
@@ -381,6 +384,16 @@ impl Ledger {
         let sequence = self.owed()?;
         let entry = self.entries.iter().find(|it| it.sequence == sequence)?;
         (entry.summary.opcode != WcOpcode::RECV).then_some((sequence, entry.summary))
+    }
+
+    /// How many calls in a row have found the same [`Self::oldest_send`].
+    pub fn count_look(&mut self) -> u32 {
+        self.looks = match self.oldest_send() {
+            Some((sequence, _)) if sequence == self.looks.0 => (sequence, self.looks.1 + 1),
+            Some((sequence, _)) => (sequence, 1),
+            None => (0, 0),
+        };
+        self.looks.1
     }
 
     /// Whether a request holds memory of a scope that has ended.
