@@ -128,6 +128,10 @@ pub unsafe trait Context: Send + Sync {
     fn transport(&self) -> Transport;
     /// What it can do beyond its attributes.
     fn features(&self) -> Features;
+    /// How many bytes this process may pin through it, if that is limited.
+    fn lockable_bytes(&self) -> Option<u64> {
+        None
+    }
     /// Its limits and capabilities.
     fn query_device(&self) -> Result<DeviceAttr>;
     /// A port's state; ports count from 1.

@@ -127,3 +127,16 @@ choices! {
         Thread = "thread",
     }
 }
+
+choices! {
+    /// How long MPI keeps the registration of a large message's buffer.
+    Registration {
+        /// On a card it is kept once the buffer comes again; where it cannot be, a message is copied
+        /// if that costs less than registering.
+        Auto = "auto",
+        /// Each message registers its buffer.
+        Each = "each",
+        /// It is kept from the first message on, on any device, or else start-up fails.
+        Cache = "cache",
+    }
+}

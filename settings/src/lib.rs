@@ -22,7 +22,7 @@ mod table;
 mod value;
 
 pub use check::{Check, Rule};
-pub use choices::{Eager, Io, Link, Progress, Rendezvous, Rma};
+pub use choices::{Eager, Io, Link, Progress, Registration, Rendezvous, Rma};
 pub use faults::Faults;
 #[doc(hidden)]
 pub use logging::log_to_stderr;

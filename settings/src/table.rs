@@ -7,7 +7,9 @@ use std::sync::Once;
 use log::LevelFilter;
 
 use crate::value::{self, Value};
-use crate::{Eager, Error, Io, Link, Progress, Rendezvous, Rma, Secret, log_to_stderr};
+use crate::{
+    Eager, Error, Io, Link, Progress, Registration, Rendezvous, Rma, Secret, log_to_stderr,
+};
 
 /// One row of [`TABLE`].
 #[derive(Debug)]
@@ -134,6 +136,10 @@ table! {
     progress: Progress, with_progress(Progress), "progress", "FARSIDE_PROGRESS",
         Value::parse,
         "When MPI makes progress";
+    registration: Registration, with_registration(Registration), "registration",
+        "FARSIDE_REGISTRATION",
+        Value::parse,
+        "Whether MPI registers a buffer for each large message, or keeps its registration";
     eager_limit: Option<usize>, with_eager_limit(usize), "eager-limit", "FARSIDE_EAGER_LIMIT",
         value::bytes,
         "The largest MPI message, in bytes such as 8192 or 64k, that is sent without a rendezvous";

@@ -202,6 +202,12 @@ impl Device {
         &self.0.attributes
     }
 
+    /// How many bytes of regions and queues this process may have, if that is limited: by `ulimit -l`
+    /// on a card, unless the process may exceed that, and by a card model's `memlock`.
+    pub fn lockable_bytes(&self) -> Option<u64> {
+        self.context().lockable_bytes()
+    }
+
     /// Whether it has `capability`.
     pub fn supports(&self, capability: Capability) -> bool {
         capability.holds(self.transport(), self.0.features, &self.0.attributes)

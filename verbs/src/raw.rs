@@ -35,6 +35,7 @@ use provider::abi::{AtomicTarget, RdmaTarget, RecvWr, SendFlags, SendWr, Sge, Ud
 pub use provider::copy_racing;
 
 use crate::error::Call;
+pub use crate::hardware::withholds_pages_from_children;
 pub use crate::memory::Region;
 pub use crate::qp::raw_target::{Mapped, Posted, Target};
 use crate::{AddressHandle, Connected, Error, ErrorKind, LocalKey, Rc, RemoteKey, Ud};

@@ -99,6 +99,8 @@ fn initialize(thread_level: c_int) -> Result<()> {
     let settings =
         Settings::from_env().map_err(|error| Error::new(MPI_ERR_OTHER, error.to_string()))?;
     let job = raw::Job::start(&settings)?;
+    // SAFETY: a C program trusts its ranks, whose library uses a key only for the message it came with.
+    unsafe { job.process().engine().keep_remote_keys() };
     if thread_level != MPI_THREAD_MULTIPLE {
         // SAFETY: below that level the program makes one call at a time, and only calls touch it.
         unsafe { Pending::table().serialize() };

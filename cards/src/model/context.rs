@@ -40,6 +40,10 @@ unsafe impl Context for Wrapper {
         self.model.features()
     }
 
+    fn lockable_bytes(&self) -> Option<u64> {
+        self.model.card.memlock.0
+    }
+
     fn query_device(&self) -> Result<DeviceAttr> {
         Ok(self.model.device_attributes(self.device.query_device()?))
     }

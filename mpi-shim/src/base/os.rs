@@ -109,6 +109,11 @@ pub fn random() -> u64 {
     getrandom::u64().expect("Linux has a source of random numbers")
 }
 
+/// The bytes in a page.
+pub fn page_size() -> usize {
+    rustix::param::page_size()
+}
+
 /// Gives pages their memory now, as registering them on a card does. A refusal only costs faults later.
 pub fn populate(pages: LentMut<'_>) {
     // SAFETY: this advice changes no contents, and fails on what is not mapped.

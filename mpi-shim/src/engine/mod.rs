@@ -4,6 +4,7 @@
 //! which is what handlers, tasks and the predicates of [`Engine::wait_until`] are given. Whoever
 //! holds the `Core` must not call the `Engine`.
 
+mod forecast;
 mod harness;
 mod lock;
 mod policy;
@@ -16,6 +17,7 @@ mod stats;
 mod tests;
 mod wait;
 
+pub use forecast::{Forecast, check_monitor, forecast};
 pub use harness::run_threads;
 pub use lock::Guard;
 pub use rank::Engine;

@@ -160,6 +160,16 @@ impl Engine {
         self.registry.expose(bytes)
     }
 
+    /// Lets a kept registration have a key that peers could use. Without this, such a key is
+    /// revoked before its message completes.
+    ///
+    /// # Safety
+    /// No peer may use a key for anything but the message that it came with.
+    pub unsafe fn keep_remote_keys(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { self.registry.keep_remote_keys() }
+    }
+
     /// Takes the lock.
     #[inline]
     pub fn lock(&self) -> Guard<'_> {

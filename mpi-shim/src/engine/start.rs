@@ -76,7 +76,7 @@ pub fn join(settings: &Settings, launcher: &Launcher) -> Result<Joined> {
         let directory = Directory::new(launcher.clone(), job as u32);
         let sizes = ByLocality::from_fn(|path| plan.schemes[path].queues);
         let paths = Paths::new(
-            Registry::new(&devices)?,
+            Registry::new(&devices, settings.registration, plan.pinned, hosts.fullest)?,
             directory,
             hosts.clone(),
             attributes,

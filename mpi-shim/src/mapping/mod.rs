@@ -8,11 +8,14 @@ mod outbox;
 mod packet;
 mod plan;
 mod rendezvous;
+mod sizes;
 mod transport;
+mod wishes;
 
 pub use eager::Channel;
 pub use outbox::{Outbox, Payload};
 pub use packet::{Header, Kind, Packet};
-pub use plan::{Mapping, Plan, Wishes};
+pub use plan::{Mapping, Plan};
 pub use rendezvous::{Offer, TransferId};
 pub use transport::Transport;
+pub use wishes::Wishes;

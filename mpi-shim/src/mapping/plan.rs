@@ -1,27 +1,18 @@
 //! Chooses the mappings and sizes of each path from what it can do. Every rank works out the same
 //! plan, or the same error.
 
-use bytemuck::{Pod, Zeroable};
 use settings::{Eager, Progress, Rendezvous, Rma, Settings};
 use verbs::Capability;
 
 use super::laps::Laps;
+use super::sizes::{DATAGRAM_OVERHEAD, Demand, KIB, Sizes};
 use crate::base::{Failure, Result};
 use crate::path::{ByLocality, Hosts, Locality, PathAttributes, QueueSizes};
 
-const KIB: usize = 1 << 10;
 const MAX_EAGER_LIMIT: usize = 16 << 20;
 const SEGMENT_SIZES: std::ops::RangeInclusive<usize> = 256..=1 << 30;
 /// The least payload that a packet must hold: an offer with an active message's header.
 const MIN_PACKET: usize = 384;
-/// The bytes of each datagram that are not payload.
-pub const DATAGRAM_OVERHEAD: usize = 40;
-/// Under `write`, the receives for the SENDs that wake a sleeper.
-pub const WAKES: usize = 8;
-/// Under `send`, the buffers beyond the window: four that wait to be posted again together, the one
-/// being read, and three for packets that take no credit. Each of those reports over half a window
-/// or is a connection's first.
-pub const SPARE_RECEIVES: usize = 8;
 
 /// The mappings in use, which all ranks share. None is `Auto`. In a job that spans hosts they are
 /// those between hosts; within a host, `auto` may have picked others.
@@ -42,74 +33,6 @@ pub struct Mapping {
     pub segment_size: usize,
     /// How many of the last ranks are hidden servers; 0 unless `rma` is `Server`.
     pub servers: usize,
-}
-
-/// The settings that every rank must agree on, as plain bytes.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(transparent)]
-pub struct Wishes([u64; SHARED.len()]);
-
-/// A variable, its value as a number, and the spelling of such a number.
-type Shared = (
-    &'static str,
-    fn(&Settings) -> Option<usize>,
-    fn(usize) -> String,
-);
-const SHARED: [Shared; 8] = [
-    (
-        "FARSIDE_EAGER",
-        |it| Some(it.eager as usize),
-        |it| Eager::ALL[it].to_string(),
-    ),
-    (
-        "FARSIDE_RENDEZVOUS",
-        |it| Some(it.rendezvous as usize),
-        |it| Rendezvous::ALL[it].to_string(),
-    ),
-    (
-        "FARSIDE_RMA",
-        |it| Some(it.rma as usize),
-        |it| Rma::ALL[it].to_string(),
-    ),
-    (
-        "FARSIDE_PROGRESS",
-        |it| Some(it.progress as usize),
-        |it| Progress::ALL[it].to_string(),
-    ),
-    ("FARSIDE_EAGER_LIMIT", |it| it.eager_limit, number),
-    ("FARSIDE_SEGMENT_SIZE", |it| it.segment_size, number),
-    ("FARSIDE_SERVERS", |it| it.servers, number),
-    (
-        "FARSIDE_RANKS_PER_HOST",
-        |it| Hosts::pretended(it).map(|count| count.get() as usize),
-        number,
-    ),
-];
-
-fn number(value: usize) -> String {
-    value.to_string()
-}
-
-impl Wishes {
-    pub fn new(settings: &Settings) -> Self {
-        let encode = |value: usize| (value as u64).saturating_add(1);
-        Self(SHARED.map(|(_, read, _)| read(settings).map_or(0, encode)))
-    }
-
-    /// Fails unless these, which are rank 0's, are also those of `rank`.
-    pub fn check_agreement(&self, rank: usize, other: &Self) -> Result<()> {
-        let Some(index) = (0..SHARED.len()).find(|&index| self.0[index] != other.0[index]) else {
-            return Ok(());
-        };
-        let (variable, _, spell) = SHARED[index];
-        let [first, other] = [self, other].map(|wishes| match wishes.0[index] {
-            0 => "unset".into(),
-            value => spell(value as usize - 1),
-        });
-        refuse(format!(
-            "ranks disagree on {variable}: it is {first} on rank 0 and {other} on rank {rank}"
-        ))
-    }
 }
 
 /// How messages travel on one path.
@@ -136,6 +59,8 @@ pub struct Scheme {
 pub struct Plan {
     pub mapping: Mapping,
     pub schemes: ByLocality<Scheme>,
+    /// The most that a rank pins for its packets and queues.
+    pub pinned: usize,
 }
 
 impl Plan {
@@ -144,15 +69,29 @@ impl Plan {
         hosts: &Hosts,
         paths: &ByLocality<PathAttributes>,
     ) -> Result<Self> {
-        let schemes = ByLocality::try_from_fn(|locality| {
-            let used = if hosts.uses(locality) {
-                locality
-            } else {
-                hosts.widest()
+        let pins = |&path: &Locality| hosts.uses(path) && paths[path].pins();
+        let pinning = Locality::ALL.into_iter().filter(pins).count();
+        let has_verbs = !matches!(settings.rendezvous, Rendezvous::Auto | Rendezvous::Copy)
+            || !matches!(settings.rma, Rma::Auto | Rma::Message);
+        let choose = |path: Locality, always_connects| {
+            let demand = Demand {
+                path: &paths[path],
+                ranks: hosts.ranks_on(path),
+                ranks_per_host: hosts.fullest,
+                memlock: paths[path].limits.memlock / pinning.max(1),
+                always_connects,
+                has_thread: settings.progress != Progress::Poll,
             };
-            Scheme::choose(settings, &paths[used], hosts.ranks_on(used))
-        })?;
-        let widest = schemes[hosts.widest()];
+            let scheme = Scheme::choose(settings, &demand)?;
+            Ok::<_, Failure>((scheme, demand.pinned(&scheme.queues)))
+        };
+        let (widest, mut pinned) = choose(hosts.widest(), has_verbs)?;
+        let mut schemes = ByLocality([widest; 2]);
+        if Locality::ALL.into_iter().all(|path| hosts.uses(path)) {
+            let always_connects = has_verbs || widest.eager != Eager::Datagram;
+            let (within, more) = choose(Locality::WithinHost, always_connects)?;
+            (schemes.0[Locality::WithinHost as usize], pinned) = (within, pinned + more);
+        }
         let rma = match settings.rma {
             Rma::Auto if widest.eager == Eager::Datagram => Rma::Message,
             Rma::Auto if hosts.uses(Locality::WithinHost) && paths[Locality::WithinHost].direct => {
@@ -180,32 +119,35 @@ impl Plan {
             segment_size: widest.segment_size,
             servers,
         };
-        Ok(Self { mapping, schemes })
+        Ok(Self {
+            mapping,
+            schemes,
+            pinned,
+        })
     }
 
     /// Whether any mapping needs a connected queue pair.
     pub fn connects(&self) -> bool {
-        let is_connectionless = |locality| {
-            let scheme: &Scheme = &self.schemes[locality];
-            (scheme.eager, scheme.rendezvous) == (Eager::Datagram, Rendezvous::Copy)
-        };
-        !(self.mapping.rma == Rma::Message && Locality::ALL.into_iter().all(is_connectionless))
+        let connects = |scheme: &Scheme| scheme.queues.connections > 0;
+        self.schemes.0.iter().any(connects)
     }
 }
 
 impl Scheme {
-    /// For a path that joins up to `ranks` ranks.
-    fn choose(settings: &Settings, path: &PathAttributes, ranks: usize) -> Result<Self> {
-        let eager = choose_eager(settings, path, ranks)?;
+    fn choose(settings: &Settings, demand: &Demand<'_>) -> Result<Self> {
+        let (path, ranks) = (demand.path, demand.ranks);
+        let Sizes {
+            eager,
+            packet,
+            window,
+            eager_limit,
+            queues,
+        } = (demand.fit(&eager_choices(settings, path, ranks)?)).or_else(refuse)?;
         let rendezvous = match settings.rendezvous {
             Rendezvous::Auto if eager == Eager::Datagram => Rendezvous::Copy,
             Rendezvous::Auto => Rendezvous::Read,
             chosen => chosen,
         };
-        let (packet, window, eager_limit) = sizes(eager, path, ranks);
-        if packet < MIN_PACKET {
-            return refuse("FARSIDE_EAGER=datagram needs an MTU of at least 512 bytes".into());
-        }
         let (short, long_message) = match (eager, ranks) {
             (Eager::Write, ..=4) if path.direct => (256 * KIB, 2 * KIB),
             // The kernel's code and buffers need the cache too.
@@ -236,34 +178,17 @@ impl Scheme {
             first_piece: packet >> u8::from(has_direct_rings),
             window,
             laps: Laps {
-                short: short as u32,
+                short: short.min(window) as u32,
                 full: window as u32,
                 long_message: long_message as u32,
             },
-            queues: QueueSizes {
-                send_depth: path.deepest_queue.min(if ranks <= 16 { 256 } else { 64 }),
-                receives: match eager {
-                    Eager::Write => WAKES,
-                    Eager::Datagram => 0,
-                    _ => window + SPARE_RECEIVES,
-                },
-                datagram_receives: match eager {
-                    Eager::Datagram => path.deepest_queue.min(512),
-                    _ => 0,
-                },
-                inline: match (path.direct, path.needs_cpu) {
-                    (true, _) => KIB,
-                    (_, true) => 320,
-                    _ => 192,
-                },
-                bounce: packet.max(4 * KIB).next_multiple_of(64) + 128,
-                packets_land_unpolled: eager == Eager::Write && (path.direct || !path.needs_cpu),
-            },
+            queues,
         })
     }
 }
 
-fn choose_eager(settings: &Settings, path: &PathAttributes, ranks: usize) -> Result<Eager> {
+/// The eager mappings that may serve a path that joins up to `ranks` ranks, the favourite first.
+fn eager_choices(settings: &Settings, path: &PathAttributes, ranks: usize) -> Result<Vec<Eager>> {
     let lacks = |eager| {
         let needs: &[_] = match eager {
             Eager::Write => &[Capability::WriteInOrder, Capability::RnrRetry],
@@ -279,29 +204,24 @@ fn choose_eager(settings: &Settings, path: &PathAttributes, ranks: usize) -> Res
         (_, true) => 4,
         _ => 32,
     };
+    let has_mtu = path.mtu >= MIN_PACKET + DATAGRAM_OVERHEAD;
+    let is_automatic = |eager: &Eager| match eager {
+        Eager::Write => ranks <= most_rings,
+        Eager::Datagram => has_mtu && lacks(Eager::Datagram).is_none(),
+        _ => true,
+    };
     match (settings.eager, lacks(settings.eager)) {
-        (Eager::Auto, _) if ranks <= most_rings => Ok(Eager::Write),
-        (Eager::Auto, _) => Ok(Eager::Send),
-        (eager, None) => Ok(eager),
+        (Eager::Auto, _) => {
+            let all = [Eager::Write, Eager::Send, Eager::Datagram];
+            Ok(all.into_iter().filter(is_automatic).collect())
+        }
+        (Eager::Datagram, None) if !has_mtu => {
+            refuse("FARSIDE_EAGER=datagram needs an MTU of at least 512 bytes".into())
+        }
+        (eager, None) => Ok(vec![eager]),
         (eager, Some(need)) => refuse(format!(
             "FARSIDE_EAGER={eager} needs {need}, which not every rank's device supports"
         )),
-    }
-}
-
-/// The packet, the window and the eager limit. Each peer gets less as the job grows.
-fn sizes(eager: Eager, path: &PathAttributes, ranks: usize) -> (usize, usize, usize) {
-    match (eager, ranks) {
-        (Eager::Datagram, _) => (path.mtu.saturating_sub(DATAGRAM_OVERHEAD), 32, 16 * KIB),
-        // The receiver copies each packet out while the sender writes the next.
-        (Eager::Write, ..=4) if path.direct => (32 * KIB, 1024 * KIB, 256 * KIB),
-        // Each packet costs a CPU a system call, so there are few.
-        (Eager::Write, ..=4) if path.needs_cpu => (252 * KIB, 1024 * KIB, 512 * KIB),
-        (Eager::Write, ..=16) => (8 * KIB, 128 * KIB, 32 * KIB),
-        (Eager::Write, _) => (8 * KIB, 64 * KIB, 16 * KIB),
-        (_, ..=4) if path.needs_cpu => (64 * KIB, 128, 64 * KIB),
-        (_, ..=16) => (16 * KIB, 32, 16 * KIB),
-        _ => (8 * KIB, 16, 8 * KIB),
     }
 }
 

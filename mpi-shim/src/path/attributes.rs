@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use verbs::{Capability, Device, Transport};
 
+use super::sizes::Limits;
 use crate::base::Result;
 
 /// A bit beyond those of the capabilities.
@@ -36,8 +37,7 @@ pub struct PathAttributes {
     pub mtu: usize,
     /// The most bytes in a work request.
     pub largest_request: usize,
-    /// The most work requests in a queue.
-    pub deepest_queue: usize,
+    pub(crate) limits: Limits,
     capabilities: u64,
 }
 
@@ -51,6 +51,11 @@ impl PathAttributes {
     pub fn has_connection_manager(&self) -> bool {
         self.capabilities & CONNECTION_MANAGER != 0
     }
+
+    /// Whether registered memory and queues are pinned, which is slow and limited.
+    pub fn pins(&self) -> bool {
+        !self.supports(Capability::CheapRegistration)
+    }
 }
 
 /// One rank's attributes of a path, or the least of several ranks', as plain bytes.
@@ -58,9 +63,10 @@ impl PathAttributes {
 #[repr(C)]
 pub struct Survey {
     capabilities: u64,
+    limits: Limits,
     mtu: u32,
     largest_request: u32,
-    deepest_queue: u32,
+    unused: u32,
     is_direct: u8,
     needs_cpu: u8,
     is_iwarp: u8,
@@ -81,7 +87,8 @@ impl Survey {
             mtu: port.active_mtu.bytes().unwrap_or(0),
             // Soft-iWARP reports no limit as 0.
             largest_request: port.max_msg_sz.checked_sub(1).map_or(u32::MAX, |it| it + 1),
-            deepest_queue: device.attributes().max_qp_wr as u32,
+            limits: Limits::of(device),
+            unused: 0,
             is_direct: path.is_direct.into(),
             needs_cpu: path.needs_peer_cpu.into(),
             is_iwarp: (device.transport() == Transport::IWARP).into(),
@@ -108,7 +115,7 @@ impl Survey {
             capabilities: all.capabilities & rank.capabilities,
             mtu: all.mtu.min(rank.mtu),
             largest_request: all.largest_request.min(rank.largest_request),
-            deepest_queue: all.deepest_queue.min(rank.deepest_queue),
+            limits: all.limits.least(rank.limits),
             is_direct: all.is_direct & rank.is_direct,
             needs_cpu: all.needs_cpu | rank.needs_cpu,
             ..all
@@ -129,7 +136,7 @@ impl Survey {
             caller_sends_first: self.is_iwarp != 0,
             mtu: self.mtu as usize,
             largest_request: self.largest_request as usize,
-            deepest_queue: self.deepest_queue as usize,
+            limits: self.limits,
             capabilities: self.capabilities,
         }
     }

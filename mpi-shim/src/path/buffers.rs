@@ -9,10 +9,8 @@ use verbs::raw::Segment;
 use verbs::{Access, Buffer, Exposed, LocalKey, ProtectionDomain, RemoteKey};
 
 use super::memory::{Registry, RemoteAddress};
+use super::sizes::QueueSizes;
 use crate::base::{Activity, LentMut, Result};
-
-/// Bounce buffers added when none is free.
-const GROWTH: usize = 16;
 
 /// A piece of a device's [`Buffers`]. Those outlive the queue pairs, and every layer that is given
 /// a piece is dropped together with them.
@@ -91,23 +89,29 @@ impl Bounce {
 
 /// All such memory of one device.
 pub struct Buffers {
-    registry: Arc<Registry>,
+    pub registry: Arc<Registry>,
     device: usize,
     /// The bytes in a bounce buffer.
     pub bounce_size: usize,
-    /// The one given back last is taken first, so few are ever touched. The queues' depths bound
-    /// how many there are.
+    /// The one given back last is taken first, so few are ever touched.
     free: Vec<Bounce>,
+    /// How many there are, how many there should be at most, and how many are added at a time.
+    made: usize,
+    most: usize,
+    growth: usize,
     memory: Vec<Buffer<Exposed>>,
 }
 
 impl Buffers {
-    pub fn new(registry: &Arc<Registry>, device: usize, bounce_size: usize) -> Self {
+    pub fn new(registry: &Arc<Registry>, device: usize, sizes: &QueueSizes) -> Self {
         Self {
             registry: Arc::clone(registry),
             device,
-            bounce_size,
+            bounce_size: sizes.bounce,
             free: Vec::new(),
+            made: 0,
+            most: sizes.bounces,
+            growth: sizes.growth(),
             memory: Vec::new(),
         }
     }
@@ -123,7 +127,8 @@ impl Buffers {
         len: usize,
         access: Access,
     ) -> Result<Registered> {
-        let buffer = self.pd().allocate_exposed(len, access)?;
+        let allocate = || self.pd().allocate_exposed(len, access);
+        let buffer = self.registry.making_room(allocate)?;
         self.registry.count(len);
         activity.counters.buffer_bytes += len as u64;
         let registered = Registered {
@@ -134,6 +139,18 @@ impl Buffers {
         };
         self.memory.push(buffer);
         Ok(registered)
+    }
+
+    /// Whether a payload may have a bounce buffer now. The packets that free others need not ask.
+    #[inline]
+    pub fn has_spare(&self) -> bool {
+        self.made - self.free.len() < self.most
+    }
+
+    /// Whether over half of the bounce buffers are taken.
+    #[inline]
+    pub fn is_scarce(&self) -> bool {
+        self.made - self.free.len() > self.most / 2
     }
 
     /// A free bounce buffer, unless the engine has just failed for want of one.
@@ -150,10 +167,11 @@ impl Buffers {
     #[cold]
     fn grow(&mut self, activity: &mut Activity) -> Option<Bounce> {
         let (size, access) = (self.bounce_size, self.pd().read_sink_access());
-        let memory = self.allocate(activity, GROWTH * size, access);
+        let memory = self.allocate(activity, self.growth * size, access);
         let memory = memory.map_err(|failure| activity.fail(failure)).ok()?;
         let buffer = |index| Bounce(memory.slice(index * size, size));
-        self.free.extend((0..GROWTH).rev().map(buffer));
+        self.free.extend((0..self.growth).rev().map(buffer));
+        self.made += self.growth;
         self.free.pop()
     }
 }

@@ -85,6 +85,7 @@ impl Watched {
         match (event.kind, event.source) {
             (E::PORT_ERR, port) if port == own_port => _ = self.down_since.get_or_insert(now),
             (E::PORT_ACTIVE, port) if port == own_port => self.down_since = None,
+            (E::SRQ_LIMIT_REACHED, _) => paths.watch_shared_queues(),
             (kind @ (E::DEVICE_FATAL | E::CQ_ERR | E::SRQ_ERR), _) => {
                 let name = self.device.name();
                 return Err(Failure::Device(format!(

@@ -1,12 +1,15 @@
 //! One queue pair, and whether it takes requests.
 
-use verbs::{CompletionQueue, ProtectionDomain, QpNumber, QpOptions, QueuePair, Rc, Service, Ud};
+use verbs::{CompletionQueue, ProtectionDomain, QpNumber, QpOptions, QueuePair, Rc, Service};
+use verbs::{SharedReceiveQueue, Ud};
 
 use super::buffers::Bounce;
 use super::hosts::Locality;
-use super::memory::{Exposure, abort_unless_stopped};
+use super::memory::Exposure;
+use super::pinned::abort_unless_stopped;
 use super::send_queue::SendQueue;
-use crate::base::{Activity, Failure, LentMut, Result, WorldRank};
+use super::sizes::QueueSizes;
+use crate::base::{Activity, Failure, LentMut, WorldRank};
 
 /// Names a queue pair of this rank. The one that carries a peer's packets has that peer's number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,21 +27,6 @@ impl From<WorldRank> for LinkId {
     fn from(peer: WorldRank) -> Self {
         Self(peer.0)
     }
-}
-
-/// What the mappings ask of the queue pairs of a path.
-#[derive(Clone, Copy, Debug)]
-pub struct QueueSizes {
-    pub send_depth: usize,
-    /// The receives of each connection, and of the one datagram queue pair.
-    pub receives: usize,
-    pub datagram_receives: usize,
-    /// The most bytes to post inline, if the device allows as many.
-    pub inline: usize,
-    /// The longest packet, with its framing.
-    pub bounce: usize,
-    /// Whether packets show in memory without a poll of the device.
-    pub packets_land_unpolled: bool,
 }
 
 /// A step to take once a work request has completed.
@@ -59,6 +47,8 @@ pub enum Qp {
     None,
     Connected(QueuePair<Rc>),
     Datagram(QueuePair<Ud>),
+    /// Not a queue pair, but the receives of all the connections on a path.
+    Shared(SharedReceiveQueue),
 }
 
 pub struct Link {
@@ -99,8 +89,8 @@ impl Link {
         &mut self,
         (pd, cq): (&ProtectionDomain, &CompletionQueue),
         sizes: &QueueSizes,
-        receives: usize,
-    ) -> Result<QueuePair<T>> {
+        (receives, shared): (usize, Option<&SharedReceiveQueue>),
+    ) -> verbs::Result<QueuePair<T>> {
         let create = |inline: usize| {
             let options = QpOptions::new(cq)
                 .send_depth(sizes.send_depth as u32)
@@ -108,7 +98,7 @@ impl Link {
                 .send_segments(pd.device().attributes().max_sge.min(3) as u32)
                 .recv_segments(1)
                 .max_inline(inline as u32);
-            pd.create_qp::<T>(&options)
+            pd.create_qp::<T>(&shared.into_iter().fold(options, QpOptions::srq))
         };
         let qp = create(sizes.inline).or_else(|_| create(64).or_else(|_| create(0)))?;
         self.inline = sizes.inline.min(qp.capacity().max_inline_data as usize);
@@ -125,7 +115,7 @@ impl Link {
 
     pub fn number(&self) -> Option<QpNumber> {
         match &self.qp {
-            Qp::None => None,
+            Qp::None | Qp::Shared(_) => None,
             Qp::Connected(qp) => Some(qp.number()),
             Qp::Datagram(qp) => Some(qp.number()),
         }
@@ -154,7 +144,7 @@ impl Link {
         self.queue.close();
         let (rank, reason) = (self.peer, reason.to_string());
         match self.qp {
-            Qp::Datagram(_) => activity.fail(Failure::Device(reason)),
+            Qp::Datagram(_) | Qp::Shared(_) => activity.fail(Failure::Device(reason)),
             _ if activity.is_closing => {}
             Qp::Connected(ref qp) if let Err(down) = qp.pd().device().check_port() => {
                 activity.fail(down)
@@ -167,7 +157,7 @@ impl Link {
     /// the application's that was posted here.
     pub fn destroy_qp(&mut self) -> bool {
         let destroyed = match std::mem::replace(&mut self.qp, Qp::None) {
-            Qp::None => return false,
+            Qp::None | Qp::Shared(_) => return false,
             Qp::Connected(qp) => qp.destroy(),
             Qp::Datagram(qp) => qp.destroy(),
         };

@@ -6,17 +6,19 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use verbs::{Access, AddressHandle, CompletionQueue, Rc, Ud, WorkCompletion};
+use verbs::{Access, AddressHandle, CompletionQueue, WorkCompletion};
 
+use super::adapter::Adapter;
 use super::attributes::PathAttributes;
-use super::buffers::{Buffers, Registered};
+use super::buffers::Registered;
 use super::directory::Directory;
 use super::hosts::{ByLocality, Hosts, Locality};
-use super::link::{Link, LinkId, Qp, QueueSizes, Step};
+use super::link::{Link, LinkId, Qp, Step};
 use super::memory::{Exposure, Registry, RemoteAddress};
 use super::operations::{Operation, Operations, Ticket, Verb};
 use super::poster::{Destination, Poster, WorkId, total, unregistered};
 use super::send_queue::Signal;
+use super::sizes::QueueSizes;
 use crate::base::{Activity, Failure, Lent, LentMut, Result, WorldRank};
 
 /// Completions taken in one call.
@@ -40,24 +42,14 @@ pub(super) struct Entry {
     is_pending: bool,
 }
 
-/// An open device. All its queue pairs complete into one queue.
-pub(super) struct Adapter {
-    pub cq: CompletionQueue,
-    pub buffers: Buffers,
-    /// The entries of the queue that no queue pair has claimed.
-    unclaimed: usize,
-    /// Operations that wait for a completion.
-    awaited: usize,
-    /// Whether a packet may wait unseen until the device is polled.
-    hides_packets: bool,
-}
-
 /// Fields drop in order, so the queue pairs stop before any memory goes.
 pub struct Paths {
     /// One for each rank, and then those that carry no packets or serve every peer.
     pub(super) entries: Vec<Entry>,
     /// The links to ranks on this host that go through the card all the same.
     detours: FxHashMap<WorldRank, LinkId>,
+    /// The link that is each path's shared receive queue, if it has one.
+    shared: [Option<LinkId>; 2],
     pub(super) adapters: Vec<Adapter>,
     pub registry: Arc<Registry>,
     pub directory: Directory,
@@ -82,27 +74,13 @@ impl Paths {
     ) -> Result<Self> {
         let adapter = |index: usize| {
             let uses = |&path: &Locality| hosts.uses(path) && registry.device_of(path) == index;
-            let paths = || Locality::ALL.into_iter().filter(uses);
-            let entries = |path: Locality| {
-                let sizes = sizes[path];
-                (hosts.ranks_on(path) + 2) * (sizes.send_depth + sizes.receives)
-                    + sizes.datagram_receives
-            };
-            let device = registry.domains[index].pd.device();
-            let most = device.attributes().max_cqe as usize;
-            let unclaimed = most.min(paths().map(entries).sum());
-            let bounce = paths().map(|path| sizes[path].bounce).max().unwrap_or(0);
-            Ok(Adapter {
-                cq: device.create_cq(unclaimed as u32)?,
-                buffers: Buffers::new(&registry, index, bounce),
-                unclaimed,
-                awaited: 0,
-                hides_packets: paths().any(|path| !sizes[path].packets_land_unpolled),
-            })
+            let paths = Locality::ALL.into_iter().filter(uses);
+            Adapter::new(&registry, index, &Vec::from_iter(paths.map(|it| sizes[it])))
         };
         let mut paths = Self {
             entries: Vec::with_capacity(hosts.ranks()),
             detours: FxHashMap::default(),
+            shared: [None; 2],
             adapters: (0..registry.domains.len())
                 .map(adapter)
                 .collect::<Result<_>>()?,
@@ -172,6 +150,23 @@ impl Paths {
         self.has_room(link).then(|| self.poster(link))
     }
 
+    /// The same for a packet of `len` bytes, which may need one of the bounce buffers that all links share.
+    #[inline(always)]
+    pub fn poster_for(&mut self, link: impl Into<LinkId>, len: usize) -> Option<Poster<'_>> {
+        let link = link.into();
+        let is_inline = len <= self.entries[link.index()].link.inline;
+        (self.has_room(link) && (is_inline || self.has_bounce(link))).then(|| self.poster(link))
+    }
+
+    #[inline]
+    fn has_bounce(&mut self, link: LinkId) -> bool {
+        let device = self.entries[link.index()].link.device;
+        self.adapters[device].buffers.has_spare() || {
+            self.reap(device);
+            self.adapters[device].buffers.has_spare()
+        }
+    }
+
     #[inline(always)]
     fn has_room(&mut self, id: LinkId) -> bool {
         let link = &self.entries[id.index()].link;
@@ -234,7 +229,7 @@ impl Paths {
         parts: [Lent<'_>; 3],
         signal: Signal,
     ) -> bool {
-        let poster = self.poster_with_room(peer);
+        let poster = self.poster_for(peer, total(parts));
         poster
             .map(|mut poster| poster.write(to, parts, signal))
             .is_some()
@@ -263,20 +258,47 @@ impl Paths {
 
     /// Makes a link whose datagram queue pair reaches every peer on a path.
     pub fn open_datagram_link(&mut self, locality: Locality) -> Result<LinkId> {
-        let (id, sizes) = (
-            self.add_link(self.hosts.rank, locality),
-            self.sizes[locality],
-        );
+        let id = self.add_link(self.hosts.rank, locality);
         let link = &mut self.entries[id.index()].link;
-        let adapter = &mut self.adapters[link.device];
-        adapter.claim(sizes.send_depth + sizes.datagram_receives)?;
-        let queues = (adapter.buffers.pd(), &adapter.cq);
-        let qp = link.create_qp::<Ud>(queues, &sizes, sizes.datagram_receives)?;
-        self.directory.own[locality as usize].set_datagram(&qp.address()?);
-        link.qp = Qp::Datagram(qp);
-        link.open(sizes.send_depth, false);
+        self.adapters[link.device].add_datagram_qp(link, &self.sizes[locality])?;
+        if let Qp::Datagram(qp) = &link.qp {
+            self.directory.own[locality as usize].set_datagram(&qp.address()?);
+        }
         self.activity.counters.queue_pairs += 1;
         Ok(id)
+    }
+
+    /// Makes a link that holds the receives of all of a path's connections. A receive arrives on its
+    /// connection's link, or on this one if it has nothing to read.
+    pub fn open_shared_link(&mut self, locality: Locality) -> Result<LinkId> {
+        let id = self.add_link(self.hosts.rank, locality);
+        let link = &mut self.entries[id.index()].link;
+        self.adapters[link.device].add_shared_queue(link, &self.sizes[locality])?;
+        self.shared[locality as usize] = Some(id);
+        Ok(id)
+    }
+
+    fn shared_queue(&self, locality: Locality) -> Option<&verbs::SharedReceiveQueue> {
+        match &self.entries[self.shared[locality as usize]?.index()]
+            .link
+            .qp
+        {
+            Qp::Shared(queue) => Some(queue),
+            _ => None,
+        }
+    }
+
+    /// Takes what the shared receive queues hold, and asks for an asynchronous event when one is next
+    /// nearly empty. Not even a nudge can reach an empty one, so that event must wake this rank.
+    pub fn watch_shared_queues(&mut self) {
+        for locality in Locality::ALL {
+            let limit = self.sizes[locality].shared_receives as u32 / 2;
+            match self.shared_queue(locality).map(|it| it.arm_limit(limit)) {
+                Some(Ok(())) => self.reap(self.registry.device_of(locality)),
+                Some(Err(error)) => self.activity.fail(error),
+                None => {}
+            }
+        }
     }
 
     /// Where datagrams for `peer` go.
@@ -290,12 +312,21 @@ impl Paths {
     /// Gives `link` a queue pair to connect, in place of any earlier attempt's.
     pub(super) fn renew_qp(&mut self, id: LinkId) -> Result<()> {
         self.discard_qp(id);
+        let shared = self.shared_queue(self.locality(id)).cloned();
         let link = &mut self.entries[id.index()].link;
         let (adapter, sizes) = (&mut self.adapters[link.device], &self.sizes[link.locality]);
-        adapter.claim(sizes.send_depth + sizes.receives)?;
-        let queues = (adapter.buffers.pd(), &adapter.cq);
-        link.qp = Qp::Connected(link.create_qp::<Rc>(queues, sizes, sizes.receives)?);
-        Ok(())
+        let Err(reason) = adapter.add_connection(link, sizes, shared.as_ref()) else {
+            return Ok(());
+        };
+        Err(Failure::Device(format!(
+            "no queue pair for rank {}: {reason}. This rank has {}, and the {} ranks of a host \
+             share the device's max_qp of {}. Run fewer ranks on a host, or set \
+             FARSIDE_EAGER=datagram if the device has UD",
+            link.peer,
+            self.activity.counters.queue_pairs,
+            self.hosts.fullest,
+            self.attributes[link.locality].limits.max_qp
+        )))
     }
 
     /// Ends an attempt to connect.
@@ -304,9 +335,8 @@ impl Paths {
             link, operations, ..
         } = &mut self.entries[id.index()];
         operations.forget_target();
-        if link.destroy_qp() {
-            let (device, sizes) = (link.device, &self.sizes[link.locality]);
-            self.adapters[device].unclaimed += sizes.send_depth + sizes.receives;
+        let (device, sizes) = (link.device, &self.sizes[link.locality]);
+        if self.adapters[device].remove_connection(link, sizes) {
             // Its flushed receives must not be taken for those of a successor with the same number.
             self.reap(device);
         }
@@ -414,7 +444,7 @@ impl Paths {
     /// Says whether all that it posted were copies.
     fn post_waiting(&mut self, id: LinkId) -> bool {
         let mut are_copies = true;
-        while self.waiting(id) > 0 && self.has_room(id) {
+        while self.waiting(id) > 0 && self.has_room(id) && self.has_bounce(id) {
             let Entry {
                 link, operations, ..
             } = &mut self.entries[id.index()];
@@ -534,7 +564,10 @@ impl Paths {
         let id = WorkId::decode(completion.id());
         let link = &mut self.entries[id.link.index()].link;
         if link.number() != Some(completion.qp_number()) {
-            // It is left over from a queue pair that has been destroyed.
+            // Any other is left over from a queue pair that has been destroyed.
+            if let Qp::Shared(_) = link.qp {
+                self.complete_shared(id, completion);
+            }
         } else if !completion.is_ok() {
             if !link.is_dialling {
                 let reason = format!("a work request ended with {}", completion.status());
@@ -552,6 +585,24 @@ impl Paths {
             link.queue.complete(id.number);
             self.take_due_steps(id.link);
         }
+    }
+
+    #[inline(never)]
+    fn complete_shared(&mut self, id: WorkId, completion: &WorkCompletion) {
+        let adapter = &self.adapters[self.entries[id.link.index()].link.device];
+        let sharer = adapter.sharer(completion.qp_number());
+        if let Some(link) = sharer.filter(|_| !completion.is_ok()) {
+            self.lose(
+                link,
+                format!("a receive ended with {}", completion.status()),
+            );
+        }
+        self.arrivals.push_back(Arrival {
+            link: sharer.filter(|_| completion.is_ok()).unwrap_or(id.link),
+            slot: id.number,
+            len: completion.len(),
+        });
+        self.activity.may_need_waking = true;
     }
 
     #[inline]
@@ -612,16 +663,6 @@ impl Paths {
         }
         self.arrivals.clear();
         self.finished.clear();
-    }
-}
-
-impl Adapter {
-    fn claim(&mut self, entries: usize) -> Result<()> {
-        self.unclaimed = self.unclaimed.checked_sub(entries).ok_or_else(|| {
-            let reason = "its completion queue is too small for another connection; use \
-                          FARSIDE_EAGER=datagram";
-            Failure::Device(reason.into())
-        })?;
-        Ok(())
+        self.registry.forget_kept();
     }
 }

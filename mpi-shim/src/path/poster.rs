@@ -92,7 +92,10 @@ impl Poster<'_> {
     /// Gives a bounce buffer back, behind every request that names it.
     #[inline]
     pub fn recycle(&mut self, bounce: Bounce) {
-        self.link.queue.after_posted(Step::Return(bounce));
+        match self.link.queue.is_empty() {
+            true => self.buffers.give(bounce),
+            false => self.link.queue.after_posted(Step::Return(bounce)),
+        }
     }
 
     /// SENDs a copy of `parts`, of which the last is the payload. `to` is for a datagram. A
@@ -166,6 +169,7 @@ impl Poster<'_> {
                 match &self.link.qp {
                     Qp::Connected(qp) => qp.recv_raw(&mut receives[..count]),
                     Qp::Datagram(qp) => qp.recv_raw(&mut receives[..count]),
+                    Qp::Shared(queue) => queue.recv_raw(&mut receives[..count]),
                     Qp::None => return,
                 }
             };
@@ -204,8 +208,10 @@ impl Poster<'_> {
     #[inline]
     fn next(&self, signal: Signal, is_inline: bool) -> (u64, bool) {
         let signal = match signal {
-            Signal::Seldom if !is_inline => Signal::Often,
-            signal => signal,
+            Signal::Seldom if is_inline => Signal::Seldom,
+            // A buffer behind an unsignalled request is lost for as long as its link is idle.
+            Signal::Seldom | Signal::Often if !self.buffers.is_scarce() => Signal::Often,
+            _ => Signal::Always,
         };
         let (number, is_signalled) = self.link.queue.next(signal);
         (WorkId::encode(self.link.id, number), is_signalled)
@@ -260,10 +266,11 @@ impl Poster<'_> {
             }]
         }
 
-        let signal = if solicited {
-            Signal::Always
-        } else {
-            Signal::Seldom
+        let signal = match (solicited, to) {
+            (true, _) => Signal::Always,
+            // The copies of acknowledged datagrams go back behind any request.
+            (_, Some(_)) => Signal::Often,
+            _ => Signal::Seldom,
         };
         let (id, is_signalled) = self.next(signal, is_inline);
         let (flags, counters) = (

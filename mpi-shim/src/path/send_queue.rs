@@ -61,6 +61,11 @@ impl<Step> SendQueue<Step> {
     }
 
     #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.posted == self.completed
+    }
+
+    #[inline]
     pub fn has_room(&self) -> bool {
         self.posted - self.completed < self.depth
     }

@@ -10,12 +10,12 @@ use std::sync::Arc;
 use memmap2::{MmapMut, MmapRaw};
 
 use crate::base::LentMut;
+use crate::base::os::page_size;
 use crate::engine::{Engine, Locality, Memory, RemoteAddress};
 use crate::error::{Class, Error, Result};
 
 /// A multiple of the size of a page. Only some ARM and POWER kernels have pages this large.
 pub(super) const LARGEST_PAGE: usize = 64 << 10;
-pub(super) const PAGE: usize = 4 << 10;
 /// Blocks below a page are whole cache lines, so that no two share one.
 const LINE: usize = 64;
 /// Chunks grow with the memory in use, up to this size. A larger block has a chunk to itself.
@@ -147,8 +147,8 @@ impl Heap {
 
     /// Adds a chunk that has room for `len` bytes.
     fn grow(&mut self, engine: &Engine, len: usize) -> Result<usize> {
-        let usual = ((self.bytes - self.idle_bytes) / 4).clamp(16 * PAGE, LARGEST_CUT_CHUNK);
-        let len = len.max(usual.next_multiple_of(PAGE));
+        let usual = ((self.bytes - self.idle_bytes) / 4).clamp(LARGEST_PAGE, LARGEST_CUT_CHUNK);
+        let len = len.max(usual.next_multiple_of(page_size()));
         let pages = Pages::new(engine, len)?;
         if matches!(pages, Pages::Plain(_)) {
             // The engine's own buffers need what room the device has left.
@@ -213,12 +213,13 @@ pub(super) struct Allocator {
 impl Allocator {
     pub fn allocate(&mut self, engine: &Engine, len: usize) -> Result<*mut u8> {
         let (heap, step) = match len {
-            ..PAGE => (&mut self.lines, LINE),
+            _ if len < page_size() => (&mut self.lines, LINE),
             // Sizes that are nearly the same can then use each other's chunks.
-            _ if len <= MOST_IDLE_BYTES => {
-                (&mut self.pages, (len.next_power_of_two() / 8).max(PAGE))
-            }
-            _ => (&mut self.pages, PAGE),
+            _ if len <= MOST_IDLE_BYTES => (
+                &mut self.pages,
+                (len.next_power_of_two() / 8).max(page_size()),
+            ),
+            _ => (&mut self.pages, page_size()),
         };
         let rounded = len.max(1).checked_next_multiple_of(step);
         let rounded = rounded.ok_or_else(|| no_memory(len, "they exceed the address space"))?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use settings::Rma;
 
-use super::allocator::{LARGEST_PAGE, PAGE};
+use super::allocator::LARGEST_PAGE;
 use super::hints::Hints;
 use super::host_parts::{MappedPart, PartSize, map_host_parts};
 use super::paths::{keyed_paths, link_to};
@@ -21,6 +21,7 @@ use super::segment::Segment;
 use super::service::RmaComm;
 use super::window::{Flavor, OwnPart, Peer, Window, check_memory};
 use crate::base::LentMut;
+use crate::base::os::page_size;
 use crate::collective::Exchange;
 use crate::construct::Purpose;
 use crate::engine::{Locality, WorldRank};
@@ -119,7 +120,7 @@ impl Window {
         hints: Hints,
     ) -> Result<Self> {
         let comm = &private(comm, Flavor::Shared)?;
-        let alignment = if contiguous { 1 } else { PAGE };
+        let alignment = if contiguous { 1 } else { page_size() };
         let size = PartSize {
             len,
             unit,

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::allocator::PAGE;
 use super::lock::Control;
 use super::segment::Segment;
 use super::shared_memory::{Receiver, Recipient, SharedMemory};
+use crate::base::os::page_size;
 use crate::collective::Exchange;
 use crate::comm::Comm;
 use crate::error::{Class, Error, Result};
@@ -88,7 +88,7 @@ pub(super) fn map_host_parts(
 /// Where each part lies, after a [`Control`] for each.
 fn place(sizes: impl ExactSizeIterator<Item = PartSize> + Clone) -> Result<Vec<Range<usize>>> {
     let alignment = sizes.clone().fold(1, |most, size| size.alignment.max(most));
-    let mut end = (sizes.len() * size_of::<Control>()).next_multiple_of(PAGE);
+    let mut end = (sizes.len() * size_of::<Control>()).next_multiple_of(page_size());
     let places = sizes.map(|size| {
         let start = end.checked_next_multiple_of(alignment)?;
         end = start.checked_add(size.len)?;

@@ -6,17 +6,24 @@ mod point_to_point;
 
 use std::fmt::Debug;
 
-use settings::Settings;
-
 use crate::raw::{Basic, Buffer, Comm, Datatype, Job, Process};
 use crate::{Class, Result, engine};
+
+testkit::under_every_card!("engine::tests rma::tests tests::collectives tests::comm tests::point");
+
+#[test]
+fn a_sample_passes_under_a_model() {
+    let sample = "messages_of_every_size what_is_put tests::point_to_point";
+    testkit::passes_under_model("e810-iwarp", 1, sample);
+    testkit::passes_under_model("broadcom-roce", 2, "tests::communicators");
+}
 
 /// What a gap between items holds.
 const GAP: u64 = 0x6a70_6a70_6a70_6a70;
 
 /// Runs `rank` in a job of `size`, whose collectives take it to be crowded or not.
 fn job_with(size: usize, is_crowded: bool, rank: impl Fn(&Comm) -> Result<()> + Sync) {
-    let settings = Settings::default().with_device("soft0".into());
+    let settings = testkit::mpi_settings();
     engine::run_threads(size, &settings, |engine| {
         let mut process = Process::new(engine);
         process.is_crowded = is_crowded;

@@ -6,14 +6,11 @@ mod mappings;
 mod mismatches;
 mod scopes;
 
-use mpi_shim::{Class, Communicator, Rank, Result, Settings, run_threads};
-
-fn soft0() -> Settings {
-    Settings::default().with_device("soft0".into())
-}
+use mpi_shim::{Class, Communicator, Rank, Result, run_threads};
+use testkit::mpi_settings;
 
 fn job<T: Send>(size: usize, rank: impl Fn(&Communicator) -> Result<T> + Sync) -> Vec<T> {
-    run_threads(size, &soft0(), rank).unwrap()
+    run_threads(size, &mpi_settings(), rank).unwrap()
 }
 
 /// The other rank of two.
@@ -28,7 +25,7 @@ fn assert_fails<T>(outcome: Result<T>, class: Class) {
 
 #[test]
 fn a_rank_that_fails_ends_the_job_with_its_own_error() {
-    let outcome = run_threads(3, &soft0(), |world| match world.rank() {
+    let outcome = run_threads(3, &mpi_settings(), |world| match world.rank() {
         Rank(1) => world.send(&[0_u8], Rank(3), mpi_shim::Tag(0)),
         _ => world.barrier(),
     });
@@ -40,11 +37,14 @@ fn a_rank_that_fails_ends_the_job_with_its_own_error() {
 
 #[test]
 fn the_ranks_of_one_host_stay_together_and_in_order() {
-    let places = job(3, |world| {
-        let host = world.split_by_host()?;
-        Ok((host.rank().0, host.size()))
-    });
-    assert_eq!(places, [(0, 3), (1, 3), (2, 3)]);
+    for (per_host, expected) in [(3, [(0, 3), (1, 3), (2, 3)]), (2, [(0, 2), (1, 2), (0, 1)])] {
+        let settings = mpi_settings().with_ranks_per_host(per_host.try_into().unwrap());
+        let places = run_threads(3, &settings, |world| {
+            let host = world.split_by_host()?;
+            Ok((host.rank().0, host.size()))
+        });
+        assert_eq!(places.unwrap(), expected);
+    }
 }
 
 #[test]
@@ -62,3 +62,5 @@ fn a_communicator_that_outlives_its_job_only_fails() {
         Class::Other,
     );
 }
+
+testkit::under_every_card!("--skip examples");

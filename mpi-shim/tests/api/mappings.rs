@@ -25,7 +25,7 @@ const COVERING: [[&str; 5]; 14] = [
 ];
 
 fn in_segments() -> Settings {
-    crate::soft0().with_segment_size(200_000)
+    crate::mpi_settings().with_segment_size(200_000)
 }
 
 /// Noise whose period is a prime, so that no misplaced packet or segment can pass for the right one.
@@ -131,7 +131,7 @@ fn passes_under(rows: &[[&str; 5]], base: &Settings) {
         AXES.iter()
             .zip(row)
             .for_each(|(axis, value)| settings.set(axis, value).unwrap());
-        run_threads(3, &settings, workload).unwrap();
+        run_threads(3, &testkit::made_possible(settings), workload).unwrap();
     }
 }
 
@@ -180,7 +180,7 @@ fn the_workload_passes_over_a_link_that_drops_packets() {
         let mut settings = in_segments();
         settings.set("eager", eager).unwrap();
         settings.set("faults", "drop=0.01,seed=7").unwrap();
-        run_threads(3, &settings, workload).unwrap();
+        run_threads(3, &testkit::made_possible(settings), workload).unwrap();
     }
 }
 

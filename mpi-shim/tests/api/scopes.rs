@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use mpi_shim::{Class, Custom, Error, Op, Rank, Tag, run_threads};
 
-use crate::{assert_fails, job, peer, soft0};
+use crate::{assert_fails, job, mpi_settings, peer};
 
 #[test]
 fn a_scope_waits_even_for_a_forgotten_request() {
@@ -109,7 +109,7 @@ fn a_reduction_that_panics_when_it_is_dropped_is_an_error() {
             panic!("on purpose");
         }
     }
-    let outcome = run_threads(2, &soft0(), |world| {
+    let outcome = run_threads(2, &mpi_settings(), |world| {
         let mut result = [0];
         if world.rank() == Rank(1) {
             // Rank 0's collective cannot finish until it holds the only reference.
@@ -129,7 +129,7 @@ fn a_reduction_that_panics_when_it_is_dropped_is_an_error() {
 
 #[test]
 fn a_panic_in_a_scope_stops_the_rank_before_its_buffers_are_freed() {
-    let outcome = run_threads(1, &soft0(), |world| {
+    let outcome = run_threads(1, &mpi_settings(), |world| {
         let mut room = [0_u8];
         let work = || {
             world.scope::<()>(|scope| {
@@ -152,7 +152,7 @@ fn a_panic_in_a_scope_stops_the_rank_before_its_buffers_are_freed() {
 
 #[test]
 fn a_panic_in_a_non_blocking_reduction_is_an_error() {
-    let outcome = run_threads(2, &soft0(), |world| {
+    let outcome = run_threads(2, &mpi_settings(), |world| {
         let (op, mut result) = (Custom::commutative(|_: u8, _| panic!("on purpose"))?, [0]);
         world.scope(|scope| scope.all_reduce(&[1], &mut result, &op).map(drop))
     });

@@ -10,10 +10,12 @@
 //! | run as in a locked-down container | [`Confined`] |
 //! | run on other "hosts" | [`Host`] |
 //! | run beside SoftRoCE and Soft-iWARP | [`guest`] |
+//! | run MPI's tests on a card or a model | [`mpi_settings`], [`passes_under_model`], [`under_every_card`] |
 //! | install from PyPI or conda-forge | [`conda_environment`], [`pip_environment`], [`pip_source`], [`cached`] |
 
 mod cache;
 mod deadline;
+mod mpi;
 mod paths;
 mod ports;
 mod process;
@@ -21,6 +23,9 @@ mod sandbox;
 
 pub use cache::{cached, conda_environment, pip_environment, pip_source};
 pub use deadline::{until, within};
+pub use mpi::{
+    is_iwarp, is_possible, made_possible, mpi_settings, passes_under_model, possible_flags,
+};
 pub use paths::{dist, farside, repository, scratch};
 pub use ports::free_port;
 pub use process::{Background, Finished, Run, rerun_as, role, shell};

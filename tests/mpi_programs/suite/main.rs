@@ -6,6 +6,7 @@ mod abi;
 mod applications;
 mod building;
 mod calls;
+mod cards;
 mod clusters;
 mod launchers;
 mod mpi4py;
@@ -42,8 +43,9 @@ fn mpirun(ranks: usize, link: &str, program: impl AsRef<OsStr>) -> Command {
     command
         .args(["mpirun", "-n", &ranks.to_string()])
         .arg(program);
+    let device = testkit::mpi_settings().device;
     command
-        .env("FARSIDE_DEVICE", "soft0")
+        .env("FARSIDE_DEVICE", device.unwrap_or_default())
         .env("FARSIDE_LINK", link);
     command
 }

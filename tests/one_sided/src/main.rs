@@ -10,6 +10,8 @@ use std::process::Command;
 
 const SECONDS: u64 = 600;
 
+testkit::under_every_card!("--ignored c_windows c_active many_blocks water_has_its_energy_on_four");
+
 /// Every value of every mapping axis but the defaults, as flags of `farside mpirun`.
 const MAPPINGS: [&str; 12] = [
     "--eager send",
@@ -56,7 +58,7 @@ fn mappings() -> Vec<String> {
 fn mpirun(mut farside: Command, ranks: usize, flags: &str) -> Command {
     farside
         .args(["mpirun", "-n", &ranks.to_string()])
-        .args(flags.split_whitespace());
+        .args(testkit::possible_flags(flags).split_whitespace());
     farside
 }
 

@@ -80,6 +80,18 @@ fn water_has_its_energy_on_one_two_and_four_ranks_in_both_window_modes() {
 
 #[test]
 #[ignore = "needs `cargo xtask dist` and nwchem-mpich"]
+fn water_has_its_energy_on_four_ranks_by_default() {
+    run_water(farside(), scratch().path(), 4, "", WINDOW_MODES[0]);
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist` and nwchem-mpich"]
+fn water_has_its_energy_under_a_model() {
+    testkit::passes_under_model("chelsio-t6", 2, "--ignored water_has_its_energy_on_four");
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist` and nwchem-mpich"]
 fn water_has_its_energy_under_every_mapping() {
     for flags in mappings() {
         for mode in &WINDOW_MODES[..if runs_all() { 2 } else { 1 }] {

@@ -193,6 +193,11 @@ unsafe impl Context for Hardware {
         *self.features.get_or_init(|| features::of(self))
     }
 
+    fn lockable_bytes(&self) -> Option<u64> {
+        // Under `farside run`, libibverbs lists the software device, which pins nothing.
+        status::binding_memlock().filter(|_| self.name() != soft_rdma::NAME)
+    }
+
     fn query_device(&self) -> Result<DeviceAttr> {
         let mut attr = DeviceAttr::default();
         // SAFETY: the context is open, and the call only fills the struct.

@@ -47,6 +47,12 @@ pub(super) fn protect(verbs: &Verbs) {
     });
 }
 
+/// Whether a forked child lacks the pages that are registered with a card, as before Linux 5.12 or
+/// under `RDMAV_FORK_SAFE`. It is known once a card has been opened.
+pub fn withholds_pages_from_children() -> bool {
+    WITHHOLDS_PAGES.load(Relaxed)
+}
+
 /// Zeroed pages, of which a child has a copy even while they are registered.
 pub(super) fn allocate(len: usize) -> Result<NonNull<u8>> {
     let protection = libc::PROT_READ | libc::PROT_WRITE;

@@ -17,6 +17,7 @@ use std::slice;
 use provider::abi::{Transport, objects};
 use provider::{Context, Error, Result};
 
+pub use fork::withholds_pages_from_children;
 use library::Verbs;
 
 /// A device that libibverbs offers.

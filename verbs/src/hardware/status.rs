@@ -100,22 +100,39 @@ pub(super) unsafe fn post<Queue, Request>(
     })
 }
 
-/// Adds the usual cause to a failure to pin memory.
-pub(super) fn blame_memlock(error: Error) -> Error {
+/// The limit on locked memory, unless there is none or this process may exceed it.
+pub(super) fn binding_memlock() -> Option<u64> {
     let mut limit = libc::rlimit {
         rlim_cur: libc::RLIM_INFINITY,
         rlim_max: libc::RLIM_INFINITY,
     };
     // SAFETY: the call only writes the struct.
     unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
-    if !matches!(error.errno, libc::ENOMEM | libc::EPERM) || limit.rlim_cur == libc::RLIM_INFINITY {
+    let beyond = limit.rlim_cur.checked_add(1)? as usize;
+    // Only the kernel knows whether a `CAP_IPC_LOCK` counts: that of a user namespace does not. So
+    // this locks a mapping beyond the limit, which takes no memory since nothing may touch it.
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_LOCKED;
+    // SAFETY: a new mapping overlaps nothing, and only it is unmapped.
+    unsafe {
+        match libc::mmap(std::ptr::null_mut(), beyond, libc::PROT_NONE, flags, -1, 0) {
+            libc::MAP_FAILED => return Some(limit.rlim_cur),
+            mapping => libc::munmap(mapping, beyond),
+        }
+    };
+    None
+}
+
+/// Adds the usual cause to a failure to pin memory.
+pub(super) fn blame_memlock(error: Error) -> Error {
+    let is_short = matches!(error.errno, libc::ENOMEM | libc::EPERM);
+    let Some(limit) = is_short.then(binding_memlock).flatten() else {
         return error;
-    }
+    };
     let reason = format!(
         "{error}; the device locks this memory, and the memlock limit is {} KiB. Raise it with \
          `ulimit -l unlimited`, in /etc/security/limits.conf, with `LimitMEMLOCK=infinity` under \
          systemd or with `--ulimit memlock=-1` in Docker",
-        limit.rlim_cur / 1024
+        limit / 1024
     );
     Error::new(error.errno, reason)
 }

@@ -25,10 +25,10 @@ impl ProtectionDomain {
     ///
     /// # Safety
     ///
-    /// Until the region has been deregistered, the `len` bytes at `start` must stay mapped, and
-    /// the caller must allow for every access that `access` permits: with a remote right, a peer
-    /// may use it at any moment, so no reference to the memory may exist. No request may name the
-    /// region once it is gone.
+    /// Until the region has been deregistered, the caller must allow for every access that `access`
+    /// permits: with a remote right, a peer may use it at any moment, so no reference to the memory
+    /// may exist. No request may name the region once it is gone, or once any of the `len` bytes at
+    /// `start` has been unmapped.
     #[inline]
     pub unsafe fn register(&self, start: *mut u8, len: usize, access: Access) -> Result<Region> {
         let (context, address) = (self.context(), start.expose_provenance() as u64);

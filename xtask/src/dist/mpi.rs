@@ -27,6 +27,8 @@ pub fn install(dist: &Dist) -> Result {
     dist.link(library, "capi/mpi/exports.map", |cc| {
         // `MPI_X` then jumps straight to `PMPI_X`.
         cc.arg("-Wl,-Bsymbolic-functions")
+            // The thread that watches for unmapped memory never ends.
+            .arg("-Wl,-z,nodelete")
             .args(whole_archive(archive))
     })?;
     copy_headers(dist, "include")?;

@@ -34,7 +34,7 @@ static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn a_steady_ping_pong_allocates_nothing() {
-    let ranks = run_threads(2, &defaults().with_progress(Progress::Poll), |engine| {
+    let ranks = run_threads(2, &soft0().with_progress(Progress::Poll), |engine| {
         engine.swap(0u8);
         engine
     });

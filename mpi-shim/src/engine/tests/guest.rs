@@ -1,10 +1,8 @@
 //! The same tests on SoftRoCE and Soft-iWARP, under every mapping that each supports.
 //!
-//! To run others there, set `ENGINE_TEST_DEVICE` for the test binary under `cargo xtask vm`.
+//! To run others there, set `FARSIDE_DEVICE` for the test binary under `cargo xtask vm`.
 
 use testkit::Run;
-
-use super::DEVICE;
 
 /// Run on both devices.
 const TESTS: &str = "messages_of_every_size what_is_put_can_be_got a_mapping_starts_or";
@@ -13,8 +11,8 @@ const TESTS: &str = "messages_of_every_size what_is_put_can_be_got a_mapping_sta
 #[ignore = "boots a guest"]
 fn every_mapping_that_the_guest_supports_works() {
     let script = format!(
-        r#"{DEVICE}=rxe0 "$1" {TESTS} more_atomics_than_a_queue
-           {DEVICE}=siw0 "$1" {TESTS}"#
+        r#"FARSIDE_DEVICE=rxe0 "$1" {TESTS} more_atomics_than_a_queue
+           FARSIDE_DEVICE=siw0 "$1" {TESTS}"#
     );
     let mut guest = testkit::guest(&script);
     guest.arg(std::env::current_exe().unwrap());

@@ -7,6 +7,14 @@ use crate::pmi::InMemory;
 
 const MIB: usize = 1 << 20;
 
+/// For a test of one eager mapping, which the card may lack.
+fn or_soft0(settings: Settings) -> Settings {
+    match is_possible(&settings) {
+        true => settings,
+        false => soft0().with_eager(settings.eager),
+    }
+}
+
 /// What the sender and the receiver count for one message, once connected.
 fn cost(settings: Settings, len: usize) -> [Counters; 2] {
     let counts = job(2, &settings.with_progress(Progress::Poll), |engine| {
@@ -44,8 +52,9 @@ fn the_receiver_reads_and_the_sender_writes_in_segments_with_no_copy() {
         (Rendezvous::Read, [(0, 0), (0, 4)]),
         (Rendezvous::Write, [(4, 0), (0, 0)]),
     ] {
+        // Only one side registers where the other has an implicit region.
         let counts = cost(
-            defaults()
+            soft0()
                 .with_eager(Eager::Send)
                 .with_rendezvous(rendezvous)
                 .with_segment_size(MIB / 4),
@@ -78,7 +87,7 @@ fn the_eager_limit_decides_on_a_rendezvous() {
 
 #[test]
 fn long_messages_from_allocated_memory_are_read_unless_an_eager_limit_is_set() {
-    let shm = || defaults().with_link(settings::Link::Shm);
+    let shm = || soft0().with_link(settings::Link::Shm);
     for (settings, len, expected) in [
         (shm(), 32 << 10, 0),
         (shm(), 33 << 10, 1),
@@ -105,9 +114,7 @@ fn write_sends_only_to_wake_a_sleeper() {
     let turn = std::sync::Barrier::new(2);
     job(
         2,
-        &defaults()
-            .with_eager(Eager::Write)
-            .with_progress(Progress::Poll),
+        &or_soft0(defaults().with_eager(Eager::Write)).with_progress(Progress::Poll),
         |engine| {
             engine.swap(0u8);
             turn.wait();
@@ -137,8 +144,8 @@ fn datagram_needs_one_queue_pair_and_survives_an_overrun() {
     // Rank 0 reads nothing until more has been sent to it than it has buffers for.
     let counts = job(
         RANKS as usize,
-        &defaults()
-            .with_eager(Eager::Datagram)
+        &or_soft0(defaults().with_eager(Eager::Datagram))
+            .with_ranks_per_host(std::num::NonZeroU32::MIN)
             .with_progress(Progress::Poll),
         |engine| {
             let mapping = engine.mapping();
@@ -217,7 +224,9 @@ fn a_mapping_starts_or_names_what_the_device_lacks() {
         (Eager::Write, "in-order placement of WRITEs"),
         (Eager::Datagram, "UD queue pairs"),
     ] {
-        let settings = defaults().with_eager(eager);
+        // A rank that is alone uses the card only if no other device is named.
+        let mut settings = defaults().with_eager(eager);
+        settings.device.get_or_insert("soft0".into());
         match Engine::start(&settings, Box::new(InMemory::alone())) {
             Ok(engine) => assert!(is_possible(&settings) && engine.mapping().eager == eager),
             Err(error) => assert!(

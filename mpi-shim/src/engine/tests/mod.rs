@@ -8,27 +8,38 @@ mod mappings;
 mod one_sided;
 mod paths;
 mod progress;
+mod registration;
+mod scale;
 mod tagged;
 mod unwinding;
 
 use settings::{Eager, Link, Progress, Rendezvous, Settings};
+use testkit::{Run, is_iwarp, is_possible, made_possible, mpi_settings as defaults};
 
 use super::*;
 use crate::Counters;
 
-/// The variable that has these tests run on another device than soft0.
-const DEVICE: &str = "ENGINE_TEST_DEVICE";
-
-fn defaults() -> Settings {
-    Settings::default().with_device(std::env::var(DEVICE).unwrap_or("soft0".into()))
+/// For what holds only of plain `soft0`, wherever the other tests run.
+fn soft0() -> Settings {
+    Settings::default().with_device("soft0".into())
 }
 
-/// Whether the device has what `settings` need.
-fn is_possible(settings: &Settings) -> bool {
-    match (settings.device.as_deref(), settings.eager) {
-        (Some("rxe0" | "siw0"), Eager::Write) | (Some("siw0"), Eager::Datagram) => false,
-        (Some("soft0"), _) => true,
-        (_, eager) => eager != Eager::Auto,
+/// Settings for a built-in card with some keys changed, and what keeps its file.
+fn model(card: &str, changes: &str) -> (Settings, impl Sized + use<>) {
+    let folder = testkit::scratch();
+    let file = folder.path().join("card.toml");
+    std::fs::write(&file, format!("format = 1\nextends = {card:?}\n{changes}")).unwrap();
+    (
+        Settings::default().with_card(file.display().to_string()),
+        folder,
+    )
+}
+
+/// Runs `test` in a process of its own.
+fn alone(test: impl FnOnce()) {
+    match testkit::role() {
+        Some(_) => test(),
+        None => _ = testkit::rerun_as("alone").succeeds_within(300),
     }
 }
 
@@ -77,10 +88,14 @@ fn job<T: Send>(size: usize, settings: &Settings, rank: impl Fn(&Engine) -> T + 
 
 /// Runs a job under the default settings, and under each of the covering.
 fn everywhere(size: usize, rank: impl Fn(&Engine) + Sync) {
-    let automatic = [defaults(), defaults().with_link(Link::Tcp)]
+    // A link is only soft0's.
+    let has_links = defaults().device.is_none_or(|device| device == "soft0");
+    let automatic = [defaults(), defaults().with_link(Link::Tcp)];
+    for settings in automatic
         .into_iter()
-        .filter(is_possible);
-    for settings in automatic.chain(covering()) {
+        .filter(|_| has_links)
+        .chain(covering())
+    {
         job(size, &settings, &rank);
     }
 }

@@ -63,6 +63,9 @@ fn what_is_put_can_be_got_from_allocated_and_exposed_memory_of_any_rank() {
 fn more_atomics_than_a_queue_holds_all_count_once() {
     const EACH: u64 = 700;
     on_each_link(|engine| {
+        if engine.path_to(WorldRank(1 - engine.me())).atomics == Atomics::None {
+            return assert!(is_iwarp(&defaults()));
+        }
         let memory = engine.allocate(8).unwrap();
         let (owner, word) = (
             WorldRank(0),
@@ -93,9 +96,11 @@ fn more_atomics_than_a_queue_holds_all_count_once() {
 
 #[test]
 fn a_revoked_key_fails_the_engine_and_names_the_peer() {
+    let has_swapped = std::sync::Barrier::new(2);
     run_threads(2, &defaults(), |engine| {
         let revoked = name(&engine.allocate(8).unwrap()).unwrap();
         let remote = engine.swap(revoked);
+        has_swapped.wait();
         if engine.me() == 0 {
             engine
                 .lock()

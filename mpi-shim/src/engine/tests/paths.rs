@@ -8,9 +8,10 @@ use super::*;
 
 /// Two hosts of two ranks, with a card between them.
 fn two_hosts() -> Settings {
-    let settings = match std::env::var(DEVICE) {
-        Ok(card) => Settings::default().with_device(format!("{card},soft0")),
-        Err(_) => Settings::default().with_card("connectx6-ib".into()),
+    let settings = match defaults().device_names().next() {
+        None => defaults(),
+        Some("soft0") => Settings::default().with_card("connectx6-ib".into()),
+        Some(card) => Settings::default().with_device(format!("{card},soft0")),
     };
     settings.with_ranks_per_host(NonZeroU32::new(2).unwrap())
 }
@@ -53,7 +54,7 @@ fn ranks_use_shared_memory_within_a_host_and_the_card_between_hosts() {
 fn every_eager_mapping_serves_both_paths_of_a_job() {
     for eager in [Eager::Send, Eager::Datagram] {
         let settings = two_hosts().with_eager(eager);
-        if is_possible(&defaults().with_eager(eager)) {
+        if is_possible(&settings) {
             job(4, &settings, |engine| {
                 (1..4).for_each(|bit| _ = exchange(engine, engine.me() ^ bit))
             });
@@ -81,7 +82,7 @@ fn atomics_from_every_host_can_meet_in_the_card() {
     const EACH: u64 = 100;
     job(4, &two_hosts(), |engine| {
         if engine.path(Locality::BetweenHosts).atomics == Atomics::None {
-            return assert_eq!(engine.device_name(), "siw0");
+            return assert!(is_iwarp(&two_hosts()));
         }
         let memory = engine.allocate(8).unwrap();
         if engine.me() == 0 {

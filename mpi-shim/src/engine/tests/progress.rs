@@ -127,7 +127,7 @@ fn a_peer_that_dies_ends_the_wait_connected_or_not() {
     for (settings, connected) in [
         (defaults(), true),
         (defaults(), false),
-        (defaults().with_eager(Eager::Datagram), true),
+        (made_possible(defaults().with_eager(Eager::Datagram)), true),
     ] {
         let swapped = Barrier::new(2);
         run_threads(2, &settings, |engine| {

@@ -146,7 +146,7 @@ fn unexpected_payload_is_bounded_and_the_last_message_still_gets_through() {
     const LEN: usize = 16 << 10;
     const COUNT: usize = 2 * UNEXPECTED_LIMIT / LEN;
     for eager in [Eager::Write, Eager::Send] {
-        job(2, &defaults().with_eager(eager), |engine| {
+        job(2, &made_possible(defaults().with_eager(eager)), |engine| {
             let bytes = pattern(LEN, 3);
             if engine.me() == 0 {
                 let mut sends = Vec::new();

@@ -9,13 +9,15 @@ use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 use rustc_hash::FxHashMap;
-use verbs::{Access, AddressHandle};
+use verbs::AddressHandle;
 
+use super::pool::Pool;
 use super::window::Window;
 use crate::base::{Lent, Result, WorldRank};
 use crate::mapping::packet::{Frame, Header, Kind, Packet};
-use crate::mapping::plan::{DATAGRAM_OVERHEAD, Scheme};
-use crate::path::{Arrival, Bounce, LinkId, Locality, Paths, Registered};
+use crate::mapping::plan::Scheme;
+use crate::mapping::sizes::DATAGRAM_OVERHEAD;
+use crate::path::{Arrival, Bounce, LinkId, Locality, Paths};
 
 /// The routing header, before each datagram in its buffer.
 const GRH: usize = 40;
@@ -24,8 +26,6 @@ const ACK_DELAY: Duration = Duration::from_micros(200);
 /// The first timeout, which doubles up to `BACKOFF` times.
 const TIMEOUT: Duration = Duration::from_millis(4);
 const BACKOFF: u8 = 7;
-/// Used buffers are posted again this many at a time.
-const BATCH: usize = 8;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -154,32 +154,22 @@ pub struct Datagrams {
     /// The peers with something unacknowledged in either direction.
     timed: Vec<WorldRank>,
     window: u32,
-    buffers: Registered,
-    stride: usize,
-    used: Vec<u32>,
+    pool: Pool,
     /// The buffer of the packet that is out, and whether that had timed out.
     current: (u32, bool),
 }
 
 impl Datagrams {
     pub fn new(paths: &mut Paths, locality: Locality, scheme: &Scheme) -> Result<Self> {
-        let stride = (GRH + DATAGRAM_OVERHEAD + scheme.packet).next_multiple_of(64);
-        let (link, slots) = (
-            paths.open_datagram_link(locality)?,
-            scheme.queues.datagram_receives,
-        );
-        let buffers = paths.allocate(link, slots * stride, Access::LOCAL_WRITE)?;
-        paths
-            .poster(link)
-            .post_receives(Some((buffers, stride)), 0..slots as u32);
+        let (link, sizes) = (paths.open_datagram_link(locality)?, scheme.queues);
+        let mut pool = Pool::new(paths, link, sizes.datagram_receives, sizes.receive_size)?;
+        pool.post_all(paths);
         Ok(Self {
             link,
             streams: FxHashMap::default(),
             timed: Vec::new(),
             window: scheme.window as u32,
-            buffers,
-            stride,
-            used: Vec::with_capacity(BATCH),
+            pool,
             current: (0, false),
         })
     }
@@ -196,7 +186,8 @@ impl Datagrams {
         let Some(stream) = self.stream(paths, peer) else {
             return false;
         };
-        if stream.window.outstanding() >= window || paths.poster_with_room(link).is_none() {
+        // Even the shortest packet needs a bounce buffer, for its copy.
+        if stream.window.outstanding() >= window || paths.poster_for(link, usize::MAX).is_none() {
             return false;
         }
         let label = stream.label(paths, header, len);
@@ -215,9 +206,7 @@ impl Datagrams {
 
     /// The packet that has arrived, if it is the next from its sender.
     pub fn on_arrival(&mut self, paths: &mut Paths, arrival: Arrival) -> Option<Packet> {
-        let buffer = self
-            .buffers
-            .slice(arrival.slot as usize * self.stride + GRH, self.stride - GRH);
+        let buffer = self.pool.buffer(arrival.slot).slice(GRH, usize::MAX);
         let label: Label = buffer.read(0);
         let len = label.frame.len as usize;
         // Anyone may send to a datagram queue pair.
@@ -226,7 +215,7 @@ impl Datagrams {
             && label.source.index() < paths.hosts.ranks();
         let stream = is_ours.then(|| self.stream(paths, label.source)).flatten();
         if !stream.is_some_and(|stream| stream.admit(paths, &label)) {
-            self.recycle(paths, arrival.slot);
+            self.pool.recycle(paths, arrival.slot);
             return None;
         }
         self.current = (arrival.slot, label.overdue != 0);
@@ -240,7 +229,7 @@ impl Datagrams {
     #[inline(never)]
     pub fn release(&mut self, paths: &mut Paths, peer: WorldRank) {
         let ((slot, is_overdue), window) = (self.current, self.window);
-        self.recycle(paths, slot);
+        self.pool.recycle(paths, slot);
         let Some(stream) = self.streams.get_mut(&peer) else {
             return;
         };
@@ -314,16 +303,6 @@ impl Datagrams {
         {
             self.timed.push(peer);
             paths.activity.may_need_waking = true;
-        }
-    }
-
-    fn recycle(&mut self, paths: &mut Paths, slot: u32) {
-        self.used.push(slot);
-        if self.used.len() == BATCH {
-            let memory = Some((self.buffers, self.stride));
-            paths
-                .poster(self.link)
-                .post_receives(memory, self.used.drain(..));
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Instant;
 use settings::Eager;
 
 use super::datagram::Datagrams;
+use super::pool::Pool;
 use super::send::Credits;
 use super::write::Ring;
 use crate::base::{Lent, Result, WorldRank};
@@ -28,6 +29,9 @@ pub struct Lanes {
     /// The ring that was looked at last.
     cursor: usize,
     credits: Vec<Credits>,
+    /// Their buffers, and the place of those that all peers on a path share, if they do.
+    pools: Vec<Pool>,
+    shared: [Option<usize>; 2],
     datagrams: Vec<Datagrams>,
     pub schemes: ByLocality<Scheme>,
 }
@@ -36,8 +40,18 @@ impl Lanes {
     pub fn new(paths: &mut Paths, schemes: ByLocality<Scheme>) -> Result<Self> {
         let (mut by_peer, mut datagrams) =
             (vec![Lane::Unconnected; paths.hosts.ranks()], Vec::new());
+        let (mut pools, mut shared) = (Vec::new(), [None; 2]);
         for locality in Locality::ALL {
-            if schemes[locality].eager == Eager::Datagram && paths.hosts.uses(locality) {
+            let sizes = schemes[locality].queues;
+            if !paths.hosts.uses(locality) {
+                continue;
+            } else if sizes.shared_receives > 0 {
+                let link = paths.open_shared_link(locality)?;
+                let mut pool = Pool::new(paths, link, sizes.shared_receives, sizes.receive_size)?;
+                pool.post_all(paths);
+                shared[locality as usize] = Some(pools.len());
+                pools.push(pool);
+            } else if schemes[locality].eager == Eager::Datagram {
                 for (peer, lane) in (0..).map(WorldRank).zip(&mut by_peer) {
                     if paths.locality(peer) == locality && peer != paths.hosts.rank {
                         *lane = Lane::Datagram(datagrams.len() as u32);
@@ -46,8 +60,11 @@ impl Lanes {
                 datagrams.push(Datagrams::new(paths, locality, &schemes[locality])?);
             }
         }
+        paths.watch_shared_queues();
         Ok(Self {
             by_peer,
+            pools,
+            shared,
             rings: Vec::new(),
             cursor: 0,
             credits: Vec::new(),
@@ -123,12 +140,19 @@ impl Lanes {
                 .carried_by(arrival.link)
                 .map(|peer| self.by_peer[peer.index()]);
             let packet = match lane {
-                Some(Lane::Send(at)) => self.credits[at as usize].on_arrival(paths, arrival),
+                Some(Lane::Send(at)) => {
+                    self.credits[at as usize].on_arrival(paths, &mut self.pools, arrival)
+                }
                 Some(Lane::Write(at)) => {
                     self.rings[at as usize].on_arrival(paths);
                     None
                 }
                 _ => {
+                    for at in self.shared.into_iter().flatten() {
+                        if self.pools[at].link == arrival.link {
+                            self.pools[at].recycle(paths, arrival.slot);
+                        }
+                    }
                     let port = self.datagrams.iter_mut().find(|it| it.link == arrival.link);
                     port.and_then(|port| port.on_arrival(paths, arrival))
                 }
@@ -143,7 +167,7 @@ impl Lanes {
     pub fn release(&mut self, paths: &mut Paths, packet: &Packet) {
         match self.by_peer[packet.source.index()] {
             Lane::Write(at) => self.rings[at as usize].release(paths, packet),
-            Lane::Send(at) => self.credits[at as usize].release(paths),
+            Lane::Send(at) => self.credits[at as usize].release(paths, &mut self.pools),
             Lane::Datagram(at) => self.datagrams[at as usize].release(paths, packet.source),
             Lane::Unconnected => {}
         }
@@ -196,21 +220,29 @@ impl Greeter for Lanes {
             &mut self.by_peer[peer.index()],
             &self.schemes[paths.locality(peer)],
         );
+        let (shared, sizes) = (self.shared[paths.locality(peer) as usize], scheme.queues);
         match (*lane, scheme.eager) {
             (Lane::Unconnected, Eager::Write) => {
                 self.rings.push(Ring::new(paths, peer, scheme)?);
                 *lane = Lane::Write(self.rings.len() as u32 - 1);
             }
             (Lane::Unconnected, _) => {
-                self.credits.push(Credits::new(paths, peer, scheme)?);
+                let pool = shared.unwrap_or(self.pools.len());
+                if shared.is_none() {
+                    let own = Pool::new(paths, peer.into(), sizes.receives, sizes.receive_size);
+                    self.pools.push(own?);
+                }
+                self.credits.push(Credits::new(peer, scheme, pool));
                 *lane = Lane::Send(self.credits.len() as u32 - 1);
             }
             _ => {}
         }
         match *lane {
             Lane::Write(at) => return Ok(self.rings[at as usize].prepare(paths)),
-            Lane::Send(at) => self.credits[at as usize].prepare(paths),
-            Lane::Datagram(_) | Lane::Unconnected => {}
+            Lane::Send(at) if shared.is_none() => {
+                self.pools[self.credits[at as usize].pool].post_all(paths)
+            }
+            _ => {}
         }
         Ok(Greeting::default())
     }

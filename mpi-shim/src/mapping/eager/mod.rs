@@ -3,6 +3,7 @@
 mod channel;
 mod datagram;
 mod lanes;
+mod pool;
 mod send;
 mod window;
 mod write;

@@ -1,54 +1,38 @@
 //! The `send` mapping: SEND into buffers that the peer has posted, with credits.
 //!
-//! No SEND ever finds the receive queue empty, which iWARP would take for a fatal error.
+//! Where each connection has its own buffers, no SEND ever finds the receive queue empty, which iWARP
+//! would take for a fatal error. Where they share a queue, the device repeats such a SEND, and the
+//! credits only keep one peer from taking all of it.
 
-use verbs::Access;
-
+use super::pool::Pool;
 use super::window::Window;
-use crate::base::{Lent, Result, WorldRank};
+use crate::base::{Lent, WorldRank};
 use crate::mapping::packet::{Frame, Header, Kind, Packet};
-use crate::mapping::plan::{SPARE_RECEIVES, Scheme};
-use crate::path::{Arrival, Paths, Registered};
+use crate::mapping::plan::Scheme;
+use crate::path::{Arrival, Paths};
 
-/// Used buffers are posted again this many at a time.
-const BATCH: u32 = SPARE_RECEIVES as u32 / 2;
 const FRAME: usize = size_of::<Frame>();
 
-/// The buffers for one peer's packets. Its window counts packets.
+/// The exchange with one peer. Its window counts packets.
 pub struct Credits {
     peer: WorldRank,
     window: Window,
     credits: u32,
-    buffers: Registered,
-    slots: u32,
-    stride: usize,
-    /// Buffers fill in turn. This is the first of the `used` that have not been posted again.
-    first_used: u32,
-    used: u32,
+    /// The place in the rank's list of the pool that takes the peer's packets.
+    pub pool: usize,
+    /// The slot of the packet that is out.
+    current: u32,
 }
 
 impl Credits {
-    pub fn new(paths: &mut Paths, peer: WorldRank, scheme: &Scheme) -> Result<Self> {
-        let (slots, stride) = (
-            scheme.queues.receives,
-            (FRAME + scheme.packet).next_multiple_of(64),
-        );
-        Ok(Self {
+    pub fn new(peer: WorldRank, scheme: &Scheme, pool: usize) -> Self {
+        Self {
             peer,
             window: Window::default(),
             credits: scheme.window as u32,
-            buffers: paths.allocate(peer.into(), slots * stride, Access::LOCAL_WRITE)?,
-            slots: slots as u32,
-            stride,
-            first_used: 0,
-            used: 0,
-        })
-    }
-
-    /// Readies a new queue pair.
-    pub fn prepare(&mut self, paths: &mut Paths) {
-        let memory = Some((self.buffers, self.stride));
-        paths.poster(self.peer).post_receives(memory, 0..self.slots);
+            pool,
+            current: 0,
+        }
     }
 
     #[inline(always)]
@@ -59,20 +43,24 @@ impl Credits {
 
     /// The packet that has arrived, unless it is one of the mapping's own.
     #[inline]
-    pub fn on_arrival(&mut self, paths: &mut Paths, arrival: Arrival) -> Option<Packet> {
+    pub fn on_arrival(
+        &mut self,
+        paths: &mut Paths,
+        pools: &mut [Pool],
+        arrival: Arrival,
+    ) -> Option<Packet> {
         let Some(len) = arrival.len.checked_sub(FRAME) else {
             paths.lose(self.peer, "it sent a packet with no header");
             return None;
         };
-        let buffer = self
-            .buffers
-            .slice(arrival.slot as usize * self.stride, self.stride);
+        let buffer = pools[self.pool].buffer(arrival.slot);
+        self.current = arrival.slot;
         let Frame {
             header, consumed, ..
         } = buffer.read(0);
         self.window.acknowledge(consumed);
         if let Kind::CREDIT | Kind::WAKE = header.kind {
-            self.recycle(paths, header.kind == Kind::WAKE);
+            self.recycle(paths, pools, header.kind == Kind::WAKE);
             return None;
         }
         Some(Packet {
@@ -83,8 +71,8 @@ impl Credits {
     }
 
     #[inline(never)]
-    pub fn release(&mut self, paths: &mut Paths) {
-        self.recycle(paths, true);
+    pub fn release(&mut self, paths: &mut Paths, pools: &mut [Pool]) {
+        self.recycle(paths, pools, true);
     }
 
     /// Returns credits if that is due, and says whether nothing is left to return.
@@ -106,13 +94,14 @@ impl Credits {
 
     #[inline(always)]
     fn send(&mut self, paths: &mut Paths, header: Header, [prefix, body]: [Lent<'_>; 2]) -> bool {
-        let Some(mut poster) = paths.poster_with_room(self.peer) else {
+        let len = prefix.len() + body.len();
+        let Some(mut poster) = paths.poster_for(self.peer, FRAME + len) else {
             return false;
         };
         self.window.send((header.kind != Kind::CREDIT).into());
         let frame = Frame {
             header,
-            len: (prefix.len() + body.len()) as u32,
+            len: len as u32,
             consumed: self.window.report(),
         };
         let parts = [bytemuck::bytes_of(&frame).into(), prefix, body];
@@ -121,15 +110,8 @@ impl Credits {
     }
 
     #[inline]
-    fn recycle(&mut self, paths: &mut Paths, took_credit: bool) {
-        self.used += 1;
-        if self.used == BATCH {
-            let (memory, first) = (Some((self.buffers, self.stride)), self.first_used);
-            paths
-                .poster(self.peer)
-                .post_receives(memory, first..first + BATCH);
-            (self.first_used, self.used) = ((first + BATCH) % self.slots, 0);
-        }
+    fn recycle(&mut self, paths: &mut Paths, pools: &mut [Pool], took_credit: bool) {
+        pools[self.pool].recycle(paths, self.current);
         self.window.consume(took_credit.into());
         if !self.report(paths) {
             paths.note_pending(self.peer);

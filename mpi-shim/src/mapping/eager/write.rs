@@ -16,7 +16,8 @@ use super::window::Window;
 use crate::base::{Lent, Result, WorldRank, os};
 use crate::mapping::laps::Laps;
 use crate::mapping::packet::{Frame, Header, Packet};
-use crate::mapping::plan::{Scheme, WAKES};
+use crate::mapping::plan::Scheme;
+use crate::mapping::sizes::WAKES;
 use crate::path::{Destination, Greeting, Paths, Registered, RemoteAddress, Signal, Word};
 
 const LINE: usize = 64;

@@ -65,7 +65,7 @@ fn a_native_put_is_a_write_and_a_get_is_a_read_with_no_copy() {
     for link in [Link::Shm, Link::Tcp] {
         for kind in [Kind::Allocated(MEGABYTE), Kind::Created(MEGABYTE)] {
             // With rings, a waiter's request to be woken would count as a WRITE too.
-            let mut settings = on(link, Rma::Native);
+            let mut settings = on_soft0(link, Rma::Native);
             settings.eager = settings::Eager::Send;
             let [origin, target] = count(&settings, kind, put_and_get(MEGABYTE));
             assert_eq!(carriers(&origin), [2, 0, 0]);
@@ -87,12 +87,16 @@ fn a_native_put_is_a_write_and_a_get_is_a_read_with_no_copy() {
 
 #[test]
 fn a_shared_operation_asks_nothing_of_the_device() {
-    let [origin, target] = count(&on(Link::Shm, Rma::Shared), Kind::Allocated(100), |epoch| {
-        put_and_get(100)(epoch)?;
-        epoch.update(Rank(1), 0, &[1; 100], Op::Sum)?;
-        epoch.compare_and_swap(Rank(1), 0, 0, 1)?;
-        epoch.fetch_and_op(Rank(1), 0, 1, Op::Sum).map(drop)
-    });
+    let [origin, target] = count(
+        &on_soft0(Link::Shm, Rma::Shared),
+        Kind::Allocated(100),
+        |epoch| {
+            put_and_get(100)(epoch)?;
+            epoch.update(Rank(1), 0, &[1; 100], Op::Sum)?;
+            epoch.compare_and_swap(Rank(1), 0, 0, 1)?;
+            epoch.fetch_and_op(Rank(1), 0, 1, Op::Sum).map(drop)
+        },
+    );
     assert_eq!((origin.rma_shared, carriers(&origin)), (5, [0; 3]));
     assert_eq!(
         (origin.reads, origin.atomics, origin.active_messages),
@@ -133,7 +137,7 @@ fn what_cannot_be_mapped_goes_as_under_native() {
 
 #[test]
 fn auto_shares_memory_unless_something_has_to_see_the_traffic() {
-    let (auto, folder) = (|link| on(link, Rma::Auto), testkit::scratch());
+    let (auto, folder) = (|link| on_soft0(link, Rma::Auto), testkit::scratch());
     for (settings, expected) in [
         (auto(Link::Auto), Rma::Shared),
         (auto(Link::Tcp), Rma::Native),
@@ -172,7 +176,7 @@ fn a_native_counter_is_one_atomic() {
     for link in [Link::Shm, Link::Tcp] {
         let add = |epoch: &Epoch<u64>| epoch.fetch_and_op(Rank(1), 0, 1, Op::Sum).map(drop);
         // With rings, a rank that falls asleep would WRITE a request to be woken.
-        let settings = on(link, Rma::Native).with_eager(settings::Eager::Send);
+        let settings = on_soft0(link, Rma::Native).with_eager(settings::Eager::Send);
         let [origin, _] = count(&settings, Kind::Allocated(1), add);
         assert_eq!((origin.atomics, origin.wire_messages()), (1, 1));
     }
@@ -181,7 +185,7 @@ fn a_native_counter_is_one_atomic() {
 #[test]
 fn a_native_accumulate_is_a_message_where_the_targets_cpu_would_work_anyway() {
     let add = |epoch: &Epoch<u64>| epoch.update(Rank(1), 0, &[1; 100], Op::Sum);
-    let [origin, _] = count(&on(Link::Shm, Rma::Native), Kind::Allocated(100), add);
+    let [origin, _] = count(&on_soft0(Link::Shm, Rma::Native), Kind::Allocated(100), add);
     assert_eq!(
         (
             origin.atomics,
@@ -191,7 +195,7 @@ fn a_native_accumulate_is_a_message_where_the_targets_cpu_would_work_anyway() {
         ),
         (2, 1, 1, 0)
     );
-    let [origin, _] = count(&on(Link::Tcp, Rma::Native), Kind::Allocated(100), add);
+    let [origin, _] = count(&on_soft0(Link::Tcp, Rma::Native), Kind::Allocated(100), add);
     assert_eq!((carriers(&origin), origin.atomics), ([0, 1, 0], 0));
 }
 
@@ -221,20 +225,27 @@ fn a_large_message_lands_in_place() {
 
 #[test]
 fn a_server_serves_allocated_windows_only() {
-    let settings = on(Link::Shm, Rma::Server);
+    let settings = on_soft0(Link::Shm, Rma::Server);
     let [origin, target] = count(&settings, Kind::Allocated(8), put_and_get(8));
     assert_eq!((carriers(&origin), target.active_messages), ([0, 0, 2], 0));
     let [origin, _] = count(&settings, Kind::Created(8), put_and_get(8));
     assert_eq!(carriers(&origin), [0, 2, 0]);
 }
 
-/// Left out: `message` under `poll`, which makes no progress outside MPI calls.
+/// Left out: `message` under `poll`, which makes no progress outside MPI calls. It stands in for a
+/// server on another host, and for the atomics that iWARP lacks.
 #[test]
 fn passive_operations_finish_while_the_target_makes_no_call() {
     let extra = [Link::Shm, Link::Tcp].map(|link| on(link, Rma::Message));
-    for settings in every_mapping().iter().chain(&extra) {
+    let needs_the_target = |it: &Settings| {
+        let has_hosts = it.card.is_some() || it.ranks_per_host.is_some();
+        let is_unserved = it.rma == Rma::Server && has_hosts;
+        it.progress == Progress::Poll && (is_unserved || testkit::is_iwarp(it))
+    };
+    let all = every_mapping().into_iter().chain(extra);
+    for settings in all.filter(|it| !needs_the_target(it)) {
         let has_finished = AtomicBool::new(false);
-        job(2, settings, |world| {
+        job(2, &settings, |world| {
             let window = Window::<u64>::allocate(world, MEGABYTE)?;
             if world.rank() == Rank(0) {
                 let found = window.lock(crate::Lock::Exclusive, Rank(1), |epoch| {

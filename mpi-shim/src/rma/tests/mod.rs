@@ -12,10 +12,13 @@ use settings::{Eager, Link, Progress, Rendezvous, Rma, Settings};
 use crate::{Class, Communicator, Rank, Result};
 
 fn on(link: Link, rma: Rma) -> Settings {
-    Settings::default()
-        .with_device("soft0".into())
-        .with_link(link)
-        .with_rma(rma)
+    testkit::mpi_settings().with_link(link).with_rma(rma)
+}
+
+/// For what holds only of plain `soft0` within a host, wherever the other tests run.
+fn on_soft0(link: Link, rma: Rma) -> Settings {
+    let settings = Settings::default().with_device("soft0".into());
+    settings.with_link(link).with_rma(rma)
 }
 
 /// Hosts of two ranks, with `card` between them.
@@ -47,6 +50,7 @@ fn every_mapping() -> [Settings; 10] {
             .with_rendezvous(Rendezvous::Read)
             .with_servers(2),
     ]
+    .map(testkit::made_possible)
 }
 
 fn job<T: Send>(

@@ -334,7 +334,7 @@ fn a_rank_that_waits_for_the_lock_of_a_part_that_is_dropped_is_refused() {
 
 #[test]
 fn a_mapped_part_that_was_dropped_refuses_operations() {
-    job(2, &on(Link::Shm, Rma::Shared), |world| {
+    job(2, &on_soft0(Link::Shm, Rma::Shared), |world| {
         let window = Window::<u8>::allocate(world, 1)?;
         if world.rank() == Rank(1) {
             world.barrier()?;
