@@ -4,10 +4,11 @@ use settings::Settings;
 use verbs::{Capability, Device, DeviceCaps, Network, cm};
 
 use super::report::{Report, Verdict};
+use super::scale;
 use super::trials::{exchange, run_job};
 use crate::flags::SettingFlags;
 
-pub fn check(report: &mut Report, settings: &Settings, flags: &SettingFlags) {
+pub fn check(report: &mut Report, settings: &Settings, flags: &SettingFlags, hosts: Option<u32>) {
     let listed = verbs::devices().into_iter();
     let wanted = listed.filter(|info| info.is_software == settings.card.is_some());
     let names = Vec::from_iter(wanted.map(|info| info.name));
@@ -28,6 +29,12 @@ pub fn check(report: &mut Report, settings: &Settings, flags: &SettingFlags) {
         let need = settings.card.is_some()
             || default.as_ref().is_ok_and(|default| default == name)
             || settings.device_names().any(|named| named == name);
+        let of_job = match need {
+            true => settings.clone(),
+            false => settings
+                .clone()
+                .with_device(format!("{name},{}", soft_rdma::NAME)),
+        };
         let settings = settings.clone().with_device(name.clone());
         let device =
             match Device::with_settings(&settings).and_then(|it| it.check_port().map(|()| it)) {
@@ -49,6 +56,8 @@ pub fn check(report: &mut Report, settings: &Settings, flags: &SettingFlags) {
         let job = run_job(flags, name).map(|()| "a job of two ranks runs");
         report.trial("MPI", need, job);
         check_limits(report, &device);
+        scale::check_memory(report, &device);
+        scale::check_job(report, &of_job, hosts, need);
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod cards;
 mod report;
+mod scale;
 mod software;
 mod trials;
 
@@ -20,6 +21,7 @@ Examples:
   farside doctor
   farside doctor --link tcp --addr eth0    Check the settings for a job on several hosts
   farside doctor --card e810-iwarp         See what a card that is not here would need
+  farside doctor --hosts 64                Check that a job of that size fits the card
   srun --mpi=pmi2 -N 2 farside doctor      Check a cluster's hosts, under a job's own limits";
 
 /// Check what this machine allows, which paths will be used, and how to mend what is missing
@@ -29,6 +31,10 @@ Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
+    /// Check that a job on this many hosts fits the card, with --ranks-per-host ranks on each, or
+    /// else one for each core. Without it, 16 hosts are considered, and a misfit is only a note
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(2..=1 << 16))]
+    hosts: Option<u32>,
     /// Be a rank of the job that tries a card
     #[arg(long, hide = true)]
     as_rank: bool,
@@ -43,7 +49,7 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     }
     let mut report = Report::default();
     software::check(&mut report, &settings);
-    cards::check(&mut report, &settings, &arguments.flags);
+    cards::check(&mut report, &settings, &arguments.flags, arguments.hosts);
     check_programs(&mut report, &settings);
     std::io::stdout().write_all(report.text.as_bytes())?;
     Ok(ExitCode::from(u8::from(report.has_failure)))

@@ -42,7 +42,7 @@ fn what_would_stop_a_first_job_is_a_failure() {
             "connectx6-roce",
             "memlock = \"64 KiB\"",
             "",
-            "MPI",
+            "verbs",
             "memlock",
         ),
     ] {
@@ -61,4 +61,25 @@ fn a_launcher_that_speaks_only_pmix_stops_a_rank_and_fails_the_check() {
             .finishes_within(SECONDS);
         assert!(!finished.says("--mpi=pmi2").status.success());
     }
+}
+
+#[test]
+fn a_large_job_is_measured_against_the_cards_limits() {
+    let large = "--hosts 16 --ranks-per-host 128";
+    let report = doctor("e810-iwarp", "", large);
+    report
+        .says("FAIL  queue pairs")
+        .says("max_qp is 4092")
+        .says("note  shared queues");
+    assert_eq!(report.status.code(), Some(1));
+
+    let report = doctor("connectx6-ib", "memlock = \"8 MiB\"", large);
+    report
+        .says("ok    queue pairs")
+        .says("eager mapping is datagram");
+    report
+        .says("note  locked memory")
+        .says("8192 KiB")
+        .says(" userfaultfd ");
+    assert!(report.status.success(), "{report}");
 }

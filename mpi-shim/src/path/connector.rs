@@ -60,6 +60,8 @@ enum Stage {
 struct Connection {
     stage: Stage,
     failures: u32,
+    /// Calls that timed out while the peer may have been busy, which are no failures.
+    timeouts: u32,
 }
 
 /// Where one device is called.
@@ -231,7 +233,11 @@ impl Connector {
     ) {
         let peer = paths.entries[link.index()].link.peer;
         log::info!("a call to rank {peer} has failed: {reason}");
-        let failures = &mut self.connections.entry(link).or_default().failures;
+        let connection = self.connections.entry(link).or_default();
+        let failures = match may_be_busy {
+            true => &mut connection.timeouts,
+            false => &mut connection.failures,
+        };
         *failures = failures.saturating_add(1);
         let pause = FIRST_PAUSE * 4u32.pow((*failures).min(ATTEMPTS - 1) - 1);
         if *failures >= ATTEMPTS && !may_be_busy {

@@ -15,7 +15,7 @@ use crate::base::{Failure, Result, WorldRank};
 const MAX_LINE: u64 = 8192;
 const BARRIER_OUT: &str = "barrier_out";
 /// The most ranks in a job.
-const MAX_RANKS: usize = 1 << 24;
+pub const MAX_RANKS: usize = 1 << 24;
 
 /// A connection to the launcher.
 #[derive(Debug)]

@@ -12,7 +12,7 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
 pub use bootstrap::Bootstrap;
-pub use client::Client;
+pub use client::{Client, MAX_RANKS};
 pub(crate) use launcher::{Launcher, garbled};
 pub use memory::InMemory;
 
