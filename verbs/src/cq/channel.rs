@@ -57,7 +57,9 @@ impl CompletionChannel {
     /// Sleeps until there is an event, for at most `timeout`.
     pub fn wait(&self, timeout: Duration) -> Result<CqId> {
         let call = self.device().call(TAKE);
-        wait::until(call, self.wait_fd(call)?, timeout, None, || self.attempt())
+        // With no descriptor to spare, events still end the wait.
+        let fd = self.wait_fd(call).unwrap_or_else(|_| self.as_fd());
+        wait::until(call, fd, timeout, None, || self.attempt())
     }
 
     /// Waits for an event. Cancelling it loses none.

@@ -213,7 +213,8 @@ impl CompletionQueue {
             }
         }
         let channel = self.core.channel.clone();
-        let fd = channel.wait_fd(call)?;
+        // With no descriptor to spare, completions still end the wait.
+        let fd = channel.wait_fd(call).unwrap_or_else(|_| channel.as_fd());
         let outcome = wait::until(call, fd, timeout, Some(nap), || self.poll_or_arm());
         outcome.map_err(|error| match error.kind() {
             ErrorKind::TimedOut => error.noting(stalls::explain(&self.core)),
