@@ -34,6 +34,7 @@ const LONG_STEPS: &[Step] = &[
     ("cards", || ignored_tests("every_card")),
     ("checker", || ignored_tests("checked_in_full")),
     ("from-git", || ignored_tests("from_git")),
+    ("guest-mixed", || ignored_tests("mixed_in_full")),
     ("guest-nwchem", || {
         ignored_tests("water_has_its_energy_on_rxe")
     }),
@@ -117,7 +118,7 @@ fn test() -> Result {
 
 fn guest() -> Result {
     cargo(&format!("build {WORKSPACE} --examples")).run()?;
-    ignored_tests("guest --skip water_has_its_energy")
+    ignored_tests("guest --skip water_has_its_energy --skip mixed_in_full")
 }
 
 fn ignored_tests(filter: &str) -> Result {

@@ -117,7 +117,8 @@ fn c_programs_pass_on_rxe_and_siw_in_the_guest() {
     let script = r#"
         for device in rxe0 siw0; do for rma in $4; do
             "$1" mpirun -n 2 --device $device --rma $rma "$2"
-        done; "$1" mpirun -n 2 --device $device "$3"; done"#;
+        done; "$1" mpirun -n 2 --device $device "$3"; done
+        for program in "$2" "$3"; do "$1" mpirun -n 4 --ranks-per-host 2 "$program"; done"#;
     let mappings = if runs_all() {
         "native message server"
     } else {
@@ -136,4 +137,6 @@ fn c_programs_pass_on_rxe_and_siw_in_the_guest() {
         jobs,
         "{finished}"
     );
+    let mixed = finished.stdout.matches("passed on 4 ranks").count();
+    assert_eq!(mixed, 2, "{finished}");
 }
