@@ -211,7 +211,7 @@ mod tests {
             .into_iter()
             .map(|job| job.variant)
             .collect();
-        assert_eq!(variants.len(), 11);
+        assert_eq!(variants.len(), 12);
         variants.retain(|variant| variant.starts_with("eager"));
         assert_eq!(variants, ["eager=write"]);
         assert_eq!(links(&options, "soft0", 1), ["tcp"]);

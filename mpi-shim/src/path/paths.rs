@@ -186,13 +186,18 @@ impl Paths {
         (to, offset): (&mut Destination, usize),
         parts: [Lent<'_>; 3],
     ) -> bool {
-        let Some(qp) = self.entries[peer.index()].link.connected() else {
+        let link = &self.entries[peer.index()].link;
+        let Some(qp) = link.connected() else {
             return false;
         };
         let address = to.start + offset as u64;
         // SAFETY: the bytes are lent, and are read only during the call.
         if unsafe { to.target.try_write(qp, address, &parts.map(unregistered)) } {
             self.activity.counters.count_write(total(parts));
+            // This copy stands for the one into a bounce buffer, so every link gives the same counts.
+            if total(parts) > link.inline {
+                self.activity.counters.count_copy(parts[1].len());
+            }
             return true;
         }
         self.queue_write(peer, (to, offset), parts, Signal::Seldom)
