@@ -4,7 +4,8 @@
 
 #include "check.h"
 
-enum { SECONDS = 2, MOST_WAKE_UPS = 100 };
+/* Connecting and the first short sleeps take up to about 100. Each further second takes a few. */
+enum { SECONDS = 2, MOST_WAKE_UPS = 250 };
 
 /* Of every thread of the process. */
 static long wake_ups(void) {
