@@ -205,7 +205,10 @@ fn with_outage<T: Send>(faults: &str, rank: impl Fn(Engine) -> T + Sync) -> Vec<
 #[test]
 fn a_port_that_comes_back_is_no_failure() {
     with_outage("down=1,up=50ms", |engine| {
-        assert_eq!(engine.swap(engine.me()), 1 - engine.me());
+        // The second answer comes only once the first message is through, and so the port is back.
+        for _ in 0..2 {
+            assert_eq!(engine.swap(engine.me()), 1 - engine.me());
+        }
         engine.lock().transport().channel().answer();
         let_pass(&engine, 1);
         engine.finalize().unwrap();

@@ -88,11 +88,11 @@ fn blocks_are_aligned_never_overlap_and_merge_when_freed() {
 #[test]
 fn a_window_over_allocated_blocks_is_mapped_only_under_shared() {
     const LEN: usize = 100;
-    let shared = on(Link::Shm, Rma::Shared);
+    let shared = on_soft0(Link::Shm, Rma::Shared);
     for settings in [
         shared.clone().with_eager(Eager::Send),
         shared,
-        on(Link::Shm, Rma::Native),
+        on_soft0(Link::Shm, Rma::Native),
     ] {
         job(3, &settings, |world| {
             let (_before, start) = (allocate(world, 8)?, allocate(world, 8 * LEN)?);

@@ -313,8 +313,11 @@ fn a_part_that_was_dropped_refuses_messages() {
 
 #[test]
 fn a_rank_that_waits_for_the_lock_of_a_part_that_is_dropped_is_refused() {
-    for rma in [Rma::Shared, Rma::Message] {
-        job(2, &on(Link::Shm, rma), |world| {
+    for settings in [
+        on_soft0(Link::Shm, Rma::Shared),
+        on(Link::Shm, Rma::Message),
+    ] {
+        job(2, &settings, |world| {
             let window = crate::rma::Window::allocate(world.raw(), 8, 1, Hints::default())?;
             let lock = || window.lock(Lock::Exclusive, Rank(1), Default::default());
             if world.rank() == Rank(1) {
