@@ -42,14 +42,18 @@ impl Operation {
     }
 
     /// The operation on `datatype`, whose handle a function of the program's expects.
-    #[inline]
+    #[inline(always)]
     pub fn on(&self, datatype: TypeHandle) -> Result<raw::Op> {
-        let (function, commutes) = match *self {
+        match *self {
             // Only empty buffers have no type, and any operation does for those.
-            _ if datatype.is_null() => return Ok(raw::Op::Builtin(Builtin::Sum)),
-            Self::Builtin(builtin) => return Ok(raw::Op::Builtin(builtin)),
-            Self::User { function, commutes } => (function, commutes),
-        };
+            _ if datatype.is_null() => Ok(raw::Op::Builtin(Builtin::Sum)),
+            Self::Builtin(builtin) => Ok(raw::Op::Builtin(builtin)),
+            Self::User { function, commutes } => Self::bind(function, commutes, datatype),
+        }
+    }
+
+    #[inline(never)]
+    fn bind(function: UserFunction, commutes: bool, datatype: TypeHandle) -> Result<raw::Op> {
         let hold = Hold::new(datatype.get()?);
         Ok(raw::Op::user(
             commutes,

@@ -253,6 +253,7 @@ impl Schedule<'_> {
         }
     }
 
+    #[inline(always)]
     fn plan_all_reduce(
         &mut self,
         send: Option<Buffer<'_>>,

@@ -26,7 +26,7 @@ impl Reducer {
         unit: 1,
     };
 
-    #[inline]
+    #[inline(always)]
     pub fn new(op: &Op, datatype: &Datatype) -> Result<Self> {
         match (op, datatype.basic()) {
             _ if datatype.size() == 0 => Ok(Self::NONE),
