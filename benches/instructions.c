@@ -3,8 +3,9 @@
 #include <mpi.h>
 #include <stdio.h>
 #include <unistd.h>
+#include <valgrind/callgrind.h>
 
-enum { CALLS = 2000 };
+enum { CALLS = 2000, WARM_UP = 200 };
 #define WORLD MPI_COMM_WORLD
 
 int main(int argc, char **argv) {
@@ -17,6 +18,10 @@ int main(int argc, char **argv) {
     MPI_Win_lock_all(0, win);
     for (int i = 0; i < 20; i++) MPI_Barrier(WORLD);
     if (rank == 0) {
+        /* The peer falls asleep while valgrind translates the first send, and has to be woken. */
+        for (int i = 0; i < WARM_UP; i++) MPI_Send(&word, 1, MPI_LONG, 1, 0, WORLD);
+        MPI_Barrier(WORLD);
+        CALLGRIND_ZERO_STATS;
         for (int i = 0; i < CALLS; i++) MPI_Send(&word, 1, MPI_LONG, 1, 0, WORLD);
         sleep(1);
         for (int i = 0; i < CALLS; i++) MPI_Recv(&word, 1, MPI_LONG, 1, 0, WORLD, MPI_STATUS_IGNORE);
@@ -26,6 +31,8 @@ int main(int argc, char **argv) {
         }
         printf("calls %d each\n", CALLS);
     } else {
+        for (int i = 0; i < WARM_UP; i++) MPI_Recv(&word, 1, MPI_LONG, 0, 0, WORLD, MPI_STATUS_IGNORE);
+        MPI_Barrier(WORLD);
         for (int i = 0; i < CALLS; i++) MPI_Recv(&word, 1, MPI_LONG, 0, 0, WORLD, MPI_STATUS_IGNORE);
         for (int i = 0; i < CALLS; i++) MPI_Send(&word, 1, MPI_LONG, 0, 0, WORLD);
     }

@@ -61,7 +61,7 @@ impl Engine {
             }
         }
         for peer in lost {
-            transport.lose(peer.source.route, peer.directory());
+            transport.lose(peer.source.route, peer.remains());
             links.remove(&peer);
             control.cm.on_link_down(peer.source.address);
         }

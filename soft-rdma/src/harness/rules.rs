@@ -83,7 +83,9 @@ fn a_peer_that_is_gone_fails_requests_when_a_card_would_and_within_half_a_second
             },
         );
         connection.send();
-        connection.nodes[0].transport.lose(Route(0), None);
+        connection.nodes[0]
+            .transport
+            .lose(Route(0), crate::transport::Remains::Nothing);
         assert_eq!(
             connection.outcome(MINUTE),
             Some((WcStatus::RETRY_EXC_ERR, millis))

@@ -10,7 +10,7 @@ use super::control::Frame;
 use super::shm::ShmLink;
 use crate::memory::Directory;
 use crate::os::Descriptor;
-use crate::transport::Source;
+use crate::transport::{Remains, Source};
 
 /// A fact that other threads may look at. It changes under a lock, but for a flag that is taken.
 #[derive(Default)]
@@ -47,6 +47,8 @@ pub struct Peer {
     pub is_established: Flag,
     /// It is gone, and its route may already be another's.
     pub is_lost: Flag,
+    /// Its stream has ended in good order.
+    pub has_closed: Flag,
     /// Its link has refused a datagram, and the next must wait its turn.
     pub has_backlog: Flag,
 }
@@ -58,6 +60,7 @@ impl Peer {
             shm: OnceLock::new(),
             is_established: Flag::default(),
             is_lost: Flag::default(),
+            has_closed: Flag::default(),
             has_backlog: Flag::default(),
         }
     }
@@ -65,6 +68,14 @@ impl Peer {
     #[inline(always)]
     pub fn index(&self) -> usize {
         self.source.route.0 as usize
+    }
+
+    pub fn remains(&self) -> Remains<'_> {
+        match self.directory() {
+            Some(directory) => Remains::Directory(directory),
+            None if self.has_closed.get() => Remains::EndOfStream,
+            None => Remains::Nothing,
+        }
     }
 
     pub fn directory(&self) -> Option<&Directory> {

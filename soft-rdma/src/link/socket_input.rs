@@ -133,7 +133,10 @@ impl Stream {
         let source = &self.peer.source;
         let failure = match transfer.outcome {
             Err(Errno::AGAIN | Errno::INTR) => return false,
-            Ok(0) => Failure::Absent("it has closed its device".into()),
+            Ok(0) => {
+                self.peer.has_closed.set(true);
+                Failure::Absent("it has closed its device".into())
+            }
             Ok(len) => {
                 before_delivery();
                 match self.input.fill(

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use provider::abi::{Access, EventType, QpState, SendFlags, Wc, WcOpcode, WcStatus};
+use provider::abi::{Access, EventType, QpState, SendFlags, Wc, WcOpcode, WcStatus, WrOpcode};
 
 use super::context::{Context, UNMAPPED};
 use super::cq::{CompletionQueue, Frees};
@@ -40,6 +40,22 @@ impl Completer {
     pub fn on_ack(&mut self, qp: &Context, queue: &mut SendQueue, expected: Psn) {
         if let Some(count) = count_of(qp, queue, expected) {
             self.accept_ack(qp, queue, count);
+        }
+    }
+
+    /// The peer's process has ended, having read all that it was sent. It need not have acknowledged
+    /// its last WRITEs if they complete on neither side, so those count as placed. On a card they
+    /// would have been, had the process ended a moment later.
+    pub fn on_peer_closed(&mut self, qp: &Context, queue: &mut SendQueue) {
+        let is_unnoticed = |request: &&SendRequest| {
+            request.opcode == WrOpcode::RDMA_WRITE
+                && !request.flags.contains(SendFlags::SIGNALED)
+                && request.end <= queue.sequence.sent
+        };
+        let started = queue.requests.iter().take(queue.sequence.started);
+        let last = started.take_while(is_unnoticed).last();
+        if let Some(end) = last.map(|it| it.end).filter(|_| self.timer.is_on_time()) {
+            self.accept_ack(qp, queue, end);
         }
     }
 

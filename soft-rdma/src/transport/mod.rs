@@ -31,7 +31,7 @@ pub use checks::{Posted, refuse};
 pub use context::AddressHandle;
 pub use cq::{CompletionQueue, EventSink, Notifier};
 pub use intake::Intake;
-pub use network::{Link, Network, Path, Refusal, Route, Source};
+pub use network::{Link, Network, Path, Refusal, Remains, Route, Source};
 pub use objects::{Objects, check_count};
 pub use qp::QpSetup;
 pub use receive_queue::SharedQueue;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::address::Address;
-use crate::memory::{PeerMemory, Span};
+use crate::memory::{Directory, PeerMemory, Span};
 use crate::wire::Header;
 
 /// Names the way to one other device instance, until that is reported lost.
@@ -97,4 +97,14 @@ pub trait Network: Send + Sync {
 
     /// Under an iWARP model, a queue pair has entered ERR, and its connection must end.
     fn report_failure(&self) {}
+}
+
+/// What shows how far a peer that is gone had got.
+#[derive(Clone, Copy)]
+pub enum Remains<'a> {
+    /// It has each queue pair's next sequence number.
+    Directory(&'a Directory),
+    /// Its socket closed with no input left unread.
+    EndOfStream,
+    Nothing,
 }

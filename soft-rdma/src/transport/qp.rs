@@ -16,7 +16,7 @@ use super::context::{Context, Resources};
 use super::cq::{CompletionQueue, EventSink};
 use super::delivery::Delivery;
 use super::modify;
-use super::network::{Route, Source};
+use super::network::{Remains, Route, Source};
 use super::receive_queue::{ReceiveQueue, SharedQueue};
 use super::requester::Requester;
 use super::responder::Responder;
@@ -24,7 +24,7 @@ use super::send_queue::{SendCounts, SendQueue};
 use super::target::DirectTarget;
 use super::work::{Listing, Work};
 use crate::address::{Address, Host};
-use crate::memory::{Directory, Domain, Keys, Span, Terms};
+use crate::memory::{Domain, Keys, Span, Terms};
 use crate::wire::{Flags, Header, Key, Psn, Qpn, Traits};
 
 pub struct QpSetup {
@@ -347,8 +347,8 @@ impl QueuePair {
         due.inspect(|_| self.context.schedule(Work::TIMER))
     }
 
-    /// The peer at the end of `route` is gone. Its `directory` tells how far it had got.
-    pub fn lose(&mut self, route: Route, directory: Option<&Directory>) {
+    /// The peer at the end of `route` is gone.
+    pub fn lose(&mut self, route: Route, remains: Remains<'_>) {
         let (qp, queue) = (&mut self.context, &mut self.send_queue);
         if self.requester.forget(route, queue) {
             qp.schedule(Work::SEND);
@@ -356,13 +356,13 @@ impl QueuePair {
             (qp.path, self.requester.last_grant) = (None.into(), None);
             queue.counts.note_change();
             // It may have died owing an acknowledgement.
-            if let Some(directory) = directory
-                && qp.is_reliable()
-                && queue.sequence.started > 0
-                && queue.sequence.reads == 0
-            {
-                self.completer
-                    .on_ack(qp, queue, directory.expected(qp.peer_qp()));
+            match remains {
+                _ if !qp.is_reliable() || queue.sequence.started == 0 => {}
+                Remains::Directory(directory) if queue.sequence.reads == 0 => {
+                    (self.completer).on_ack(qp, queue, directory.expected(qp.peer_qp()))
+                }
+                Remains::EndOfStream => self.completer.on_peer_closed(qp, queue),
+                Remains::Directory(_) | Remains::Nothing => {}
             }
             qp.schedule(Work::SEND | Work::TIMER);
         }

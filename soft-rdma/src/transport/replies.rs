@@ -47,8 +47,10 @@ pub struct Replies {
     /// What the latest atomics found, for when they are repeated.
     originals: VecDeque<(Psn, u64)>,
     ack: Ack,
-    /// `expected`, and how much the requester had sent, when the kernel was last left an acknowledgement.
-    corked: Option<(Psn, u64)>,
+    /// How much the requester had sent when the kernel was last left an acknowledgement.
+    corked: Option<u64>,
+    /// Something has executed since then that completes on one side or the other.
+    is_noticed: bool,
 }
 
 impl Replies {
@@ -103,6 +105,8 @@ impl Replies {
             return;
         }
         qp.shared.directory.set_expected(qp.number, self.expected);
+        self.is_noticed |= traits.intersects(Traits::SEND | Traits::IMMEDIATE)
+            | header.flags.contains(Flags::ACK_REQUEST);
         let (ack, work) = if traits.intersects(Traits::READ | Traits::ATOMIC) {
             // The response acknowledges everything before it.
             (Ack::None, Work::SEND)
@@ -173,16 +177,17 @@ impl Replies {
     /// at its next completion: leaves a copy with the kernel, or else stops holding it. One that was
     /// asked for waits only if the requester, which has now `sent` this much, answered the last
     /// message. Otherwise nothing is gained, and a socket that closes with unread input discards
-    /// its corked output.
+    /// its corked output. WRITEs that complete on neither side need none of this: see
+    /// `Completer::on_peer_closed`.
     pub fn secure_ack(&mut self, qp: &Context, sent: u64) {
         let Ack::Held(list) = self.ack else {
             return;
         };
-        if !self.responses.is_empty() || self.corked.is_some_and(|(psn, _)| psn == self.expected) {
+        if !self.responses.is_empty() || !std::mem::take(&mut self.is_noticed) {
             return;
         }
-        let earlier = self.corked.replace((self.expected, sent));
-        let may_wait = list == Work::ACK_LATER || earlier.is_some_and(|(_, then)| then != sent);
+        let earlier = self.corked.replace(sent);
+        let may_wait = list == Work::ACK_LATER || earlier.is_some_and(|then| then != sent);
         let header = self.header(
             qp,
             Opcode::ACKNOWLEDGE,

@@ -10,7 +10,7 @@ use provider::{Error, Result};
 
 use super::context::Resources;
 use super::cq::CompletionQueue;
-use super::network::{Network, Route};
+use super::network::{Network, Remains, Route};
 use super::qp::{QpSetup, QueuePair};
 use super::send_queue::SendCounts;
 use super::work::{Handoff, Work, WorkLists};
@@ -222,11 +222,11 @@ impl Transport {
         earliest
     }
 
-    /// The peer at the end of `route` is gone. Its `directory` tells how far its queue pairs had got.
-    pub fn lose(&self, route: Route, directory: Option<&Directory>) {
+    /// The peer at the end of `route` is gone.
+    pub fn lose(&self, route: Route, remains: Remains<'_>) {
         for slot in self.slots.iter().filter_map(OnceLock::get) {
             if let Some(qp) = &mut *slot.qp.lock() {
-                qp.lose(route, directory);
+                qp.lose(route, remains);
                 self.settle(qp, None);
             }
         }

@@ -55,6 +55,12 @@ impl Timer {
         matches!(self.waiting, Waiting::BackingOff(_))
     }
 
+    /// Whether nothing so far suggests that a packet has gone unanswered.
+    pub fn is_on_time(&self) -> bool {
+        matches!(self.waiting, Waiting::Nothing | Waiting::ForAck(_))
+            && (self.retries, self.rnr_retries) == (0, 0)
+    }
+
     /// Counts a try that found no receive, and waits `until` the next.
     pub fn back_off(&mut self, until: Instant, attr: &QpAttr) -> Result<(), Exhausted> {
         if attr.rnr_retry != FOR_EVER {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use settings::Link;
 use testkit::role;
-use verbs::{Device, Peer, Request, WcStatus};
+use verbs::{Access, Device, Peer, Request, WcStatus};
 
 use crate::rig::{self, SECONDS, on, open, peer};
 
@@ -32,6 +32,48 @@ fn be_a_receiver(rounds: usize) -> ! {
     unsafe { libc::_exit(0) }
 }
 
+/// Posts a request to a peer that has left, and checks that it is the first to fail.
+#[track_caller]
+fn assert_only_the_next_fails(own: &mut Peer, case: &str) {
+    // It is flushed if one before it fails.
+    own.qp.send(4, b"too late").unwrap();
+    let mut ends = std::iter::repeat_with(|| own.cq.wait(Duration::from_secs(SECONDS)).unwrap());
+    let failed = ends.find(|end| end.status() != WcStatus::SUCCESS).unwrap();
+    let found = (failed.id(), failed.status());
+    assert_eq!(found, (4, WcStatus::RETRY_EXC_ERR), "{case}");
+}
+
+#[test]
+fn a_placed_write_does_not_fail_though_its_target_leaves_at_once() {
+    if role().is_some() {
+        let mut own = peer(&Device::open("soft0").unwrap());
+        let memory = own.pd.allocate_exposed(8, Access::REMOTE_WRITE).unwrap();
+        rig::introduce(&own, memory.remote());
+        while memory.to_vec() != b"the last" {
+            assert!(own.cq.poll().unwrap().is_none());
+        }
+        // SAFETY: it ends the process.
+        unsafe { libc::_exit(0) }
+    }
+    for link in [Link::Shm, Link::Tcp] {
+        for is_signalled in [true, false] {
+            let mut own = peer(&open(&on(link)));
+            let (target, memory) = rig::start_target(&mut rig::process("target", link), &own);
+            own.qp.write(2, b"earlier!", memory).unwrap();
+            own.complete().unwrap();
+            let last = Request::write(b"the last", memory).id(3);
+            let last = if is_signalled {
+                last
+            } else {
+                last.unsignalled()
+            };
+            own.qp.post(last).unwrap();
+            target.succeeds_within(SECONDS);
+            assert_only_the_next_fails(&mut own, &format!("{link:?} {is_signalled}"));
+        }
+    }
+}
+
 #[test]
 fn a_delivered_send_succeeds_though_its_receiver_leaves_at_once() {
     if let Some(rounds) = role() {
@@ -56,16 +98,7 @@ fn a_delivered_send_succeeds_though_its_receiver_leaves_at_once() {
                 })
                 .unwrap();
             receiver.succeeds_within(SECONDS);
-            // This one fails, or is flushed if the one before it did.
-            own.qp.send(4, b"too late").unwrap();
-            let mut ends =
-                std::iter::repeat_with(|| own.cq.wait(Duration::from_secs(SECONDS)).unwrap());
-            let failed = ends.find(|end| end.status() != WcStatus::SUCCESS).unwrap();
-            assert_eq!(
-                (failed.id(), failed.status()),
-                (4, WcStatus::RETRY_EXC_ERR),
-                "{link:?} {rounds} {is_signalled}"
-            );
+            assert_only_the_next_fails(&mut own, &format!("{link:?} {rounds} {is_signalled}"));
         }
     }
 }
