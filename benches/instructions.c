@@ -18,9 +18,7 @@ int main(int argc, char **argv) {
     MPI_Win_lock_all(0, win);
     for (int i = 0; i < 20; i++) MPI_Barrier(WORLD);
     if (rank == 0) {
-        /* The peer falls asleep while valgrind translates the first send, and has to be woken. */
         for (int i = 0; i < WARM_UP; i++) MPI_Send(&word, 1, MPI_LONG, 1, 0, WORLD);
-        MPI_Barrier(WORLD);
         CALLGRIND_ZERO_STATS;
         for (int i = 0; i < CALLS; i++) MPI_Send(&word, 1, MPI_LONG, 1, 0, WORLD);
         sleep(1);
@@ -31,9 +29,12 @@ int main(int argc, char **argv) {
         }
         printf("calls %d each\n", CALLS);
     } else {
-        for (int i = 0; i < WARM_UP; i++) MPI_Recv(&word, 1, MPI_LONG, 0, 0, WORLD, MPI_STATUS_IGNORE);
-        MPI_Barrier(WORLD);
-        for (int i = 0; i < CALLS; i++) MPI_Recv(&word, 1, MPI_LONG, 0, 0, WORLD, MPI_STATUS_IGNORE);
+        /* It polls, since valgrind's pauses would put a waiter to sleep, and a send would have to wake it. */
+        for (int i = 0; i < WARM_UP + CALLS; i++) {
+            MPI_Request request;
+            MPI_Irecv(&word, 1, MPI_LONG, 0, 0, WORLD, &request);
+            for (int done = 0; !done;) MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+        }
         for (int i = 0; i < CALLS; i++) MPI_Send(&word, 1, MPI_LONG, 0, 0, WORLD);
     }
     MPI_Win_unlock_all(win);

@@ -33,6 +33,8 @@ const REST: usize = 4 << 20;
 /// The other way is tried after this many timings, or once the cost has changed by this factor.
 const TIMINGS_PER_TRIAL: u32 = 32;
 const CHANGE: f32 = 1.5;
+/// Or once the copies' length has, since streaming gains more on long ones.
+const GROWTH: usize = 4;
 /// The median of this many copies counts, so that an interrupt or a page fault does not.
 const SAMPLES: usize = 9;
 /// Streaming sends the reader to memory, so the writer must gain at least this much.
@@ -52,6 +54,8 @@ pub struct Chooser {
     rival: Option<f32>,
     /// What the winner of the last trial cost, and the timings since.
     settled: f32,
+    /// The length of the copies in that trial.
+    tried_at: usize,
     timings: u32,
 }
 
@@ -64,6 +68,7 @@ impl Default for Chooser {
             samples: Default::default(),
             rival: None,
             settled: 0.0,
+            tried_at: 0,
             timings: 0,
         }
     }
@@ -95,7 +100,7 @@ impl Chooser {
         if let Some(start) = start {
             // Stores that are still in the processor's queue are part of the cost.
             fence(Ordering::SeqCst);
-            self.note(start.elapsed().as_nanos() as f32 / len as f32);
+            self.note(start.elapsed().as_nanos() as f32 / len as f32, len);
         }
         outcome
     }
@@ -108,7 +113,7 @@ impl Chooser {
     }
 
     #[cold]
-    fn note(&mut self, cost: f32) {
+    fn note(&mut self, cost: f32, len: usize) {
         self.samples.push(cost);
         if !self.samples.is_full() {
             return;
@@ -122,7 +127,7 @@ impl Chooser {
         self.samples.clear();
         self.untimed = REST;
         if let Some(rival) = self.rival.take() {
-            (self.settled, self.timings) = (cost.min(rival), 0);
+            (self.settled, self.tried_at, self.timings) = (cost.min(rival), len, 0);
             if rival < cost {
                 self.current = self.current.other();
             } else {
@@ -132,7 +137,8 @@ impl Chooser {
             return;
         }
         self.timings += 1;
-        let is_steady = (self.settled / CHANGE..self.settled * CHANGE).contains(&cost);
+        let is_steady = (self.settled / CHANGE..self.settled * CHANGE).contains(&cost)
+            && (self.tried_at / GROWTH..self.tried_at * GROWTH).contains(&len);
         if !is_steady || self.timings == TIMINGS_PER_TRIAL {
             (self.rival, self.current) = (Some(cost), self.current.other());
             self.untimed = WARM_UP;
@@ -174,7 +180,7 @@ mod tests {
             streamed += usize::from(streams);
             if chooser.times(PIECE) {
                 let cost = if streams { streaming_cost } else { 1.0 };
-                chooser.note(if piece % 7 == 0 { 1000.0 } else { cost });
+                chooser.note(if piece % 7 == 0 { 1000.0 } else { cost }, PIECE);
             }
         }
         streamed as f32 / pieces as f32
@@ -188,6 +194,16 @@ mod tests {
         assert!(streamed(&mut chooser, 0.5) > 0.99);
         assert!(streamed(&mut chooser, 2.0) < 0.3);
         assert!(streamed(&mut chooser, 2.0) < 0.01);
+    }
+
+    #[test]
+    fn copies_of_another_length_get_a_trial_of_their_own() {
+        let mut chooser = Chooser::default();
+        streamed(&mut chooser, 2.0);
+        (0..SAMPLES).for_each(|_| chooser.note(1.0, PIECE));
+        assert_eq!(chooser.current, Stores::Cached);
+        (0..SAMPLES).for_each(|_| chooser.note(1.0, 8 * PIECE));
+        assert_eq!(chooser.current, Stores::Streaming);
     }
 
     #[test]
