@@ -111,7 +111,11 @@ pub fn jobs(options: &Options, ranks: usize, device: &str, hosts: usize) -> Vec<
         for job in variants(experiment, options, ranks) {
             // Counts are the same on every link.
             for &link in &links[..if job.is_exact() { 1 } else { links.len() }] {
-                jobs.push(job.clone().on(link, device));
+                // Over TCP nothing is mapped, so `shared` would repeat `native` under another name.
+                let repeats_native = link == "tcp"
+                    && job.variant == "rma=shared"
+                    && options.setting("rma") != Some("shared");
+                jobs.extend((!repeats_native).then(|| job.clone().on(link, device)));
             }
         }
     }
@@ -211,7 +215,7 @@ mod tests {
             .into_iter()
             .map(|job| job.variant)
             .collect();
-        assert_eq!(variants.len(), 12);
+        assert_eq!(variants.len(), 11);
         variants.retain(|variant| variant.starts_with("eager"));
         assert_eq!(variants, ["eager=write"]);
         assert_eq!(links(&options, "soft0", 1), ["tcp"]);

@@ -75,7 +75,7 @@ fn cautions(results: &Results) -> Vec<&'static str> {
         ),
         (
             results.device == "soft0",
-            "soft0 is a software device: counts carry over to a card, and times do not.",
+            "soft0 is a software device: counts carry over to a card from its model (--card), and times do not.",
         ),
     ];
     cautions
