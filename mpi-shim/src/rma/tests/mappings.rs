@@ -185,7 +185,9 @@ fn a_native_counter_is_one_atomic() {
 #[test]
 fn a_native_accumulate_is_a_message_where_the_targets_cpu_would_work_anyway() {
     let add = |epoch: &Epoch<u64>| epoch.update(Rank(1), 0, &[1; 100], Op::Sum);
-    let [origin, _] = count(&on_soft0(Link::Shm, Rma::Native), Kind::Allocated(100), add);
+    // With rings, a waiter's request to be woken would count as a WRITE too.
+    let settings = on_soft0(Link::Shm, Rma::Native).with_eager(Eager::Send);
+    let [origin, _] = count(&settings, Kind::Allocated(100), add);
     assert_eq!(
         (
             origin.atomics,
