@@ -1,10 +1,10 @@
-/* Farside's MPI 3.1 for C: types and constants, whose values are those of MPICH's ABI. */
+/* Farside's MPI 4.1 for C: types and constants, whose values are those of MPICH's ABI. */
 
 #ifndef FARSIDE_MPI_H
 #define FARSIDE_MPI_H
 
 #define FARSIDE_MPI 1
-#define MPI_VERSION 3
+#define MPI_VERSION 4
 #define MPI_SUBVERSION 1
 
 #ifdef __cplusplus
@@ -23,7 +23,11 @@ typedef int MPI_Info;
 typedef int MPI_Message;
 typedef int MPI_Op;
 typedef int MPI_Request;
+typedef int MPI_Session;
 typedef int MPI_Win;
+
+/* A first rank, a last rank and a stride. */
+typedef int FARSIDE_Rank_range[3];
 
 typedef struct MPI_Status {
     int count_lo, count_hi_and_cancelled; /* Private. */
@@ -46,6 +50,7 @@ typedef struct {
 #define MPI_MESSAGE_NULL ((MPI_Message)0x2c000000)
 #define MPI_MESSAGE_NO_PROC ((MPI_Message)0x6c000000)
 #define MPI_REQUEST_NULL ((MPI_Request)0x2c000000)
+#define MPI_SESSION_NULL ((MPI_Session)0x38000000)
 #define MPI_WIN_NULL ((MPI_Win)0x20000000)
 #define MPI_ERRHANDLER_NULL ((MPI_Errhandler)0x14000000)
 #define MPI_ERRORS_ARE_FATAL ((MPI_Errhandler)0x54000000)
@@ -179,6 +184,9 @@ typedef struct {
 #define MPI_ANY_TAG (-1)
 #define MPI_UNDEFINED (-32766)
 #define MPI_COMM_TYPE_SHARED 1
+#define MPI_COMM_TYPE_HW_GUIDED 2
+#define MPI_COMM_TYPE_HW_UNGUIDED 3
+#define MPI_COMM_TYPE_RESOURCE_GUIDED 4
 #define MPI_IDENT 0
 #define MPI_CONGRUENT 1
 #define MPI_SIMILAR 2
@@ -194,6 +202,7 @@ typedef struct {
 /* Special addresses */
 #define MPI_BOTTOM ((void *)0)
 #define MPI_IN_PLACE ((void *)-1)
+#define MPI_BUFFER_AUTOMATIC ((void *)-2)
 #define MPI_STATUS_IGNORE ((MPI_Status *)1)
 #define MPI_STATUSES_IGNORE ((MPI_Status *)1)
 extern int *const MPI_UNWEIGHTED;
@@ -208,6 +217,8 @@ extern MPI_F08_status *MPI_F08_STATUSES_IGNORE;
 #define MPI_MAX_LIBRARY_VERSION_STRING 8192
 #define MPI_MAX_ERROR_STRING 512
 #define MPI_MAX_OBJECT_NAME 128
+#define MPI_MAX_PSET_NAME_LEN 256
+#define MPI_MAX_STRINGTAG_LEN 256
 #define MPI_MAX_INFO_KEY 255
 #define MPI_MAX_INFO_VAL 1024
 #define MPI_BSEND_OVERHEAD 96
@@ -305,16 +316,23 @@ extern MPI_F08_status *MPI_F08_STATUSES_IGNORE;
 #define MPI_ERR_RMA_ATTACH 56 /* cannot attach the memory */
 #define MPI_ERR_RMA_SHARED 57 /* cannot share the memory */
 #define MPI_ERR_RMA_FLAVOR 58 /* wrong kind of window */
+#define MPI_ERR_SESSION 75 /* invalid session */
+#define MPI_ERR_PROC_ABORTED 76 /* a peer has aborted */
+#define MPI_ERR_VALUE_TOO_LARGE 77 /* value too large to store */
+#define MPI_ERR_ERRHANDLER 80 /* invalid error handler */
 #define MPI_ERR_LASTCODE 0x3fffffff
 
 /* Callbacks */
 typedef void MPI_User_function(void *, void *, int *, MPI_Datatype *);
+typedef void MPI_User_function_c(void *, void *, MPI_Count *, MPI_Datatype *);
 typedef int MPI_Grequest_query_function(void *, MPI_Status *);
 typedef int MPI_Grequest_free_function(void *);
 typedef int MPI_Grequest_cancel_function(void *, int);
 typedef void MPI_Comm_errhandler_function(MPI_Comm *, int *, ...);
+typedef void MPI_Session_errhandler_function(MPI_Session *, int *, ...);
 typedef void MPI_Win_errhandler_function(MPI_Win *, int *, ...);
 typedef MPI_Comm_errhandler_function MPI_Comm_errhandler_fn, MPI_Handler_function;
+typedef MPI_Session_errhandler_function MPI_Session_errhandler_fn;
 typedef MPI_Win_errhandler_function MPI_Win_errhandler_fn;
 
 int MPIR_Dup_fn(MPI_Comm, int, void *, void *, void *, int *);

@@ -4,6 +4,7 @@
 //! because that caller answers for each pointer that is not null.
 
 use std::ffi::{CStr, c_char};
+use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr::NonNull;
 
@@ -31,6 +32,28 @@ pub trait Argument: Sized {
         None
     }
 }
+
+/// In a signature: a `T` that is `const` in C. The body gets a plain `T`.
+pub struct Const<T>(PhantomData<T>);
+
+pub type ConstPointer = Const<Pointer>;
+pub type ConstArray<T> = Const<Array<T>>;
+
+/// A type in the signature of an entry point.
+pub trait Parameter {
+    type Argument: Argument;
+}
+
+impl<T: Argument> Parameter for T {
+    type Argument = T;
+}
+
+impl<T: Argument> Parameter for Const<T> {
+    type Argument = T;
+}
+
+/// What the body of an entry point gets for a parameter of type `T`.
+pub type Converted<T> = <T as Parameter>::Argument;
 
 macro_rules! by_value {
     ($($type:ty: $raw:ty => $convert:expr;)*) => {$(
@@ -62,15 +85,9 @@ pub fn null_argument(name: &str) -> Error {
 
 /// `value` as a length.
 #[inline]
-pub fn length(value: c_int, class: c_int, name: &str) -> Result<usize> {
-    usize::try_from(value).map_err(|_| Error::new(class, format!("`{name}` is negative ({value})")))
-}
-
-/// `value` as an `int`, or `MPI_UNDEFINED` if there is none or it does not fit.
-pub fn int_or_undefined(value: Option<usize>) -> c_int {
-    value
-        .and_then(|value| value.try_into().ok())
-        .unwrap_or(MPI_UNDEFINED)
+pub fn length(value: impl Integer, class: c_int, name: &str) -> Result<usize> {
+    usize::try_from(value.wide())
+        .map_err(|_| Error::new(class, format!("`{name}` is negative ({value})")))
 }
 
 /// A variable of the caller's.
@@ -102,10 +119,10 @@ impl<T: Copy> Out<T> {
     }
 }
 
-impl Out<c_int> {
+impl<N: Integer> Out<N> {
     /// Stores a size, or `MPI_UNDEFINED` if it does not fit.
     pub fn set_size(&self, size: usize) {
-        self.set(int_or_undefined(Some(size)));
+        self.set(N::or_undefined(Some(size)));
     }
 }
 

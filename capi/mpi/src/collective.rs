@@ -10,16 +10,15 @@ use crate::datatype::TypeHandle;
 use crate::op::Operation;
 use crate::prelude::*;
 
-type Ints = Array<c_int>;
-
 /// Defines both forms of each collective. The body ends in `run!(collective)`. The two arguments
 /// in brackets may not be one buffer.
 macro_rules! collectives {
     ($(
-        fn $blocking:ident, $starting:ident($($argument:ident: $type:ty),*; $comm:ident)
+        $(#[$kind:ident])? fn $blocking:ident, $starting:ident($($argument:ident: $type:ty),*; $comm:ident)
         $([$send:ident, $receive:ident])? $body:block
     )*) => {$(
         entry! {
+            $(#[$kind])?
             unsafe fn $blocking($($argument: $type,)* $comm: Comm) {
                 let bases = Bases::of(&[$($send, $receive)?]);
                 macro_rules! run {
@@ -28,6 +27,7 @@ macro_rules! collectives {
                 $body
             }
 
+            $(#[$kind])?
             unsafe fn $starting($($argument: $type,)* $comm: Comm, request: New<Pending>) {
                 let bases = Bases::of(&[$($send, $receive)?]);
                 macro_rules! run {
@@ -43,9 +43,9 @@ macro_rules! collectives {
 
 /// One side of a collective, before it is known to be significant.
 #[derive(Clone, Copy)]
-struct Side(Pointer, c_int, TypeHandle);
+struct Side<N>(Pointer, N, TypeHandle);
 
-impl Side {
+impl<N: Integer> Side<N> {
     #[inline(always)]
     fn buffer(self) -> Result<Buffer<'static>> {
         // SAFETY: a side is made only from the arguments of a collective.
@@ -103,29 +103,29 @@ fn is_root(role: Role) -> bool {
 }
 
 /// The `peers` blocks of a `v` form.
-fn varying(
+fn varying<N: Integer, Offset: Integer>(
     base: Pointer,
-    counts: &Ints,
-    offsets: &Ints,
+    counts: &Array<N>,
+    offsets: &Array<Offset>,
     datatype: TypeHandle,
     peers: usize,
 ) -> Result<Vec<Buffer<'static>>> {
     let counts = counts.read(peers)?;
-    let longest = counts.iter().copied().max().unwrap_or(0);
+    let longest = counts.iter().copied().max().map_or(0, N::wide);
     Side(base, longest, datatype).buffer()?;
     let datatype = datatype.for_count(longest)?.object();
-    let block = |(&count, &offset): (&c_int, &c_int)| {
-        let address = base.wrapping_offset(datatype.extent().wrapping_mul(offset as isize));
+    let block = |(&count, &offset): (&N, &Offset)| {
+        let address = base.wrapping_offset(datatype.extent().wrapping_mul(offset.wide() as isize));
         // SAFETY: the caller of the collective vouches for each block.
-        Ok(unsafe { Buffer::new(address, count.into(), datatype) }?)
+        Ok(unsafe { Buffer::new(address, count.wide(), datatype) }?)
     };
     counts.iter().zip(offsets.read(peers)?).map(block).collect()
 }
 
 /// The `peers` blocks of a `w` form, whose offsets are in bytes. An empty block needs no type.
-fn mixed<Offset: Copy + TryInto<isize>>(
+fn mixed<N: Integer, Offset: Integer>(
     base: Pointer,
-    counts: &Ints,
+    counts: &Array<N>,
     offsets: &Array<Offset>,
     types: &Array<TypeHandle>,
     peers: usize,
@@ -135,14 +135,14 @@ fn mixed<Offset: Copy + TryInto<isize>>(
         .iter()
         .zip(offsets.read(peers)?)
         .zip(types.read(peers)?);
-    let block = |((&count, &offset), datatype): ((&c_int, &Offset), &TypeHandle)| {
-        if count == 0 {
+    let block = |((&count, &offset), datatype): ((&N, &Offset), &TypeHandle)| {
+        if count.wide() == 0 {
             return Ok(Buffer::empty());
         }
         let offset = if is_in_place(base) {
             0
         } else {
-            offset.try_into().unwrap_or_default()
+            offset.wide() as isize
         };
         Side(base.wrapping_offset(offset), count, *datatype).buffer()
     };
@@ -152,7 +152,7 @@ fn mixed<Offset: Copy + TryInto<isize>>(
 /// The buffers of a reduce-scatter whose input has `total` items, of which `receive` gets its count.
 fn shares(
     send: Pointer,
-    receive: Side,
+    receive: Side<impl Integer>,
     total: usize,
 ) -> Result<(Option<Buffer<'static>>, Buffer<'static>)> {
     let Side(_, _, datatype) = receive;
@@ -170,14 +170,16 @@ fn shares(
 collectives! {
     fn MPI_Barrier, MPI_Ibarrier(; comm) { run!(Collective::Barrier) }
 
-    fn MPI_Bcast, MPI_Ibcast(buf: Pointer, count: c_int, datatype: TypeHandle, root: Rank; comm) {
+    #[large_count]
+    fn MPI_Bcast, MPI_Ibcast(buf: Pointer, count: Count, datatype: TypeHandle, root: Rank; comm) {
         let buffer = Side(buf, count, datatype).when(!matches!(comm.role(root)?, Role::Idle))?;
         run!(Collective::Broadcast { buffer, root })
     }
 
+    #[large_count]
     fn MPI_Gather, MPI_Igather(
-        send: Pointer, sendcount: c_int, sendtype: TypeHandle,
-        recv: Pointer, recvcount: c_int, recvtype: TypeHandle, root: Rank; comm
+        send: ConstPointer, sendcount: Count, sendtype: TypeHandle,
+        recv: Pointer, recvcount: Count, recvtype: TypeHandle, root: Rank; comm
     ) [send, recv] {
         let role = comm.role(root)?;
         let send = Side(send, sendcount, sendtype).at_member(role)?;
@@ -185,9 +187,10 @@ collectives! {
         run!(Collective::Gather { send, receive, root, varying: false })
     }
 
+    #[large_count]
     fn MPI_Gatherv, MPI_Igatherv(
-        send: Pointer, sendcount: c_int, sendtype: TypeHandle,
-        recv: Pointer, recvcounts: Ints, displs: Ints, recvtype: TypeHandle, root: Rank; comm
+        send: ConstPointer, sendcount: Count, sendtype: TypeHandle,
+        recv: Pointer, recvcounts: ConstArray<Count>, displs: ConstArray<Displacement>, recvtype: TypeHandle, root: Rank; comm
     ) [send, recv] {
         let (role, peers) = (comm.role(root)?, comm.peer_count());
         let send = Side(send, sendcount, sendtype).at_member(role)?;
@@ -197,9 +200,10 @@ collectives! {
         run!(Collective::Gather { send, receive, root, varying: true })
     }
 
+    #[large_count]
     fn MPI_Scatter, MPI_Iscatter(
-        send: Pointer, sendcount: c_int, sendtype: TypeHandle,
-        recv: Pointer, recvcount: c_int, recvtype: TypeHandle, root: Rank; comm
+        send: ConstPointer, sendcount: Count, sendtype: TypeHandle,
+        recv: Pointer, recvcount: Count, recvtype: TypeHandle, root: Rank; comm
     ) [send, recv] {
         let role = comm.role(root)?;
         let send = Side(send, sendcount, sendtype).blocks_when(is_root(role), comm)?;
@@ -207,9 +211,10 @@ collectives! {
         run!(Collective::Scatter { send, receive, root, varying: false })
     }
 
+    #[large_count]
     fn MPI_Scatterv, MPI_Iscatterv(
-        send: Pointer, sendcounts: Ints, displs: Ints, sendtype: TypeHandle,
-        recv: Pointer, recvcount: c_int, recvtype: TypeHandle, root: Rank; comm
+        send: ConstPointer, sendcounts: ConstArray<Count>, displs: ConstArray<Displacement>, sendtype: TypeHandle,
+        recv: Pointer, recvcount: Count, recvtype: TypeHandle, root: Rank; comm
     ) [send, recv] {
         let (role, peers) = (comm.role(root)?, comm.peer_count());
         let blocks = is_root(role).then(|| varying(send, &sendcounts, &displs, sendtype, peers));
@@ -219,36 +224,40 @@ collectives! {
         run!(Collective::Scatter { send, receive, root, varying: true })
     }
 
+    #[large_count]
     fn MPI_Allgather, MPI_Iallgather(
-        send: Pointer, sendcount: c_int, sendtype: TypeHandle,
-        recv: Pointer, recvcount: c_int, recvtype: TypeHandle; comm
+        send: ConstPointer, sendcount: Count, sendtype: TypeHandle,
+        recv: Pointer, recvcount: Count, recvtype: TypeHandle; comm
     ) [send, recv] {
         let send = Side(send, sendcount, sendtype).unless_in_place()?;
         let receive = Side(recv, recvcount, recvtype).blocks(comm.peer_count())?;
         run!(Collective::AllGather { send, receive })
     }
 
+    #[large_count]
     fn MPI_Allgatherv, MPI_Iallgatherv(
-        send: Pointer, sendcount: c_int, sendtype: TypeHandle,
-        recv: Pointer, recvcounts: Ints, displs: Ints, recvtype: TypeHandle; comm
+        send: ConstPointer, sendcount: Count, sendtype: TypeHandle,
+        recv: Pointer, recvcounts: ConstArray<Count>, displs: ConstArray<Displacement>, recvtype: TypeHandle; comm
     ) [send, recv] {
         let send = Side(send, sendcount, sendtype).unless_in_place()?;
         let blocks = varying(recv, &recvcounts, &displs, recvtype, comm.peer_count())?;
         run!(Collective::AllGather { send, receive: Blocks::Listed(&blocks) })
     }
 
+    #[large_count]
     fn MPI_Alltoall, MPI_Ialltoall(
-        send: Pointer, sendcount: c_int, sendtype: TypeHandle,
-        recv: Pointer, recvcount: c_int, recvtype: TypeHandle; comm
+        send: ConstPointer, sendcount: Count, sendtype: TypeHandle,
+        recv: Pointer, recvcount: Count, recvtype: TypeHandle; comm
     ) [send, recv] {
         let send = Side(send, sendcount, sendtype).blocks_when(!is_in_place(send), comm)?;
         let receive = Side(recv, recvcount, recvtype).blocks(comm.peer_count())?;
         run!(Collective::AllToAll { send, receive })
     }
 
+    #[large_count]
     fn MPI_Alltoallv, MPI_Ialltoallv(
-        send: Pointer, sendcounts: Ints, sdispls: Ints, sendtype: TypeHandle,
-        recv: Pointer, recvcounts: Ints, rdispls: Ints, recvtype: TypeHandle; comm
+        send: ConstPointer, sendcounts: ConstArray<Count>, sdispls: ConstArray<Displacement>, sendtype: TypeHandle,
+        recv: Pointer, recvcounts: ConstArray<Count>, rdispls: ConstArray<Displacement>, recvtype: TypeHandle; comm
     ) [send, recv] {
         let peers = comm.peer_count();
         let sent =
@@ -259,9 +268,10 @@ collectives! {
         run!(Collective::AllToAll { send, receive: Blocks::Listed(&received) })
     }
 
+    #[large_count]
     fn MPI_Alltoallw, MPI_Ialltoallw(
-        send: Pointer, sendcounts: Ints, sdispls: Ints, sendtypes: Array<TypeHandle>,
-        recv: Pointer, recvcounts: Ints, rdispls: Ints, recvtypes: Array<TypeHandle>; comm
+        send: ConstPointer, sendcounts: ConstArray<Count>, sdispls: ConstArray<Displacement>, sendtypes: ConstArray<TypeHandle>,
+        recv: Pointer, recvcounts: ConstArray<Count>, rdispls: ConstArray<Displacement>, recvtypes: ConstArray<TypeHandle>; comm
     ) [send, recv] {
         let peers = comm.peer_count();
         let sent =
@@ -272,8 +282,9 @@ collectives! {
         run!(Collective::AllToAll { send, receive: Blocks::Listed(&received) })
     }
 
+    #[large_count]
     fn MPI_Reduce, MPI_Ireduce(
-        send: Pointer, recv: Pointer, count: c_int, datatype: TypeHandle, op: Handle<Operation>,
+        send: ConstPointer, recv: Pointer, count: Count, datatype: TypeHandle, op: Handle<Operation>,
         root: Rank; comm
     ) [send, recv] {
         let role = comm.role(root)?;
@@ -286,24 +297,27 @@ collectives! {
         run!(Collective::Reduce { send, receive, op: &op, root })
     }
 
+    #[large_count]
     fn MPI_Allreduce, MPI_Iallreduce(
-        send: Pointer, recv: Pointer, count: c_int, datatype: TypeHandle, op: Op; comm
+        send: ConstPointer, recv: Pointer, count: Count, datatype: TypeHandle, op: Op; comm
     ) [send, recv] {
         let send = Side(send, count, datatype).unless_in_place()?;
         let (receive, op) = (Side(recv, count, datatype).buffer()?, &op.on(datatype)?);
         run!(Collective::AllReduce { send, receive, op })
     }
 
+    #[large_count]
     fn MPI_Scan, MPI_Iscan(
-        send: Pointer, recv: Pointer, count: c_int, datatype: TypeHandle, op: Op; comm
+        send: ConstPointer, recv: Pointer, count: Count, datatype: TypeHandle, op: Op; comm
     ) [send, recv] {
         let send = Side(send, count, datatype).unless_in_place()?;
         let (receive, op) = (Side(recv, count, datatype).buffer()?, &op.on(datatype)?);
         run!(Collective::Scan { send, receive, op, exclusive: false })
     }
 
+    #[large_count]
     fn MPI_Exscan, MPI_Iexscan(
-        send: Pointer, recv: Pointer, count: c_int, datatype: TypeHandle, op: Op; comm
+        send: ConstPointer, recv: Pointer, count: Count, datatype: TypeHandle, op: Op; comm
     ) [send, recv] {
         // Rank 0 gets no result, so its receive buffer matters only as an input.
         let recv = if comm.rank().0 == 0 && !is_in_place(send) { send } else { recv };
@@ -312,28 +326,32 @@ collectives! {
         run!(Collective::Scan { send, receive, op, exclusive: true })
     }
 
+    #[large_count]
     fn MPI_Reduce_scatter, MPI_Ireduce_scatter(
-        send: Pointer, recv: Pointer, recvcounts: Ints, datatype: TypeHandle, op: Op; comm
+        send: ConstPointer, recv: Pointer, recvcounts: ConstArray<Count>, datatype: TypeHandle, op: Op; comm
     ) [send, recv] {
         let given = recvcounts.read(comm.size())?;
         let counts = given.iter().map(|&count| length(count, MPI_ERR_COUNT, "count"));
         let counts = counts.collect::<Result<Vec<_>>>()?;
+        let total = counts.iter().copied().fold(0, usize::saturating_add);
         let own = Side(recv, given[comm.rank().index()], datatype);
-        let ((send, receive), op) = (shares(send, own, counts.iter().sum())?, &op.on(datatype)?);
+        let ((send, receive), op) = (shares(send, own, total)?, &op.on(datatype)?);
         run!(Collective::ReduceScatter { send, receive, counts: Some(&counts), op })
     }
 
+    #[large_count]
     fn MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block(
-        send: Pointer, recv: Pointer, count: c_int, datatype: TypeHandle, op: Op; comm
+        send: ConstPointer, recv: Pointer, count: Count, datatype: TypeHandle, op: Op; comm
     ) [send, recv] {
-        let total = length(count, MPI_ERR_COUNT, "count")? * comm.size();
+        let total = length(count, MPI_ERR_COUNT, "count")?.saturating_mul(comm.size());
         let (send, receive) = shares(send, Side(recv, count, datatype), total)?;
         run!(Collective::ReduceScatter { send, receive, counts: None, op: &op.on(datatype)? })
     }
 
+    #[large_count]
     fn MPI_Neighbor_allgather, MPI_Ineighbor_allgather(
-        send: Pointer, sendcount: c_int, sendtype: TypeHandle,
-        recv: Pointer, recvcount: c_int, recvtype: TypeHandle; comm
+        send: ConstPointer, sendcount: Count, sendtype: TypeHandle,
+        recv: Pointer, recvcount: Count, recvtype: TypeHandle; comm
     ) [send, recv] {
         let (sources, destinations) = comm.degrees()?;
         let send = neighborly(send, sendcount, sendtype, destinations).buffer()?;
@@ -341,9 +359,10 @@ collectives! {
         run!(Collective::NeighborAllGather { send, receive })
     }
 
+    #[large_count]
     fn MPI_Neighbor_allgatherv, MPI_Ineighbor_allgatherv(
-        send: Pointer, sendcount: c_int, sendtype: TypeHandle,
-        recv: Pointer, recvcounts: Ints, displs: Ints, recvtype: TypeHandle; comm
+        send: ConstPointer, sendcount: Count, sendtype: TypeHandle,
+        recv: Pointer, recvcounts: ConstArray<Count>, displs: ConstArray<Displacement>, recvtype: TypeHandle; comm
     ) [send, recv] {
         let (sources, destinations) = comm.degrees()?;
         let send = neighborly(send, sendcount, sendtype, destinations).buffer()?;
@@ -351,9 +370,10 @@ collectives! {
         run!(Collective::NeighborAllGather { send, receive: Blocks::Listed(&received) })
     }
 
+    #[large_count]
     fn MPI_Neighbor_alltoall, MPI_Ineighbor_alltoall(
-        send: Pointer, sendcount: c_int, sendtype: TypeHandle,
-        recv: Pointer, recvcount: c_int, recvtype: TypeHandle; comm
+        send: ConstPointer, sendcount: Count, sendtype: TypeHandle,
+        recv: Pointer, recvcount: Count, recvtype: TypeHandle; comm
     ) [send, recv] {
         let (sources, destinations) = comm.degrees()?;
         let send = neighborly(send, sendcount, sendtype, destinations).blocks(destinations)?;
@@ -361,9 +381,10 @@ collectives! {
         run!(Collective::NeighborAllToAll { send, receive })
     }
 
+    #[large_count]
     fn MPI_Neighbor_alltoallv, MPI_Ineighbor_alltoallv(
-        send: Pointer, sendcounts: Ints, sdispls: Ints, sendtype: TypeHandle,
-        recv: Pointer, recvcounts: Ints, rdispls: Ints, recvtype: TypeHandle; comm
+        send: ConstPointer, sendcounts: ConstArray<Count>, sdispls: ConstArray<Displacement>, sendtype: TypeHandle,
+        recv: Pointer, recvcounts: ConstArray<Count>, rdispls: ConstArray<Displacement>, recvtype: TypeHandle; comm
     ) [send, recv] {
         let (sources, destinations) = comm.degrees()?;
         let sent = varying(send, &sendcounts, &sdispls, sendtype, destinations)?;
@@ -372,9 +393,10 @@ collectives! {
         run!(Collective::NeighborAllToAll { send, receive })
     }
 
+    #[large_count]
     fn MPI_Neighbor_alltoallw, MPI_Ineighbor_alltoallw(
-        send: Pointer, sendcounts: Ints, sdispls: Array<isize>, sendtypes: Array<TypeHandle>,
-        recv: Pointer, recvcounts: Ints, rdispls: Array<isize>, recvtypes: Array<TypeHandle>; comm
+        send: ConstPointer, sendcounts: ConstArray<Count>, sdispls: ConstArray<isize>, sendtypes: ConstArray<TypeHandle>,
+        recv: Pointer, recvcounts: ConstArray<Count>, rdispls: ConstArray<isize>, recvtypes: ConstArray<TypeHandle>; comm
     ) [send, recv] {
         let (sources, destinations) = comm.degrees()?;
         let sent = mixed(send, &sendcounts, &sdispls, &sendtypes, destinations)?;
@@ -385,10 +407,19 @@ collectives! {
 }
 
 /// The side that has a block for each of `neighbors`, which may be null if there are none.
-fn neighborly(address: Pointer, count: c_int, datatype: TypeHandle, neighbors: usize) -> Side {
+fn neighborly<N: Integer>(
+    address: Pointer,
+    count: N,
+    datatype: TypeHandle,
+    neighbors: usize,
+) -> Side<N> {
     Side(
         address,
-        if neighbors == 0 { count.min(0) } else { count },
+        if neighbors == 0 {
+            count.min(0.into())
+        } else {
+            count
+        },
         datatype,
     )
 }

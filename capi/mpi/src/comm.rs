@@ -12,6 +12,7 @@ pub type Comm = Ref<raw::Comm>;
 pub type NewComm = New<raw::Comm>;
 
 object!(raw::Comm, MPI_COMM_NULL, MPI_ERR_COMM, "communicator");
+c_types!(raw::Comm = "MPI_Comm");
 
 pub fn predefine(process: &Arc<raw::Process>, starting: &Starting) {
     Handle::predefine(MPI_COMM_WORLD, raw::Comm::world(process), starting);

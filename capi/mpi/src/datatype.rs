@@ -13,6 +13,7 @@ pub type Type = Ref<Datatype>;
 pub type TypeHandle = Handle<Datatype>;
 
 object!(Datatype, MPI_DATATYPE_NULL, MPI_ERR_TYPE, "datatype");
+c_types!(Datatype = "MPI_Datatype");
 
 impl Type {
     /// `count` items of this type at `address`.
@@ -20,28 +21,29 @@ impl Type {
     /// # Safety
     /// They are arguments of an MPI call, whose caller makes the promise of [`Buffer::new`].
     #[inline(always)]
-    pub unsafe fn buffer(self, address: Pointer, count: c_int) -> Result<Buffer<'static>> {
+    pub unsafe fn buffer(self, address: Pointer, count: impl Integer) -> Result<Buffer<'static>> {
         if address.addr() == IN_PLACE {
             std::hint::cold_path();
-            if count > 0 {
+            if count.wide() > 0 {
                 let message = "MPI_IN_PLACE is not allowed for this buffer";
                 return Err(Error::new(MPI_ERR_BUFFER, message));
             }
         }
         // SAFETY: the caller's promise.
-        Ok(unsafe { Buffer::new(address, count.into(), self.object()) }?)
+        Ok(unsafe { Buffer::new(address, count.wide(), self.object()) }?)
     }
 }
 
 impl TypeHandle {
     /// The type of a buffer of `count` items. An empty buffer may have `MPI_DATATYPE_NULL`.
     #[inline(always)]
-    pub fn for_count(self, count: c_int) -> Result<Type> {
-        self.get().or_else(|error| self.stand_in(count, error))
+    pub fn for_count(self, count: impl Integer) -> Result<Type> {
+        self.get()
+            .or_else(|error| self.stand_in(count.wide(), error))
     }
 
     #[cold]
-    fn stand_in(self, count: c_int, error: Error) -> Result<Type> {
+    fn stand_in(self, count: i64, error: Error) -> Result<Type> {
         match self.is_null() && count == 0 {
             true => Self::new(MPI_UNSIGNED_CHAR).get(),
             false => Err(error),
@@ -53,7 +55,7 @@ impl TypeHandle {
     /// # Safety
     /// They are arguments of an MPI call, whose caller makes the promise of [`Buffer::new`].
     #[inline(always)]
-    pub unsafe fn buffer(self, address: Pointer, count: c_int) -> Result<Buffer<'static>> {
+    pub unsafe fn buffer(self, address: Pointer, count: impl Integer) -> Result<Buffer<'static>> {
         // SAFETY: the caller's promise.
         unsafe { self.for_count(count)?.buffer(address, count) }
     }
@@ -118,12 +120,21 @@ fn publish(datatype: Datatype) -> Result<TypeHandle> {
 /// The number of blocks of a constructor.
 struct Blocks(usize);
 
+c_types!(Blocks = "int");
+
 impl Argument for Blocks {
     type Raw = c_int;
 
     unsafe fn convert(raw: c_int, name: &'static str) -> Result<Self> {
         length(raw, MPI_ERR_COUNT, name).map(Self)
     }
+}
+
+fn look_up(handles: &[TypeHandle]) -> Result<Vec<Datatype>> {
+    handles
+        .iter()
+        .map(|handle| Ok(handle.get()?.object().clone()))
+        .collect()
 }
 
 /// Entry points whose body is the new datatype.
@@ -151,38 +162,48 @@ constructors! {
         Datatype::hvector(count, length, stride, &old)
     }
 
-    fn MPI_Type_indexed(count: Blocks, lengths: Array<c_int>, offsets: Array<c_int>, old: Type) {
+    fn MPI_Type_indexed(count: Blocks, lengths: ConstArray<c_int>, offsets: ConstArray<c_int>, old: Type) {
         Datatype::indexed(lengths.read(count.0)?, offsets.read(count.0)?, &old)
     }
 
-    fn MPI_Type_create_hindexed | MPI_Type_hindexed(
-        count: Blocks, lengths: Array<c_int>, offsets: Array<isize>, old: Type,
+    fn MPI_Type_create_hindexed(
+        count: Blocks, lengths: ConstArray<c_int>, offsets: ConstArray<isize>, old: Type,
     ) {
         Datatype::hindexed(lengths.read(count.0)?, offsets.read(count.0)?, &old)
     }
 
     fn MPI_Type_create_indexed_block(
-        count: Blocks, length: c_int, offsets: Array<c_int>, old: Type,
+        count: Blocks, length: c_int, offsets: ConstArray<c_int>, old: Type,
     ) {
         Datatype::indexed_block(length, offsets.read(count.0)?, &old)
     }
 
     fn MPI_Type_create_hindexed_block(
-        count: Blocks, length: c_int, offsets: Array<isize>, old: Type,
+        count: Blocks, length: c_int, offsets: ConstArray<isize>, old: Type,
     ) {
         Datatype::hindexed_block(length, offsets.read(count.0)?, &old)
     }
 
-    fn MPI_Type_create_struct | MPI_Type_struct(
+    fn MPI_Type_create_struct(
+        count: Blocks, lengths: ConstArray<c_int>, offsets: ConstArray<isize>, types: ConstArray<TypeHandle>,
+    ) {
+        let types = look_up(types.read(count.0)?)?;
+        Datatype::structure(lengths.read(count.0)?, offsets.read(count.0)?, &types)
+    }
+
+    fn MPI_Type_hindexed(count: Blocks, lengths: Array<c_int>, offsets: Array<isize>, old: Type) {
+        Datatype::hindexed(lengths.read(count.0)?, offsets.read(count.0)?, &old)
+    }
+
+    fn MPI_Type_struct(
         count: Blocks, lengths: Array<c_int>, offsets: Array<isize>, types: Array<TypeHandle>,
     ) {
-        let types = types.read(count.0)?.iter().map(|handle| Ok(handle.get()?.object().clone()));
-        let types = types.collect::<Result<Vec<_>>>()?;
+        let types = look_up(types.read(count.0)?)?;
         Datatype::structure(lengths.read(count.0)?, offsets.read(count.0)?, &types)
     }
 
     fn MPI_Type_create_subarray(
-        ndims: c_int, sizes: Array<c_int>, subsizes: Array<c_int>, starts: Array<c_int>,
+        ndims: c_int, sizes: ConstArray<c_int>, subsizes: ConstArray<c_int>, starts: ConstArray<c_int>,
         order: c_int, old: Type,
     ) {
         let (sizes, subsizes) = (sizes.read(ndims)?, subsizes.read(ndims)?);
@@ -190,8 +211,8 @@ constructors! {
     }
 
     fn MPI_Type_create_darray(
-        size: c_int, rank: c_int, ndims: c_int, gsizes: Array<c_int>, distribs: Array<c_int>,
-        dargs: Array<c_int>, psizes: Array<c_int>, order: c_int, old: Type,
+        size: c_int, rank: c_int, ndims: c_int, gsizes: ConstArray<c_int>, distribs: ConstArray<c_int>,
+        dargs: ConstArray<c_int>, psizes: ConstArray<c_int>, order: c_int, old: Type,
     ) {
         let (gsizes, distribs) = (gsizes.read(ndims)?, distribs.read(ndims)?);
         let (dargs, psizes) = (dargs.read(ndims)?, psizes.read(ndims)?);
@@ -224,12 +245,6 @@ constructors! {
     }
 }
 
-// `MPI_Aint` and `MPI_Count` are both `long`, so the `_x` forms share their bodies.
-const _: () = assert!(
-    size_of::<isize>() == size_of::<i64>(),
-    "libmpi needs a 64-bit target"
-);
-
 entry! {
     fn MPI_Type_dup(old: Type, newtype: New<Datatype>) {
         newtype.create(old.duplicate()?)?;
@@ -248,22 +263,25 @@ entry! {
         datatype.set(Handle::NULL)
     }
 
-    fn MPI_Type_size(datatype: Type, size: Out<c_int>) { size.set_size(datatype.size()) }
-
-    fn MPI_Type_size_x(datatype: Type, size: Out<usize>) { size.set(datatype.size()) }
-
-    fn MPI_Type_get_extent | MPI_Type_get_extent_x(
-        datatype: Type, lb: Out<isize>, extent: Out<isize>,
-    ) {
-        lb.set(datatype.lower_bound());
-        extent.set(datatype.extent())
+    #[large_count]
+    fn MPI_Type_size | MPI_Type_size_x(datatype: Type, size: Out<Count>) {
+        size.set_size(datatype.size())
     }
 
-    fn MPI_Type_get_true_extent | MPI_Type_get_true_extent_x(
-        datatype: Type, lb: Out<isize>, extent: Out<isize>,
+    #[large_count]
+    fn MPI_Type_get_extent | MPI_Type_get_extent_x(
+        datatype: Type, lb: Out<Bytes>, extent: Out<Bytes>,
     ) {
-        lb.set(datatype.true_lower_bound());
-        extent.set(datatype.true_extent())
+        lb.set(datatype.lower_bound() as Bytes);
+        extent.set(datatype.extent() as Bytes)
+    }
+
+    #[large_count]
+    fn MPI_Type_get_true_extent | MPI_Type_get_true_extent_x(
+        datatype: Type, lb: Out<Bytes>, extent: Out<Bytes>,
+    ) {
+        lb.set(datatype.true_lower_bound() as Bytes);
+        extent.set(datatype.true_extent() as Bytes)
     }
 
     fn MPI_Type_extent(datatype: Type, extent: Out<isize>) { extent.set(datatype.extent()) }
@@ -306,8 +324,12 @@ entry! {
         }
     }
 
-    fn MPI_Get_address | MPI_Address(location: Pointer, address: Out<usize>) {
-        address.set(location.expose_provenance())
+    fn MPI_Get_address(location: ConstPointer, address: Out<isize>) {
+        address.set(location.expose_provenance().cast_signed())
+    }
+
+    fn MPI_Address(location: Pointer, address: Out<isize>) {
+        address.set(location.expose_provenance().cast_signed())
     }
 }
 

@@ -7,32 +7,64 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::prelude::*;
 
-/// Defines MPI calls that return an error code.
+/// Defines MPI calls that return an error code, and their prototypes in `mpi.h`.
 ///
 /// Each argument is converted by its type's [`Argument`]. The body has type `()`, and may use `?`.
 /// An error or a panic goes to the error handler of the first communicator or window among the
 /// arguments. `fn A | B(..)` gives one body several names. The body of an `unsafe fn` may hand the
 /// caller's buffers to `mpi-shim`.
+///
+/// A prototype takes its types from [`CType`](crate::prototype::CType), except for a parameter that
+/// is spelled out, as in `state: isize as "void *extra_state"`. An `#[undeclared]` call has none.
+///
+/// `#[large_count] fn A` defines both `A` and `A_c`. Any further names are those of `A_c`. The
+/// signature and the body can use these types:
+///
+/// | Type | In `A` | In `A_c` |
+/// |---|---|---|
+/// | `Count` | `int` | `MPI_Count` |
+/// | `Displacement` | `int` | `MPI_Aint` |
+/// | `Bytes` | `MPI_Aint` | `MPI_Count` |
 macro_rules! entry {
     () => {};
-    (fn $($name:ident)|+ ($($arguments:tt)*) $body:block $($rest:tt)*) => {
-        entry!(@each [$($name)+] ($($arguments)*) $body);
+    ($(#[$kind:ident])? fn $($name:ident)|+ ($($arguments:tt)*) $body:block $($rest:tt)*) => {
+        entry!(@each [$($kind)?] [$($name)+] ($($arguments)*) $body);
         entry!($($rest)*);
     };
-    (unsafe fn $($name:ident)|+ ($($arguments:tt)*) $body:block $($rest:tt)*) => {
-        entry!(@each [$($name)+] ($($arguments)*) {
+    ($(#[$kind:ident])? unsafe fn $($name:ident)|+ ($($arguments:tt)*) $body:block $($rest:tt)*) => {
+        entry!(@each [$($kind)?] [$($name)+] ($($arguments)*) {
             // SAFETY: the standard makes the caller keep each buffer valid for its count and
             // datatype, and leave it alone, until the operation completes.
             unsafe { $body }
         });
         entry!($($rest)*);
     };
-    (@each [$($name:ident)+] $arguments:tt $body:block) => {
-        $(entry!(@one $name $arguments $body);)+
+    (@each [] [$($name:ident)+] $arguments:tt $body:block) => {
+        $(entry!(@declared stringify!($name), $arguments $body);)+
     };
-    (@one $name:ident ($($argument:ident: $type:ty),* $(,)?) $body:block) => {
-        export! {
-            fn $name($($argument: <$type as Argument>::Raw),*) -> c_int {
+    (@each [undeclared] [$($name:ident)+] $arguments:tt $body:block) => {
+        $(entry!(@one stringify!($name), $arguments $body);)+
+    };
+    (@each [large_count] [$name:ident $($alias:ident)*] $arguments:tt $body:block) => {
+        const _: () = {
+            #[allow(unused_imports, clippy::allow_attributes)]
+            use $crate::count::small::*;
+            entry!(@declared stringify!($name), $arguments $body);
+        };
+        const _: () = {
+            #[allow(unused_imports, clippy::allow_attributes)]
+            use $crate::count::large::*;
+            entry!(@declared concat!(stringify!($name), "_c"), $arguments $body);
+            $(entry!(@declared stringify!($alias), $arguments $body);)*
+        };
+    };
+    (@declared $name:expr, ($($argument:ident: $type:ty $(as $whole:literal)?),* $(,)?) $body:block) => {
+        prototype!($name, ($($argument: $type $(as $whole)?),*) -> c_int);
+        entry!(@one $name, ($($argument: $type),*) $body);
+    };
+    (@one $name:expr, ($($argument:ident: $type:ty),* $(,)?) $body:block) => {
+        symbols! {
+            $name, ($($argument: <$crate::argument::Converted<$type> as Argument>::Raw),*) -> c_int {
                 if let Some(_ignored) = $crate::entry::hide_from_sanitizer() {
                     // SAFETY: the arguments are this call's own.
                     return unsafe { profiled($($argument),*) };
@@ -42,7 +74,7 @@ macro_rules! entry {
                         let name = stringify!($argument);
                         // SAFETY: the value comes from a C caller, for a parameter of this type.
                         let converted = unsafe { Argument::convert($argument, name) };
-                        let $argument: $type = converted?;
+                        let $argument: $crate::argument::Converted<$type> = converted?;
                     )*
                     let () = $body;
                     Ok(())
@@ -50,31 +82,44 @@ macro_rules! entry {
                 let Err(error) = outcome else { return MPI_SUCCESS };
                 $(
                     // SAFETY: as above.
-                    let culprit = unsafe { <$type>::culprit($argument) };
+                    let culprit = unsafe { <$crate::argument::Converted<$type>>::culprit($argument) };
                     let error = error.or_on(culprit);
                 )*
-                $crate::errhandler::raise(stringify!($name), error)
+                $crate::errhandler::raise($name, error)
             }
         }
     };
 }
 
-/// Exports a function as `PMPI_X`, and as `MPI_X` for a profiling library to replace.
+/// Defines calls that cannot fail and return a value, and their prototypes.
 macro_rules! export {
-    ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> $result:ty $body:block)*) => {$(
+    ($(
+        fn $name:ident($($argument:ident: $type:ty $(as $whole:literal)?),* $(,)?)
+        -> $result:ty $(as $result_name:literal)? $body:block
+    )*) => {$(
+        prototype! {
+            stringify!($name), ($($argument: $type $(as $whole)?),*) -> $result $(as $result_name)?
+        }
+        symbols! { stringify!($name), ($($argument: $type),*) -> $result $body }
+    )*};
+}
+
+/// Exports a function as `PMPI_X`, and as `MPI_X` for a profiling library to replace.
+macro_rules! symbols {
+    ($name:expr, ($($argument:ident: $type:ty),* $(,)?) -> $result:ty $body:block) => {
         #[allow(unused_unsafe, unreachable_code, clippy::allow_attributes)]
         const _: () = {
-            #[unsafe(export_name = concat!("P", stringify!($name)))]
+            #[unsafe(export_name = concat!("P", $name))]
             #[inline(never)]
             unsafe extern "C" fn profiled($($argument: $type),*) -> $result $body
 
-            #[unsafe(export_name = stringify!($name))]
+            #[unsafe(export_name = $name)]
             unsafe extern "C" fn replaceable($($argument: $type),*) -> $result {
                 // SAFETY: the two names have one contract.
                 unsafe { profiled($($argument),*) }
             }
         };
-    )*};
+    };
 }
 
 /// ThreadSanitizer watches, and threads may call at once, which it cannot see the library put in order.

@@ -163,16 +163,21 @@ fn seconds(query: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> 
 }
 
 entry! {
-    fn MPI_Init(_argc: Pointer, _argv: Pointer) { initialize(MPI_THREAD_SINGLE)? }
+    fn MPI_Init(_argc: Pointer as "int *argc", _argv: Pointer as "char ***argv") {
+        initialize(MPI_THREAD_SINGLE)?
+    }
 
-    fn MPI_Init_thread(_argc: Pointer, _argv: Pointer, required: c_int, provided: Out<c_int>) {
+    fn MPI_Init_thread(
+        _argc: Pointer as "int *argc", _argv: Pointer as "char ***argv",
+        required: c_int, provided: Out<c_int>,
+    ) {
         initialize(required)?;
         provided.set(required)
     }
 
     fn MPI_Finalize() { finalize()? }
 
-    fn MPI_Abort(_comm: c_int, code: c_int) {
+    fn MPI_Abort(_comm: Handle<raw::Comm>, code: c_int) {
         complain(&format!("the program called MPI_Abort with code {code}"));
         abort(code)
     }
@@ -193,7 +198,7 @@ entry! {
     }
 
     fn MPI_Get_library_version(version: TextOut, length: Out<c_int>) {
-        let text = concat!("Farside ", env!("CARGO_PKG_VERSION"), " (MPI 3.1, MPICH ABI)");
+        let text = concat!("Farside ", env!("CARGO_PKG_VERSION"), " (MPI 4.1, MPICH ABI)");
         length.set(version.set(text, MPI_MAX_LIBRARY_VERSION_STRING))
     }
 
@@ -202,7 +207,7 @@ entry! {
     }
 
     // The standard gives this call meaning only in a profiling library.
-    fn MPI_Pcontrol(_level: c_int) {}
+    fn MPI_Pcontrol(_level: c_int as "const int level, ...") {}
 }
 
 export! {

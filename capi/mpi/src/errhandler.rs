@@ -10,13 +10,14 @@ type Callback = unsafe extern "C" fn(handle: *mut c_int, code: *mut c_int, ...);
 
 /// A handler of the program's. There is one for each function and kind, kept for ever, so no
 /// references need counting.
-struct Handler {
+pub struct Handler {
     callback: Callback,
     /// The null handle of the kind of object that it serves.
     kind: c_int,
 }
 
 object!(Handler, MPI_ERRHANDLER_NULL, MPI_ERR_ARG, "error handler");
+c_types!(Handler = "MPI_Errhandler");
 
 fn create(callback: Callback, kind: c_int) -> Result<Handle<Handler>> {
     static KNOWN: Mutex<Vec<(usize, c_int, Handle<Handler>)>> = Mutex::new(Vec::new());
@@ -101,34 +102,38 @@ pub fn raise(call: &str, error: Error) -> c_int {
 }
 
 entry! {
-    fn MPI_Errhandler_free(handler: Out<c_int>) {
-        find(handler.get())?;
-        handler.set(MPI_ERRHANDLER_NULL)
+    fn MPI_Errhandler_free(handler: Out<Handle<Handler>>) {
+        find(handler.get().0)?;
+        handler.set(Handle::NULL)
     }
 
     fn MPI_Comm_create_errhandler | MPI_Errhandler_create(
-        function: Function<Callback>, handler: New<Handler>,
+        function: Function<Callback> as "MPI_Comm_errhandler_function *function",
+        handler: New<Handler>,
     ) {
         handler.set(create(function.0, MPI_COMM_NULL)?)
     }
 
-    fn MPI_Comm_set_errhandler | MPI_Errhandler_set(comm: Comm, handler: c_int) {
-        set(comm, handler)?
+    fn MPI_Comm_set_errhandler | MPI_Errhandler_set(comm: Comm, handler: Handle<Handler>) {
+        set(comm, handler.0)?
     }
 
-    fn MPI_Comm_get_errhandler | MPI_Errhandler_get(comm: Comm, handler: Out<c_int>) {
-        handler.set(get(comm.handle()))
+    fn MPI_Comm_get_errhandler | MPI_Errhandler_get(comm: Comm, handler: Out<Handle<Handler>>) {
+        handler.set(Handle::new(get(comm.handle())))
     }
 
     fn MPI_Comm_call_errhandler(comm: Comm, code: c_int) { call(comm.handle(), code) }
 
-    fn MPI_Win_create_errhandler(function: Function<Callback>, handler: New<Handler>) {
+    fn MPI_Win_create_errhandler(
+        function: Function<Callback> as "MPI_Win_errhandler_function *function",
+        handler: New<Handler>,
+    ) {
         handler.set(create(function.0, MPI_WIN_NULL)?)
     }
 
-    fn MPI_Win_set_errhandler(win: Win, handler: c_int) { set(win, handler)? }
+    fn MPI_Win_set_errhandler(win: Win, handler: Handle<Handler>) { set(win, handler.0)? }
 
-    fn MPI_Win_get_errhandler(win: Win, handler: Out<c_int>) { handler.set(get(win.handle())) }
+    fn MPI_Win_get_errhandler(win: Win, handler: Out<Handle<Handler>>) { handler.set(Handle::new(get(win.handle()))) }
 
     fn MPI_Win_call_errhandler(win: Win, code: c_int) { call(win.handle(), code) }
 }

@@ -7,20 +7,30 @@ use crate::prelude::*;
 
 /// Both languages use the same integers.
 macro_rules! unchanged {
-    ($($name:ident)*) => { export! { $(fn $name(handle: c_int) -> c_int { handle })* } };
+    ($($object:ty: $to_fortran:ident $to_c:ident;)*) => {$(export! {
+        fn $to_fortran(handle: Handle<$object>) -> c_int as "MPI_Fint" { handle.0 }
+
+        fn $to_c(handle: c_int as "MPI_Fint handle") -> Handle<$object> { Handle::new(handle) }
+    })*};
 }
 
 unchanged! {
-    MPI_Comm_c2f MPI_Comm_f2c MPI_Errhandler_c2f MPI_Errhandler_f2c MPI_Group_c2f MPI_Group_f2c
-    MPI_Info_c2f MPI_Info_f2c MPI_Message_c2f MPI_Message_f2c MPI_Op_c2f MPI_Op_f2c
-    MPI_Request_c2f MPI_Request_f2c MPI_Type_c2f MPI_Type_f2c MPI_Win_c2f MPI_Win_f2c
+    raw::Comm: MPI_Comm_c2f MPI_Comm_f2c;
+    crate::errhandler::Handler: MPI_Errhandler_c2f MPI_Errhandler_f2c;
+    raw::Group: MPI_Group_c2f MPI_Group_f2c;
+    Info: MPI_Info_c2f MPI_Info_f2c;
+    crate::point_to_point::Claimed: MPI_Message_c2f MPI_Message_f2c;
+    crate::op::Operation: MPI_Op_c2f MPI_Op_f2c;
+    Pending: MPI_Request_c2f MPI_Request_f2c;
+    raw::Datatype: MPI_Type_c2f MPI_Type_f2c;
+    mpi_shim::rma::Window: MPI_Win_c2f MPI_Win_f2c;
 }
 
 // No file can be opened, so the only file handle is the null one.
 export! {
-    fn MPI_File_c2f(_file: Pointer) -> c_int { 0 }
+    fn MPI_File_c2f(_file: Pointer as "MPI_File file") -> c_int as "MPI_Fint" { 0 }
 
-    fn MPI_File_f2c(_file: c_int) -> Pointer { null_mut() }
+    fn MPI_File_f2c(_file: c_int as "MPI_Fint file") -> Pointer as "MPI_File" { null_mut() }
 }
 
 // `libmpichfort` stores the addresses of its own markers in these two.

@@ -18,6 +18,12 @@ type Free = unsafe extern "C" fn(state: isize, *mut c_int) -> c_int;
 /// C takes the flag by value and Fortran by address.
 type Cancel = unsafe extern "C" fn(state: isize, complete: usize, *mut c_int) -> c_int;
 
+c_types! {
+    Function<Query> = "MPI_Grequest_query_function *";
+    Function<Free> = "MPI_Grequest_free_function *";
+    Function<Cancel> = "MPI_Grequest_cancel_function *";
+}
+
 /// What a request's handle shares with its callbacks.
 #[derive(Default)]
 pub struct Generalized {
@@ -109,8 +115,8 @@ fn shared_of(request: Request) -> Result<Arc<Generalized>> {
 
 entry! {
     fn MPI_Grequest_start(
-        query: Function<Query>, free: Function<Free>, cancel: Function<Cancel>, state: isize,
-        request: New<Pending>,
+        query: Function<Query>, free: Function<Free>, cancel: Function<Cancel>,
+        state: isize as "void *extra_state", request: New<Pending>,
     ) {
         let shared = Arc::<Generalized>::default();
         let (query, free, cancel) = (query.0, free.0, cancel.0);
@@ -133,6 +139,7 @@ entry! {
         }
     }
 
+    #[undeclared]
     fn MPII_Grequest_set_lang_f77(request: Request) {
         shared_of(request)?.is_fortran.store(true, Relaxed)
     }

@@ -5,6 +5,7 @@ use crate::prelude::*;
 pub type Group = Ref<raw::Group>;
 
 object!(raw::Group, MPI_GROUP_NULL, MPI_ERR_GROUP, "group");
+c_types!(raw::Group = "MPI_Group"; [c_int; 3] = "FARSIDE_Rank_range");
 
 impl New<raw::Group> {
     /// Like `create`, but a group with no members is `MPI_GROUP_EMPTY`.
@@ -30,7 +31,7 @@ entry! {
     }
 
     fn MPI_Group_translate_ranks(
-        from: Group, n: c_int, ranks: Array<c_int>, to: Group, translated: Array<c_int>,
+        from: Group, n: c_int, ranks: ConstArray<c_int>, to: Group, translated: Array<c_int>,
     ) {
         let translate = |&rank| Ok(rank_or_undefined(from.translate(Rank(rank), &to)?));
         let ranks = ranks.read(n)?.iter().map(translate).collect::<Result<Vec<_>>>()?;
@@ -53,11 +54,11 @@ entry! {
         new.create_group(first.difference(&second))?
     }
 
-    fn MPI_Group_incl(group: Group, n: c_int, ranks: Array<c_int>, new: New<raw::Group>) {
+    fn MPI_Group_incl(group: Group, n: c_int, ranks: ConstArray<c_int>, new: New<raw::Group>) {
         new.create_group(group.include(ranks.read(n)?)?)?
     }
 
-    fn MPI_Group_excl(group: Group, n: c_int, ranks: Array<c_int>, new: New<raw::Group>) {
+    fn MPI_Group_excl(group: Group, n: c_int, ranks: ConstArray<c_int>, new: New<raw::Group>) {
         new.create_group(group.exclude(ranks.read(n)?)?)?
     }
 

@@ -10,6 +10,7 @@ use crate::prelude::*;
 pub struct Info(Mutex<Vec<(Vec<u8>, Vec<u8>)>>);
 
 object!(Info, MPI_INFO_NULL, MPI_ERR_INFO, "info object");
+c_types!(Info = "MPI_Info"; Hints = "MPI_Info"; Key = "const char *");
 
 impl Info {
     pub fn from_pairs<K: Into<Vec<u8>>, V: Into<Vec<u8>>>(

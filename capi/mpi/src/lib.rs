@@ -1,13 +1,15 @@
 //! `libmpi` with MPICH's ABI: the C face of `mpi-shim`.
 //!
-//! `entry`, `argument` and `handle` turn a C call into a Rust one. `notes`, `attribute`, `info`,
-//! `hold`, `error` and `errhandler` keep the state that only C programs have. Every other module is
-//! the entry points of one chapter of the standard.
+//! `entry`, `argument`, `count` and `handle` turn a C call into a Rust one, and `prototype` declares
+//! it for `mpi.h`. `notes`, `attribute`, `info`, `hold`, `error` and `errhandler` keep the state that
+//! only C programs have. Every other module is the entry points of one chapter of the standard.
 
 #[macro_use]
 mod entry;
 #[macro_use]
 mod handle;
+#[macro_use]
+mod prototype;
 
 mod abi;
 mod aliasing;
@@ -16,6 +18,7 @@ mod attribute;
 mod collective;
 mod comm;
 mod completion;
+mod count;
 mod datatype;
 mod environment;
 mod errhandler;
@@ -44,9 +47,12 @@ mod prelude {
     pub(crate) use mpi_shim::{Rank, Tag, raw};
 
     pub(crate) use crate::abi::*;
-    pub(crate) use crate::argument::{Argument, Array, Function, Out, Pointer, Text, TextOut};
+    pub(crate) use crate::argument::{
+        Argument, Array, Const, ConstArray, ConstPointer, Function, Out, Pointer, Text, TextOut,
+    };
     pub(crate) use crate::attribute;
     pub(crate) use crate::comm::Comm;
+    pub(crate) use crate::count::Integer;
     pub(crate) use crate::datatype::Type;
     pub(crate) use crate::environment::process;
     pub(crate) use crate::error::{Error, Result};

@@ -21,6 +21,7 @@ pub enum Operation {
 pub type Op = Ref<Operation>;
 
 object!(Operation, MPI_OP_NULL, MPI_ERR_OP, "operation");
+c_types!(Operation = "MPI_Op"; Function<UserFunction> = "MPI_User_function *");
 
 pub fn predefine(starting: &Starting) {
     for handle in MPI_MAX..=MPI_NO_OP {
@@ -88,8 +89,9 @@ entry! {
         })
     }
 
+    #[large_count]
     unsafe fn MPI_Reduce_local(
-        input: Pointer, inout: Pointer, count: c_int, datatype: TypeHandle, op: Op,
+        input: ConstPointer, inout: Pointer, count: Count, datatype: TypeHandle, op: Op,
     ) {
         let input = datatype.buffer(input, count)?.address();
         op.on(datatype)?.reduce_local(input, datatype.buffer(inout, count)?)?

@@ -9,6 +9,8 @@ use crate::prelude::*;
 /// The only representation that the standard defines for `MPI_Pack_external`.
 struct External32;
 
+c_types!(External32 = "const char *");
+
 impl Argument for External32 {
     type Raw = <Text as Argument>::Raw;
 
@@ -45,54 +47,65 @@ fn advance<N: Copy + TryInto<usize> + TryFrom<usize>>(
     Ok(())
 }
 
-fn packed_size<N: TryFrom<usize>>(count: c_int, each: usize) -> Result<N> {
+fn packed_size<N: TryFrom<usize>>(count: impl Integer, each: usize) -> Result<N> {
     let bytes = length(count, MPI_ERR_COUNT, "count")?.checked_mul(each);
-    let too_large = || Error::new(MPI_ERR_COUNT, "the packed size does not fit in the result");
+    let too_large = || {
+        Error::new(
+            MPI_ERR_VALUE_TOO_LARGE,
+            "the packed size does not fit in the result",
+        )
+    };
     bytes
         .and_then(|bytes| N::try_from(bytes).ok())
         .ok_or_else(too_large)
 }
 
 entry! {
+    #[large_count]
     unsafe fn MPI_Pack(
-        input: Pointer, count: c_int, datatype: TypeHandle,
-        output: Pointer, size: c_int, position: Out<c_int>, _comm: Comm,
+        input: ConstPointer, count: Count, datatype: TypeHandle,
+        output: Pointer, size: Count, position: Out<Count>, _comm: Comm,
     ) {
         let buffer = datatype.buffer(input, count)?;
         advance(output, size, &position, |size, at| buffer.pack(LentMut::new(output, size), at))?
     }
 
+    #[large_count]
     unsafe fn MPI_Unpack(
-        input: Pointer, size: c_int, position: Out<c_int>,
-        output: Pointer, count: c_int, datatype: TypeHandle, _comm: Comm,
+        input: ConstPointer, size: Count, position: Out<Count>,
+        output: Pointer, count: Count, datatype: TypeHandle, _comm: Comm,
     ) {
         let buffer = datatype.buffer(output, count)?;
         advance(input, size, &position, |size, at| buffer.unpack(Lent::new(input, size), at))?
     }
 
-    fn MPI_Pack_size(count: c_int, datatype: TypeHandle, _comm: Comm, size: Out<c_int>) {
-        size.set(packed_size::<c_int>(count, datatype.for_count(count)?.size())?)
+    #[large_count]
+    fn MPI_Pack_size(count: Count, datatype: TypeHandle, _comm: Comm, size: Out<Count>) {
+        size.set(packed_size::<Count>(count, datatype.for_count(count)?.size())?)
     }
 
+    #[large_count]
     unsafe fn MPI_Pack_external(
-        _datarep: External32, input: Pointer, count: c_int, datatype: TypeHandle,
-        output: Pointer, size: isize, position: Out<isize>,
+        _datarep: External32, input: ConstPointer, count: Count, datatype: TypeHandle,
+        output: Pointer, size: Bytes, position: Out<Bytes>,
     ) {
         let buffer = datatype.buffer(input, count)?;
         advance(output, size, &position, |size, at| buffer.pack_external(LentMut::new(output, size), at))?
     }
 
+    #[large_count]
     unsafe fn MPI_Unpack_external(
-        _datarep: External32, input: Pointer, size: isize, position: Out<isize>,
-        output: Pointer, count: c_int, datatype: TypeHandle,
+        _datarep: External32, input: ConstPointer, size: Bytes, position: Out<Bytes>,
+        output: Pointer, count: Count, datatype: TypeHandle,
     ) {
         let buffer = datatype.buffer(output, count)?;
         advance(input, size, &position, |size, at| buffer.unpack_external(Lent::new(input, size), at))?
     }
 
+    #[large_count]
     fn MPI_Pack_external_size(
-        _datarep: External32, count: c_int, datatype: TypeHandle, size: Out<isize>,
+        _datarep: External32, count: Count, datatype: TypeHandle, size: Out<Bytes>,
     ) {
-        size.set(packed_size::<isize>(count, datatype.for_count(count)?.external_size())?)
+        size.set(packed_size::<Bytes>(count, datatype.for_count(count)?.external_size())?)
     }
 }

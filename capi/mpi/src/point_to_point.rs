@@ -10,22 +10,25 @@ use crate::status::StatusOut;
 /// The blocking, non-blocking and persistent send of each mode.
 macro_rules! sends {
     ($($mode:ident: $send:ident $start:ident $init:ident;)*) => {$(entry! {
+        #[large_count]
         unsafe fn $send(
-            buf: Pointer, count: c_int, datatype: TypeHandle, to: Rank, tag: Tag, comm: Comm,
+            buf: ConstPointer, count: Count, datatype: TypeHandle, to: Rank, tag: Tag, comm: Comm,
         ) {
             comm.send(datatype.buffer(buf, count)?, to, tag, Mode::$mode)?
         }
 
+        #[large_count]
         unsafe fn $start(
-            buf: Pointer, count: c_int, datatype: TypeHandle, to: Rank, tag: Tag, comm: Comm,
+            buf: ConstPointer, count: Count, datatype: TypeHandle, to: Rank, tag: Tag, comm: Comm,
             request: New<Pending>,
         ) {
             let buffer = datatype.buffer(buf, count)?;
             comm.start_send_then(buffer, to, tag, Mode::$mode, request.keeper(comm))?
         }
 
+        #[large_count]
         unsafe fn $init(
-            buf: Pointer, count: c_int, datatype: TypeHandle, to: Rank, tag: Tag, comm: Comm,
+            buf: ConstPointer, count: Count, datatype: TypeHandle, to: Rank, tag: Tag, comm: Comm,
             request: New<Pending>,
         ) {
             let prepared = comm.send_init(datatype.buffer(buf, count)?, to, tag, Mode::$mode)?;
@@ -42,12 +45,13 @@ sends! {
 }
 
 /// A message that a matched probe took, and the communicator that it came on.
-struct Claimed {
+pub struct Claimed {
     message: Message,
     comm: c_int,
 }
 
 object!(Claimed, MPI_MESSAGE_NULL, MPI_ERR_REQUEST, "message");
+c_types!(Claimed = "MPI_Message");
 
 impl New<Claimed> {
     fn claim(&self, message: Message, comm: Comm, status: &StatusOut) -> Result<()> {
@@ -75,31 +79,35 @@ impl New<Claimed> {
 }
 
 entry! {
+    #[large_count]
     unsafe fn MPI_Recv(
-        buf: Pointer, count: c_int, datatype: TypeHandle, from: Rank, tag: Tag, comm: Comm,
+        buf: Pointer, count: Count, datatype: TypeHandle, from: Rank, tag: Tag, comm: Comm,
         status: StatusOut,
     ) {
         let buffer = datatype.buffer(buf, count)?;
         status.record(|status| comm.receive(buffer, from, tag, status))?
     }
 
+    #[large_count]
     unsafe fn MPI_Irecv(
-        buf: Pointer, count: c_int, datatype: TypeHandle, from: Rank, tag: Tag, comm: Comm,
+        buf: Pointer, count: Count, datatype: TypeHandle, from: Rank, tag: Tag, comm: Comm,
         request: New<Pending>,
     ) {
         comm.start_receive_then(datatype.buffer(buf, count)?, from, tag, request.keeper(comm))?
     }
 
+    #[large_count]
     unsafe fn MPI_Recv_init(
-        buf: Pointer, count: c_int, datatype: TypeHandle, from: Rank, tag: Tag, comm: Comm,
+        buf: Pointer, count: Count, datatype: TypeHandle, from: Rank, tag: Tag, comm: Comm,
         request: New<Pending>,
     ) {
         request.start(comm.receive_init(datatype.buffer(buf, count)?, from, tag)?, comm.handle())?
     }
 
+    #[large_count]
     unsafe fn MPI_Sendrecv(
-        sendbuf: Pointer, sendcount: c_int, sendtype: TypeHandle, to: Rank, sendtag: Tag,
-        recvbuf: Pointer, recvcount: c_int, recvtype: TypeHandle, from: Rank, recvtag: Tag,
+        sendbuf: ConstPointer, sendcount: Count, sendtype: TypeHandle, to: Rank, sendtag: Tag,
+        recvbuf: Pointer, recvcount: Count, recvtype: TypeHandle, from: Rank, recvtag: Tag,
         comm: Comm, status: StatusOut,
     ) {
         let (send, receive) =
@@ -107,8 +115,9 @@ entry! {
         status.record(|out| comm.send_receive(send, to, sendtag, receive, from, recvtag, out))?
     }
 
+    #[large_count]
     unsafe fn MPI_Sendrecv_replace(
-        buf: Pointer, count: c_int, datatype: TypeHandle, to: Rank, sendtag: Tag,
+        buf: Pointer, count: Count, datatype: TypeHandle, to: Rank, sendtag: Tag,
         from: Rank, recvtag: Tag, comm: Comm, status: StatusOut,
     ) {
         let buffer = datatype.buffer(buf, count)?;
@@ -139,8 +148,9 @@ entry! {
         }
     }
 
+    #[large_count]
     unsafe fn MPI_Mrecv(
-        buf: Pointer, count: c_int, datatype: TypeHandle, message: Out<Handle<Claimed>>,
+        buf: Pointer, count: Count, datatype: TypeHandle, message: Out<Handle<Claimed>>,
         status: StatusOut,
     ) {
         let (process, buffer) = (process()?, datatype.buffer(buf, count)?);
@@ -148,8 +158,9 @@ entry! {
         status.record(|status| message.receive(process, buffer, status)).map_err(Error::on(comm))?
     }
 
+    #[large_count]
     unsafe fn MPI_Imrecv(
-        buf: Pointer, count: c_int, datatype: TypeHandle, message: Out<Handle<Claimed>>,
+        buf: Pointer, count: Count, datatype: TypeHandle, message: Out<Handle<Claimed>>,
         request: New<Pending>,
     ) {
         let (process, buffer) = (process()?, datatype.buffer(buf, count)?);
@@ -157,11 +168,13 @@ entry! {
         request.start(message.start_receive(process, buffer).map_err(Error::on(comm))?, comm)?
     }
 
-    unsafe fn MPI_Buffer_attach(buffer: Pointer, size: c_int) {
+    #[large_count]
+    unsafe fn MPI_Buffer_attach(buffer: Pointer, size: Count) {
         process()?.attach_buffer(buffer, length(size, MPI_ERR_ARG, "size")?)?
     }
 
-    fn MPI_Buffer_detach(buffer: Out<Pointer>, size: Out<c_int>) {
+    #[large_count]
+    fn MPI_Buffer_detach(buffer: Out<Pointer>, size: Out<Count>) {
         let (address, bytes) = process()?.detach_buffer()?;
         buffer.set(address);
         size.set_size(bytes)

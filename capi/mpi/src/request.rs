@@ -22,6 +22,7 @@ pub struct Pending {
 unsafe impl Sync for Pending {}
 
 object!(Pending, MPI_REQUEST_NULL, MPI_ERR_REQUEST, "request");
+c_types!(Pending = "MPI_Request");
 
 pub type Request = Handle<Pending>;
 

@@ -2,7 +2,7 @@
 
 use mpi_shim::Status;
 
-use crate::argument::int_or_undefined;
+use crate::argument::length;
 use crate::prelude::*;
 
 /// `MPI_Status`. Fortran's has the same layout.
@@ -15,6 +15,12 @@ pub struct CStatus {
     source: c_int,
     tag: c_int,
     pub error: c_int,
+}
+
+c_types! {
+    CStatus = "MPI_Status";
+    GivenStatus = "MPI_Status *";
+    StatusOut = "MPI_Status *";
 }
 
 impl CStatus {
@@ -64,13 +70,6 @@ impl GivenStatus {
         edit(&mut status);
         StatusOut(Some(self.0)).set(status);
     }
-
-    fn set_elements(self, datatype: Type, count: i64) -> Result<()> {
-        let negative = |_| Error::new(MPI_ERR_COUNT, format!("`count` is negative ({count})"));
-        let bytes = datatype.bytes_of_elements(usize::try_from(count).map_err(negative)?);
-        self.edit(|status| status.bytes = bytes);
-        Ok(())
-    }
 }
 
 /// Where a status goes, unless the caller ignores it.
@@ -116,40 +115,66 @@ impl StatusOut {
 }
 
 entry! {
-    fn MPI_Get_count(status: GivenStatus, datatype: Type, count: Out<c_int>) {
-        count.set(int_or_undefined(datatype.count_in(status.get().bytes)))
+    #[large_count]
+    fn MPI_Get_count(status: Const<GivenStatus>, datatype: Type, count: Out<Count>) {
+        count.set(Count::or_undefined(datatype.count_in(status.get().bytes)))
     }
 
-    fn MPI_Get_elements(status: GivenStatus, datatype: Type, count: Out<c_int>) {
-        count.set(int_or_undefined(datatype.elements_in(status.get().bytes)))
+    #[large_count]
+    fn MPI_Get_elements | MPI_Get_elements_x(
+        status: Const<GivenStatus>, datatype: Type, count: Out<Count>,
+    ) {
+        count.set(Count::or_undefined(datatype.elements_in(status.get().bytes)))
     }
 
-    fn MPI_Get_elements_x(status: GivenStatus, datatype: Type, count: Out<i64>) {
-        let elements = datatype.elements_in(status.get().bytes);
-        count.set(elements.map_or(MPI_UNDEFINED.into(), |elements| elements as i64))
+    #[large_count]
+    fn MPI_Status_set_elements | MPI_Status_set_elements_x(
+        status: GivenStatus, datatype: Type, count: Count,
+    ) {
+        let bytes = datatype.bytes_of_elements(length(count, MPI_ERR_COUNT, "count")?);
+        status.edit(|status| status.bytes = bytes)
     }
 
-    fn MPI_Test_cancelled(status: GivenStatus, flag: Out<c_int>) {
+    fn MPI_Test_cancelled(status: Const<GivenStatus>, flag: Out<c_int>) {
         flag.set(status.get().cancelled)
     }
 
     fn MPI_Status_set_cancelled(status: GivenStatus, flag: bool) {
         status.edit(|status| status.cancelled = flag)
     }
+}
 
-    fn MPI_Status_set_elements(status: GivenStatus, datatype: Type, count: c_int) {
-        status.set_elements(datatype, count.into())?
-    }
+/// The calls that read and write a public field.
+macro_rules! fields {
+    ($($field:ident: $get:ident $set:ident;)*) => {$(entry! {
+        fn $get(status: Const<GivenStatus>, $field: Out<c_int>) { $field.set(status.0.get().$field) }
 
-    fn MPI_Status_set_elements_x(status: GivenStatus, datatype: Type, count: i64) {
-        status.set_elements(datatype, count)?
-    }
+        fn $set(status: GivenStatus, $field: c_int) {
+            status.0.set(CStatus { $field, ..status.0.get() })
+        }
+    })*};
+}
 
-    fn MPI_Status_c2f | MPI_Status_f2c | MPI_Status_c2f08 | MPI_Status_f082c | MPI_Status_f2f08
-        | MPI_Status_f082f(from: GivenStatus, to: GivenStatus)
-    {
-        to.0.set(from.0.get())
-    }
+fields! {
+    source: MPI_Status_get_source MPI_Status_set_source;
+    tag: MPI_Status_get_tag MPI_Status_set_tag;
+    error: MPI_Status_get_error MPI_Status_set_error;
+}
+
+/// The three languages' statuses differ only in their C types.
+macro_rules! conversions {
+    ($($name:ident($from:literal, $to:literal);)*) => {$(entry! {
+        fn $name(from: GivenStatus as $from, to: GivenStatus as $to) { to.0.set(from.0.get()) }
+    })*};
+}
+
+conversions! {
+    MPI_Status_c2f("const MPI_Status *from", "MPI_Fint *to");
+    MPI_Status_f2c("const MPI_Fint *from", "MPI_Status *to");
+    MPI_Status_c2f08("const MPI_Status *from", "MPI_F08_status *to");
+    MPI_Status_f082c("const MPI_F08_status *from", "MPI_Status *to");
+    MPI_Status_f2f08("const MPI_Fint *from", "MPI_F08_status *to");
+    MPI_Status_f082f("const MPI_F08_status *from", "MPI_Fint *to");
 }
 
 #[cfg(test)]

@@ -84,16 +84,16 @@ entry! {
     }
 
     fn MPI_Cart_create(
-        comm: Comm, ndims: c_int, dims: Ints, periods: Ints, _reorder: bool, new: NewComm,
+        comm: Comm, ndims: c_int, dims: Const<Ints>, periods: Const<Ints>, _reorder: bool, new: NewComm,
     ) {
         new.derive(comm, comm.create_cartesian(read_grid(ndims, &dims, &periods)?)?)?
     }
 
-    fn MPI_Cart_map(comm: Comm, ndims: c_int, dims: Ints, periods: Ints, rank: Out<c_int>) {
+    fn MPI_Cart_map(comm: Comm, ndims: c_int, dims: Const<Ints>, periods: Const<Ints>, rank: Out<c_int>) {
         rank.set(rank_or_undefined(comm.place_among(read_grid(ndims, &dims, &periods)?.size())?))
     }
 
-    fn MPI_Cart_sub(comm: Comm, remain: Ints, new: NewComm) {
+    fn MPI_Cart_sub(comm: Comm, remain: Const<Ints>, new: NewComm) {
         let remain = read_flags(&remain, comm.cartesian()?.dims.len())?;
         new.derive(comm, comm.cartesian_sub(&remain)?)?
     }
@@ -110,7 +110,7 @@ entry! {
         coords.fill(maxdims, &grid.coordinates(comm.rank())?)?
     }
 
-    fn MPI_Cart_rank(comm: Comm, coords: Ints, rank: Out<c_int>) {
+    fn MPI_Cart_rank(comm: Comm, coords: Const<Ints>, rank: Out<c_int>) {
         let grid = comm.cartesian()?;
         rank.set(grid.rank_at(coords.read(grid.dims.len())?)?.0)
     }
@@ -128,12 +128,12 @@ entry! {
     }
 
     fn MPI_Graph_create(
-        comm: Comm, nodes: c_int, index: Ints, edges: Ints, _reorder: bool, new: NewComm,
+        comm: Comm, nodes: c_int, index: Const<Ints>, edges: Const<Ints>, _reorder: bool, new: NewComm,
     ) {
         new.derive(comm, comm.create_graph(read_graph(nodes, &index, &edges)?)?)?
     }
 
-    fn MPI_Graph_map(comm: Comm, nodes: c_int, _index: Ints, _edges: Ints, rank: Out<c_int>) {
+    fn MPI_Graph_map(comm: Comm, nodes: c_int, _index: Const<Ints>, _edges: Const<Ints>, rank: Out<c_int>) {
         rank.set(rank_or_undefined(comm.place_among(length(nodes, MPI_ERR_ARG, "nodes")?)?))
     }
 
@@ -156,8 +156,8 @@ entry! {
     }
 
     fn MPI_Dist_graph_create_adjacent(
-        comm: Comm, indegree: c_int, sources: Ints, source_weights: Ints,
-        outdegree: c_int, destinations: Ints, destination_weights: Ints,
+        comm: Comm, indegree: c_int, sources: Const<Ints>, source_weights: Const<Ints>,
+        outdegree: c_int, destinations: Const<Ints>, destination_weights: Const<Ints>,
         _info: Hints, _reorder: bool, new: NewComm,
     ) {
         let (from, to) = (sources.read(indegree)?, destinations.read(outdegree)?);
@@ -167,7 +167,7 @@ entry! {
     }
 
     fn MPI_Dist_graph_create(
-        comm: Comm, n: c_int, sources: Ints, degrees: Ints, destinations: Ints, weights: Ints,
+        comm: Comm, n: c_int, sources: Const<Ints>, degrees: Const<Ints>, destinations: Const<Ints>, weights: Const<Ints>,
         _info: Hints, _reorder: bool, new: NewComm,
     ) {
         let degrees = degrees.read(n)?.iter().map(|&degree| length(degree, MPI_ERR_ARG, "degrees"));

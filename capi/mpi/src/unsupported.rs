@@ -35,18 +35,18 @@ fn refuse_dynamic(call: &str, comm: c_int) -> c_int {
 /// These read no argument, so they declare none: in C's calling convention the caller cleans up.
 macro_rules! refuse {
     ($refuse:ident: $($name:ident)*) => {
-        export! { $(fn $name() -> c_int { $refuse(stringify!($name)) })* }
+        $(symbols! { stringify!($name), () -> c_int { $refuse(stringify!($name)) } })*
     };
 }
 
 /// Each declares its parameters as far as the communicator whose handler runs.
 macro_rules! refuse_dynamic {
     ($($name:ident($($ignored:ident)* $(; $comm:ident)?))*) => {
-        export! {$(
-            fn $name($($ignored: usize,)* $($comm: c_int)?) -> c_int {
+        $(symbols! {
+            stringify!($name), ($($ignored: usize,)* $($comm: c_int)?) -> c_int {
                 refuse_dynamic(stringify!($name), [$($comm,)? MPI_COMM_WORLD][0])
             }
-        )*}
+        })*
     };
 }
 

@@ -9,14 +9,24 @@ use testkit::{Run, dist, repository, scratch};
 
 use crate::{Program, SECONDS};
 
-fn header(name: &str) -> String {
-    fs::read_to_string(repository().join("capi/mpi/include").join(name)).unwrap()
-}
+/// Constants that MPI 4.1 added, which Debian's MPICH lacks, with their values in MPICH 4.3.
+const NEWER_CONSTANTS: &str = "
+#ifndef MPI_BUFFER_AUTOMATIC
+#define MPI_BUFFER_AUTOMATIC -2
+#define MPI_COMM_TYPE_RESOURCE_GUIDED 4
+#define MPI_ERR_ERRHANDLER 80
+#endif
+";
 
+/// `mpi.h` and its parts, as they are installed.
 fn whole_header() -> String {
-    ["mpi.h", "farside/mpi_calls.h", "farside/mpi_unsupported.h"]
-        .map(header)
-        .concat()
+    let include = dist().join("include");
+    let parts = fs::read_dir(include.join("farside")).unwrap();
+    let parts = parts.map(|part| part.unwrap().path());
+    let files = parts.chain([include.join("mpi.h")]);
+    files
+        .map(|file| fs::read_to_string(file).unwrap())
+        .collect()
 }
 
 /// The result, name and parameters of each call that `header` declares.
@@ -67,8 +77,8 @@ fn constants_and_layouts_are_mpichs() {
         .map(String::from)
         .chain(types.map(|name| format!("sizeof(MPI_{name})")));
 
-    let mut program =
-        "#include <mpi.h>\n#include <stddef.h>\n#include <stdio.h>\nint main() {".to_owned();
+    let includes = "#include <mpi.h>\n#include <stddef.h>\n#include <stdio.h>";
+    let mut program = format!("{includes}{NEWER_CONSTANTS}int main() {{");
     for value in values.chain(fields) {
         writeln!(program, r#"printf("{value} %ld\n", (long)({value}));"#).unwrap();
     }
@@ -84,9 +94,9 @@ fn constants_and_layouts_are_mpichs() {
 
 /// A compiler refuses a second declaration that differs from the first.
 #[test]
-#[ignore = "needs libmpich-dev"]
+#[ignore = "needs `cargo xtask dist` and libmpich-dev"]
 fn prototypes_are_mpichs() {
-    let mut program = "#include <mpi.h>\n".to_owned();
+    let mut program = "#include <mpi.h>\ntypedef int FARSIDE_Rank_range[3];\n".to_owned();
     for [result, name, parameters] in calls(&whole_header()) {
         writeln!(program, "{result} ({name})({parameters});").unwrap();
     }
@@ -119,7 +129,8 @@ fn the_library_exports_each_declared_call_under_both_names_and_no_other() {
 #[test]
 fn the_manual_lists_every_unsupported_call() {
     let manual = fs::read_to_string(repository().join("docs/libmpi.md")).unwrap();
-    let header = header("farside/mpi_unsupported.h");
+    let header = repository().join("capi/mpi/include/farside/mpi_unsupported.h");
+    let header = fs::read_to_string(header).unwrap();
     let names: Vec<_> = calls(&header).map(|[_, name, _]| name).collect();
     assert!(names.contains(&"MPI_File_open"));
     let missing: Vec<_> = names

@@ -1,10 +1,12 @@
 //! Installs libmpi, its headers, and what lets build systems find them.
 
+use std::collections::BTreeMap;
 use std::fs;
+use std::path::Path;
 
 use super::{Dist, whole_archive};
 use crate::Result;
-use crate::shell::root;
+use crate::shell::{Run, command, root};
 
 /// The package in `capi/mpi`.
 pub const PACKAGE: &str = "farside-libmpi";
@@ -23,6 +25,10 @@ const LINKS: [(&str, &str); 7] = [
 /// Fills `lib/farside/mpi`, `lib/pkgconfig` and `include`, and adds the MPI commands to `bin`.
 pub fn install(dist: &Dist) -> Result {
     let archive = dist.built("libfarside_libmpi.a");
+    fs::write(
+        dist.vacate("include/farside/mpi_calls.h")?,
+        calls_header(&archive)?,
+    )?;
     let library = "lib/farside/mpi/libmpi.so.12";
     dist.link(library, "capi/mpi/exports.map", |cc| {
         // `MPI_X` then jumps straight to `PMPI_X`.
@@ -41,6 +47,42 @@ pub fn install(dist: &Dist) -> Result {
     LINKS
         .iter()
         .try_for_each(|(link, target)| dist.symlink(target, link))
+}
+
+/// The header of the prototypes that `capi/mpi/src/prototype.rs` has put in `archive`.
+fn calls_header(archive: &Path) -> Result<String> {
+    let lines = command("grep")
+        .env("LC_ALL", "C")
+        .args(["--text", "--only-matching", "FARSIDE_CALL([ -~]*);$"])
+        .arg(archive)
+        .read()?;
+    let by_name: BTreeMap<_, _> = lines
+        .lines()
+        .map(|line| (line.split([',', ')']).nth(1), tidy(line)))
+        .collect();
+    let heading =
+        "/* Part of mpi.h: the calls that Farside implements. Generated from them. */\n\n";
+    Ok(heading.to_owned() + &by_name.into_values().collect::<String>())
+}
+
+/// A prototype as C and C++ want it, since its parameters have their names from Rust.
+fn tidy(line: &str) -> String {
+    let mut line = line
+        .replace("* ", "*")
+        .replace(" _", " ")
+        .replace("*_", "*");
+    if line.matches(',').count() == 1 {
+        line = line.replace(");", ", void);");
+    }
+    let is_keyword = |word: &str| ["class", "delete", "new"].contains(&word);
+    let words = line.split_inclusive([' ', '*', ',', ')']).map(|piece| {
+        let word = piece.trim_end_matches([',', ')']);
+        match is_keyword(word) {
+            true => piece.replace(word, &format!("{word}_")),
+            false => piece.to_owned(),
+        }
+    });
+    words.collect::<String>() + "\n"
 }
 
 fn copy_headers(dist: &Dist, folder: &str) -> Result {

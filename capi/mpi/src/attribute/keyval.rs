@@ -150,16 +150,26 @@ fn free(kind: c_int, variable: &Out<c_int>) -> Result<()> {
 
 entry! {
     fn MPI_Comm_create_keyval | MPI_Keyval_create(
-        copy: Copier, delete: Deleter, keyval: Out<c_int>, state: isize,
+        copy: Copier as "MPI_Comm_copy_attr_function *copy_fn",
+        delete: Deleter as "MPI_Comm_delete_attr_function *delete_fn",
+        keyval: Out<c_int>, state: isize as "void *extra_state",
     ) {
         keyval.set(create(MPI_COMM_NULL, copy, delete, state))
     }
 
-    fn MPI_Type_create_keyval(copy: Copier, delete: Deleter, keyval: Out<c_int>, state: isize) {
+    fn MPI_Type_create_keyval(
+        copy: Copier as "MPI_Type_copy_attr_function *copy_fn",
+        delete: Deleter as "MPI_Type_delete_attr_function *delete_fn",
+        keyval: Out<c_int>, state: isize as "void *extra_state",
+    ) {
         keyval.set(create(MPI_DATATYPE_NULL, copy, delete, state))
     }
 
-    fn MPI_Win_create_keyval(copy: Copier, delete: Deleter, keyval: Out<c_int>, state: isize) {
+    fn MPI_Win_create_keyval(
+        copy: Copier as "MPI_Win_copy_attr_function *copy_fn",
+        delete: Deleter as "MPI_Win_delete_attr_function *delete_fn",
+        keyval: Out<c_int>, state: isize as "void *extra_state",
+    ) {
         keyval.set(create(MPI_WIN_NULL, copy, delete, state))
     }
 
@@ -169,6 +179,7 @@ entry! {
 
     fn MPI_Win_free_keyval(keyval: Out<c_int>) { free(MPI_WIN_NULL, &keyval)? }
 
+    #[undeclared]
     fn MPIR_Dup_fn(
         _object: c_int, _keyval: c_int, _state: isize,
         value: isize, copy: Out<isize>, flag: Out<c_int>,
@@ -177,6 +188,7 @@ entry! {
         flag.set(true)
     }
 
+    #[undeclared]
     fn MPII_Keyval_set_proxy(
         keyval: c_int, copy: Function<CopyProxy>, delete: Function<DeleteProxy>,
     ) {

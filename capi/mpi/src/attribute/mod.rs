@@ -254,20 +254,24 @@ macro_rules! attribute_calls {
     ($type:ty, $($set:ident)|+, $($get:ident)|+, $($delete:ident)|+,
         $fortran_set:ident, $fortran_get:ident) => {
         entry! {
-            fn $($set)|+(object: $type, keyval: c_int, value: isize) {
+            fn $($set)|+(object: $type, keyval: c_int, value: isize as "void *value") {
                 set(object, keyval, value, Language::C)?
             }
 
-            fn $($get)|+(object: $type, keyval: c_int, value: Out<isize>, flag: Out<c_int>) {
+            fn $($get)|+(
+                object: $type, keyval: c_int, value: Out<isize> as "void *value", flag: Out<c_int>,
+            ) {
                 flag.set(get(object, keyval, &value, Language::C)?)
             }
 
             fn $($delete)|+(object: $type, keyval: c_int) { delete(object, keyval)? }
 
+            #[undeclared]
             fn $fortran_set(object: $type, keyval: c_int, value: isize, language: Language) {
                 set(object, keyval, value, language)?
             }
 
+            #[undeclared]
             fn $fortran_get(
                 object: $type, keyval: c_int, value: Out<isize>, flag: Out<c_int>,
                 language: Language,

@@ -55,20 +55,24 @@ fn register(
 }
 
 entry! {
+    #[undeclared]
     fn MPIX_Am_create(comm: Comm, am: New<Endpoint>) { am.create(Endpoint::new(&job()?.rma_comm(&comm))?)?; }
 
+    #[undeclared]
     unsafe fn MPIX_Am_register(am: Am, function: Function<CHandler>, state: Pointer, handler: Out<c_int>) {
         handler.set(register(am, state, move |payload, source, state| {
             (function.0)(payload.as_ptr(), payload.len().cast_signed(), source.0, state)
         })?)
     }
 
+    #[undeclared]
     unsafe fn MPIX_Am_send(
         buffer: Pointer, count: c_int, datatype: Type, destination: Rank, handler: Handler, am: Am,
     ) {
         am.send(destination, handler, datatype.buffer(buffer, count)?)?
     }
 
+    #[undeclared]
     unsafe fn MPIX_Am_reply(buffer: Pointer, count: c_int, datatype: Type, handler: Handler) {
         let data = Endpoint::packed(datatype.buffer(buffer, count)?);
         // The pointer is set only while the message that it points to is on this thread's stack.
@@ -78,17 +82,22 @@ entry! {
         message.reply(handler, &data)?
     }
 
+    #[undeclared]
     fn MPIX_Am_poll(am: Am) { am.poll()? }
 
     // Handlers and this condition run under one lock, so they do not race.
+    #[undeclared]
     fn MPIX_Am_wait(counter: Out<c_int>, value: c_int, am: Am) {
         am.wait_until(|| counter.get() >= value)?
     }
 
+    #[undeclared]
     fn MPIX_Am_flush(am: Am) { am.flush()? }
 
+    #[undeclared]
     fn MPIX_Am_fence(am: Am) { am.fence()? }
 
+    #[undeclared]
     fn MPIX_Am_free(am: Freed<Endpoint>) {
         am.object().fence()?;
         am.free()?;
@@ -130,7 +139,7 @@ extern "C" fn mpix_am_register_(
     error: &mut c_int,
 ) {
     let call = move |payload: &[u8], source: Rank, state| {
-        let bytes = crate::argument::int_or_undefined(Some(payload.len()));
+        let bytes = c_int::or_undefined(Some(payload.len()));
         // SAFETY: the program gave a subroutine with these arguments.
         unsafe { function(payload.as_ptr(), &bytes, &source.0, state) }
     };

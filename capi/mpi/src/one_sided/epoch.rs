@@ -4,6 +4,8 @@ use mpi_shim::rma::{Assertions, Lock};
 
 use crate::prelude::*;
 
+c_types!(Assertions = "int"; Lock = "int");
+
 impl Argument for Assertions {
     type Raw = c_int;
 

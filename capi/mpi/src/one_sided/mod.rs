@@ -12,3 +12,4 @@ use crate::prelude::*;
 pub type Win = Ref<rma::Window>;
 
 object!(rma::Window, MPI_WIN_NULL, MPI_ERR_WIN, "window");
+c_types!(rma::Window = "MPI_Win");

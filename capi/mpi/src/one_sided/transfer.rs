@@ -10,13 +10,13 @@ use crate::prelude::*;
 fn target(
     rank: Rank,
     displacement: isize,
-    count: c_int,
+    count: impl Integer,
     datatype: TypeHandle,
 ) -> Result<Target<'static>> {
     Ok(Target::new(
         rank,
         displacement,
-        count.into(),
+        count.wide(),
         datatype.for_count(count)?.object(),
     )?)
 }
@@ -29,7 +29,7 @@ fn target(
 unsafe fn operand(
     op: Builtin,
     address: Pointer,
-    count: c_int,
+    count: impl Integer,
     datatype: TypeHandle,
 ) -> Result<Option<Buffer<'static>>> {
     // SAFETY: the caller's promise.
@@ -45,8 +45,10 @@ macro_rules! operations {
         on $win:ident[$rank:ident] $body:block
     )*) => {$(
         entry! {
+            #[large_count]
             unsafe fn $plain($($argument: $type),*) $body
 
+            #[large_count]
             unsafe fn $requesting($($argument: $type,)* request: New<Pending>) {
                 $win.check_locked($rank)?;
                 $body
@@ -58,33 +60,33 @@ macro_rules! operations {
 
 operations! {
     fn MPI_Put, MPI_Rput(
-        origin: Pointer, origin_count: c_int, origin_type: TypeHandle,
-        rank: Rank, displacement: isize, count: c_int, datatype: TypeHandle, win: Win,
+        origin: ConstPointer, origin_count: Count, origin_type: TypeHandle,
+        rank: Rank, displacement: isize, count: Count, datatype: TypeHandle, win: Win,
     ) on win[rank] {
         let origin = origin_type.buffer(origin, origin_count)?;
         win.put(origin, target(rank, displacement, count, datatype)?)?
     }
 
     fn MPI_Get, MPI_Rget(
-        origin: Pointer, origin_count: c_int, origin_type: TypeHandle,
-        rank: Rank, displacement: isize, count: c_int, datatype: TypeHandle, win: Win,
+        origin: Pointer, origin_count: Count, origin_type: TypeHandle,
+        rank: Rank, displacement: isize, count: Count, datatype: TypeHandle, win: Win,
     ) on win[rank] {
         let origin = origin_type.buffer(origin, origin_count)?;
         win.get(origin, target(rank, displacement, count, datatype)?)?
     }
 
     fn MPI_Accumulate, MPI_Raccumulate(
-        origin: Pointer, origin_count: c_int, origin_type: TypeHandle,
-        rank: Rank, displacement: isize, count: c_int, datatype: TypeHandle, op: Op, win: Win,
+        origin: ConstPointer, origin_count: Count, origin_type: TypeHandle,
+        rank: Rank, displacement: isize, count: Count, datatype: TypeHandle, op: Op, win: Win,
     ) on win[rank] {
         let origin = origin_type.buffer(origin, origin_count)?;
         win.accumulate(origin, target(rank, displacement, count, datatype)?, op.builtin()?)?
     }
 
     fn MPI_Get_accumulate, MPI_Rget_accumulate(
-        origin: Pointer, origin_count: c_int, origin_type: TypeHandle,
-        result: Pointer, result_count: c_int, result_type: TypeHandle,
-        rank: Rank, displacement: isize, count: c_int, datatype: TypeHandle, op: Op, win: Win,
+        origin: ConstPointer, origin_count: Count, origin_type: TypeHandle,
+        result: Pointer, result_count: Count, result_type: TypeHandle,
+        rank: Rank, displacement: isize, count: Count, datatype: TypeHandle, op: Op, win: Win,
     ) on win[rank] {
         let (op, result) = (op.builtin()?, result_type.buffer(result, result_count)?);
         let origin = operand(op, origin, origin_count, origin_type)?;
@@ -100,7 +102,7 @@ fn single(rank: Rank) -> c_int {
 
 entry! {
     unsafe fn MPI_Fetch_and_op(
-        origin: Pointer, result: Pointer, datatype: Type, rank: Rank, displacement: isize, op: Op,
+        origin: ConstPointer, result: Pointer, datatype: Type, rank: Rank, displacement: isize, op: Op,
         win: Win,
     ) {
         let (op, result) = (op.builtin()?, datatype.buffer(result, single(rank))?);
@@ -109,7 +111,7 @@ entry! {
     }
 
     unsafe fn MPI_Compare_and_swap(
-        origin: Pointer, compare: Pointer, result: Pointer, datatype: Type, rank: Rank,
+        origin: ConstPointer, compare: ConstPointer, result: Pointer, datatype: Type, rank: Rank,
         displacement: isize, win: Win,
     ) {
         if rank != Rank::NULL {

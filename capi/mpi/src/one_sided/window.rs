@@ -13,6 +13,8 @@ const SPACED: &str = "alloc_shared_noncontig";
 /// A size in bytes.
 struct Size(usize);
 
+c_types!(Size = "MPI_Aint");
+
 impl Argument for Size {
     type Raw = isize;
 
@@ -22,19 +24,16 @@ impl Argument for Size {
     }
 }
 
-/// The bytes in a unit of displacement.
-struct Unit(usize);
-
-impl Argument for Unit {
-    type Raw = c_int;
-
-    unsafe fn convert(raw: c_int, name: &'static str) -> Result<Self> {
-        match raw {
-            1.. => Ok(Self(raw as usize)),
-            _ => Err(Error::new(
-                MPI_ERR_DISP,
-                format!("`{name}` is not positive ({raw})"),
-            )),
+/// The bytes in a unit of displacement, which `MPI_WIN_DISP_UNIT` gives as an `int`.
+fn unit(given: impl Integer) -> Result<usize> {
+    match c_int::try_from(given.wide()) {
+        Ok(unit @ 1..) => Ok(unit as usize),
+        _ => {
+            let message = format!(
+                "`disp_unit` is {given}, and must be from 1 to {}",
+                c_int::MAX
+            );
+            Err(Error::new(MPI_ERR_DISP, message))
         }
     }
 }
@@ -69,25 +68,28 @@ entry! {
 
     fn MPI_Free_mem(base: Pointer) { job()?.rma().free(base)? }
 
+    #[large_count]
     unsafe fn MPI_Win_create(
-        base: Pointer, size: Size, disp_unit: Unit, info: Hints, comm: Comm, win: New<Window>,
+        base: Pointer, size: Size, disp_unit: Displacement, info: Hints, comm: Comm, win: New<Window>,
     ) {
-        publish(&win, Window::create(&job()?.rma_comm(&comm), base, size.0, disp_unit.0, hints_in(&info))?)?;
+        publish(&win, Window::create(&job()?.rma_comm(&comm), base, size.0, unit(disp_unit)?, hints_in(&info))?)?;
     }
 
+    #[large_count]
     fn MPI_Win_allocate(
-        size: Size, disp_unit: Unit, info: Hints, comm: Comm, baseptr: Out<Pointer>,
+        size: Size, disp_unit: Displacement, info: Hints, comm: Comm, baseptr: Out<Pointer>,
         win: New<Window>,
     ) {
-        baseptr.set(publish(&win, Window::allocate(&job()?.rma_comm(&comm), size.0, disp_unit.0, hints_in(&info))?)?)
+        baseptr.set(publish(&win, Window::allocate(&job()?.rma_comm(&comm), size.0, unit(disp_unit)?, hints_in(&info))?)?)
     }
 
+    #[large_count]
     fn MPI_Win_allocate_shared(
-        size: Size, disp_unit: Unit, info: Hints, comm: Comm, baseptr: Out<Pointer>,
+        size: Size, disp_unit: Displacement, info: Hints, comm: Comm, baseptr: Out<Pointer>,
         win: New<Window>,
     ) {
         let contiguous = info.get(SPACED).is_none_or(|value| value != "true");
-        let window = Window::allocate_shared(&job()?.rma_comm(&comm), size.0, disp_unit.0, contiguous, hints_in(&info))?;
+        let window = Window::allocate_shared(&job()?.rma_comm(&comm), size.0, unit(disp_unit)?, contiguous, hints_in(&info))?;
         baseptr.set(publish(&win, window)?)
     }
 
@@ -97,10 +99,11 @@ entry! {
 
     unsafe fn MPI_Win_attach(win: Win, base: Pointer, size: Size) { win.attach(base, size.0)? }
 
-    fn MPI_Win_detach(win: Win, base: Pointer) { win.detach(base)? }
+    fn MPI_Win_detach(win: Win, base: ConstPointer) { win.detach(base)? }
 
+    #[large_count]
     fn MPI_Win_shared_query(
-        win: Win, rank: Rank, size: Out<isize>, disp_unit: Out<c_int>, baseptr: Out<Pointer>,
+        win: Win, rank: Rank, size: Out<isize>, disp_unit: Out<Displacement>, baseptr: Out<Pointer>,
     ) {
         let part = win.shared_part(rank)?;
         size.set(part.len.cast_signed());

@@ -144,7 +144,7 @@ fn aimed(request: RequestHeader, target: Shape) -> RequestHeader {
     RequestHeader {
         start: target.start as u64,
         len: target.len as u64,
-        // A count came as an `int`, and a pattern of no items is never sent.
+        // A piece has few items, and a pattern of none is never sent.
         count: target.pattern.map_or(0, |pattern| pattern.count as u32),
         ..request
     }
