@@ -116,7 +116,8 @@ impl<'a, T> Request<'a, T> {
         self
     }
 
-    /// Asks for no completion unless it fails.
+    /// Asks for no completion unless it fails. On iWARP, do that only for an inline request:
+    /// Soft-iWARP may use the memory of any other after a later request has completed.
     #[inline]
     pub fn unsignalled(mut self) -> Self {
         self.wr.send_flags -= SendFlags::SIGNALED;

@@ -1,7 +1,7 @@
 //! One queue pair, and whether it takes requests.
 
 use verbs::{CompletionQueue, ProtectionDomain, QpNumber, QpOptions, QueuePair, Rc, Service};
-use verbs::{SharedReceiveQueue, Ud};
+use verbs::{SharedReceiveQueue, Transport, Ud};
 
 use super::buffers::Bounce;
 use super::hosts::Locality;
@@ -60,6 +60,9 @@ pub struct Link {
     pub queue: SendQueue<Step>,
     /// The most bytes that a request carries inline.
     pub inline: usize,
+    /// Whether only a request's own completion frees its memory. Soft-iWARP lets TCP send an
+    /// unsignalled request's bytes from where they are, even after later requests have completed.
+    pub signals_memory: bool,
     /// The depth of a queue that is established, and opens when its first packet arrives.
     depth_once_heard: Option<usize>,
     has_heard: bool,
@@ -77,6 +80,7 @@ impl Link {
             qp: Qp::None,
             queue: SendQueue::default(),
             inline: 0,
+            signals_memory: false,
             depth_once_heard: None,
             has_heard: false,
             is_dialling: false,
@@ -102,6 +106,7 @@ impl Link {
         };
         let qp = create(sizes.inline).or_else(|_| create(64).or_else(|_| create(0)))?;
         self.inline = sizes.inline.min(qp.capacity().max_inline_data as usize);
+        self.signals_memory = pd.device().transport() == Transport::IWARP;
         Ok(qp)
     }
 

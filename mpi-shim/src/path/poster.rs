@@ -209,6 +209,7 @@ impl Poster<'_> {
     fn next(&self, signal: Signal, is_inline: bool) -> (u64, bool) {
         let signal = match signal {
             Signal::Seldom if is_inline => Signal::Seldom,
+            _ if self.link.signals_memory && !is_inline => Signal::Always,
             // A buffer behind an unsignalled request is lost for as long as its link is idle.
             Signal::Seldom | Signal::Often if !self.buffers.is_scarce() => Signal::Often,
             _ => Signal::Always,

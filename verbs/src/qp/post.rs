@@ -139,8 +139,8 @@ impl<T: Service> QueuePair<T> {
             None => None,
         };
         let wanted = wr.send_flags.contains(SendFlags::SIGNALED);
-        let signalled =
-            wanted || fills || (opcode == WcOpcode::RDMA_READ && self.rules.signal_reads);
+        let has_memory = opcode == WcOpcode::RDMA_READ || len > request.inline.len();
+        let signalled = wanted || fills || (self.rules.signal_memory && has_memory);
         wr.send_flags.set(SendFlags::SIGNALED, signalled);
         let summary = Summary {
             id: wr.wr_id,

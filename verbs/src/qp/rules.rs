@@ -18,8 +18,9 @@ pub(super) struct Rules {
     pub inline_segments: i32,
     /// The port's `max_msg_sz`.
     longest: usize,
-    /// A later completion says nothing of a READ on Soft-iWARP.
-    pub signal_reads: bool,
+    /// On Soft-iWARP a later completion says nothing of a request's memory. A READ may still be
+    /// under way, and TCP sends an unsignalled request's bytes from where they are.
+    pub signal_memory: bool,
     /// iWARP gives the peer the key of what a READ fills.
     pub exposes_sinks: bool,
     /// Whether the device does any request within the call.
@@ -50,7 +51,7 @@ impl Rules {
                 0 => MAX_MESSAGE,
                 most => most as usize,
             },
-            signal_reads: device.transport() == Transport::IWARP,
+            signal_memory: device.transport() == Transport::IWARP,
             exposes_sinks: device.transport() == Transport::IWARP,
             may_be_direct: device.path_properties(Locality::SameHost).is_direct,
             mtu,

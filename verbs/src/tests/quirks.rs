@@ -224,6 +224,18 @@ fn a_send_that_overtakes_a_read_does_not_release_its_sink() {
 }
 
 #[test]
+fn a_later_completion_does_not_release_a_buffer_that_tcp_may_still_read() {
+    let (mock, mut peer) = connected(Transport::IWARP, 4);
+    let first = Request::send(marked(&peer, 1)).id(1).unsignalled();
+    peer.qp.post(first).unwrap();
+    peer.qp.send(2, b"x").unwrap();
+    mock.script().complete(1, OK);
+    assert_eq!(ready(&mut peer), [(2, OK)]);
+    mock.script().run();
+    assert_eq!(ready(&mut peer), [(1, OK)]);
+}
+
+#[test]
 fn the_undefined_fields_of_a_failed_completion_are_not_believed() {
     let (mock, mut peer) = connected(Transport::IB, 4);
     peer.qp.recv(1, marked(&peer, 1)).unwrap();

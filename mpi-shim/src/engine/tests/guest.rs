@@ -7,11 +7,14 @@ use testkit::Run;
 /// Run on both devices.
 const TESTS: &str = "messages_of_every_size what_is_put_can_be_got a_mapping_starts_or";
 
+/// The delay keeps Soft-iWARP's bytes in TCP's hands after their requests have completed, as a real
+/// network would.
 #[test]
 #[ignore = "boots a guest"]
 fn every_mapping_that_the_guest_supports_works() {
     let script = format!(
         r#"FARSIDE_DEVICE=rxe0 "$1" {TESTS} more_atomics_than_a_queue
+           tc qdisc add dev lo root netem delay 1ms
            FARSIDE_DEVICE=siw0 "$1" {TESTS}"#
     );
     let mut guest = testkit::guest(&script);
