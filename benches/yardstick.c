@@ -3,9 +3,8 @@
  * Arguments choose the figures whose names contain one of them. */
 #include <mpi.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <time.h>
+
+#include "measure.h"
 
 enum { MIB = 1 << 20, WINDOW = 64, DEPTH = 4096, ROUNDS = 5, ACK = 30000 };
 #define WORLD MPI_COMM_WORLD
@@ -14,13 +13,6 @@ static int rank, peer;
 static char *buf, **patterns;
 static MPI_Win win;
 static MPI_Request requests[DEPTH];
-
-/* Not MPI_Wtime: time spent computing must give the library no chance to progress. */
-static double now(void) {
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    return t.tv_sec + t.tv_nsec * 1e-9;
-}
 
 static void compute(double seconds) {
     for (double end = now() + seconds; now() < end;) {}
@@ -114,28 +106,17 @@ static double allreduce(int size) {
     return (now() - start) / CALLS;
 }
 
-static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static double seconds_per(double (*step)(int), int size, int repeats) {
     double means[ROUNDS] = {0};
     step(size);
     for (int round = 0; round < ROUNDS; round++)
         for (int i = 0; i < repeats; i++) means[round] += step(size) / repeats;
-    qsort(means, ROUNDS, sizeof *means, ascending);
-    return means[ROUNDS / 2];
-}
-
-static int wanted(const char *name) {
-    for (char **pattern = patterns; *pattern; pattern++)
-        if (strstr(name, *pattern)) return 1;
-    return !*patterns;
+    return median(means, ROUNDS);
 }
 
 /* A macro, so that a figure that is not wanted is not measured. */
 #define report(name, measurement, unit) do { \
-    if (!wanted(name)) break; \
+    if (!is_wanted(name, patterns)) break; \
     double value = (measurement); \
     if (rank == 0) printf("%s %.4f %s\n", name, value, unit); \
 } while (0)

@@ -12,6 +12,7 @@ type Group = fn(&Selection) -> Result<Vec<Table>>;
 
 pub const GROUPS: &[(&str, Group)] = &[
     ("yardstick", |chosen| on_each_link(chosen, yardstick)),
+    ("patterns", |chosen| on_each_link(chosen, patterns)),
     ("imb", |chosen| on_each_link(chosen, imb)),
     ("perftest", |chosen| on_each_link(chosen, perftest)),
     ("nwchem", nwchem),
@@ -100,6 +101,16 @@ fn own_program(library: &Library, link: &str, ranks: usize, name: &str) -> Resul
     )
 }
 
+/// Runs of a program that takes the chosen rows as its arguments.
+fn on_every_library(chosen: &Selection, link: &str, name: &str) -> Result<Vec<Trial>> {
+    let trial = |library| {
+        let mut trial = own_program(library, link, 2, name)?;
+        trial.command.args(&chosen.rows);
+        Ok(trial)
+    };
+    libraries(chosen).map(trial).collect()
+}
+
 fn floor(link: &str) -> Result<Trial> {
     let program = workshop().join("limits");
     command("cc")
@@ -131,12 +142,7 @@ fn floor(link: &str) -> Result<Trial> {
 }
 
 fn yardstick(chosen: &Selection, link: &str) -> Result<Table> {
-    let mut trials = Vec::new();
-    for library in libraries(chosen) {
-        let mut trial = own_program(library, link, 2, "yardstick")?;
-        trial.command.args(&chosen.rows);
-        trials.push(trial);
-    }
+    let mut trials = on_every_library(chosen, link, "yardstick")?;
     if FLOORS[..3].iter().any(|(row, ..)| chosen.wants(row)) {
         trials.push(floor(link)?);
     }
@@ -146,6 +152,14 @@ fn yardstick(chosen: &Selection, link: &str) -> Result<Table> {
         targets::yardstick_tcp
     };
     Ok(Table::new(format!("Yardstick, {link}"), trials, target))
+}
+
+fn patterns(chosen: &Selection, link: &str) -> Result<Table> {
+    let (title, trials) = (
+        format!("What applications do, {link}"),
+        on_every_library(chosen, link, "patterns")?,
+    );
+    Ok(Table::new(title, trials, targets::pattern).with_mean(targets::MEAN_OF_PATTERNS))
 }
 
 /// Intel's binary has MPICH's ABI, so Open MPI cannot run it.

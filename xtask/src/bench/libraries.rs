@@ -68,7 +68,7 @@ pub const PEERS: &[Library] = &[
             "OMPI_MCA_btl=self,sm",
             "OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo",
         ],
-        not_over_tcp: &["put", "get"],
+        not_over_tcp: &["put", "get", "rma"],
     },
     Library {
         key: "intel",
@@ -79,7 +79,7 @@ pub const PEERS: &[Library] = &[
             "I_MPI_FABRICS=shm",
             "I_MPI_FABRICS=ofi FI_PROVIDER=tcp FI_TCP_IFACE=lo",
         ],
-        not_over_tcp: &["all", "All", "nwchem"],
+        not_over_tcp: &["all", "All", "coll", "comm", "nwchem"],
     },
     Library {
         key: "mpich",

@@ -19,6 +19,8 @@ pub struct Table {
     title: String,
     trials: Vec<Trial>,
     target: fn(&str) -> Option<Target>,
+    /// The target for the geometric mean of the times over the best peers', if that is shown.
+    mean: Option<f64>,
     columns: Vec<&'static str>,
     /// The names and units of the rows.
     rows: Vec<(String, String)>,
@@ -40,11 +42,17 @@ impl Table {
             title,
             trials,
             target,
+            mean: None,
             columns,
             rows,
             samples,
             failures,
         }
+    }
+
+    pub fn with_mean(self, target: f64) -> Self {
+        let mean = Some(target);
+        Self { mean, ..self }
     }
 
     /// Each round starts one trial further on. A trial that fails is not repeated.
@@ -126,12 +134,23 @@ impl Table {
         Some(samples[(samples.len() - 1) / 2].midpoint(samples[samples.len() / 2]))
     }
 
+    fn best_peer(&self, row: &str, is_rate: bool) -> Option<f64> {
+        let peers = self.columns[1..].iter().filter(|&&column| column != FLOOR);
+        let peers = peers.filter_map(|column| self.median(row, column));
+        peers.reduce(if is_rate { f64::max } else { f64::min })
+    }
+
+    fn geometric_mean(&self) -> Option<f64> {
+        let ratio = |row| Some(self.median(row, self.columns[0])? / self.best_peer(row, false)?);
+        let ratios = Vec::from_iter(self.rows.iter().filter_map(|(row, _)| ratio(row)));
+        let sum = ratios.iter().map(|ratio| ratio.ln()).reduce(|a, b| a + b)?;
+        Some((sum / ratios.len() as f64).exp())
+    }
+
     /// The subject over the best peer and over the floor, the target, and whether it is met.
     fn verdict(&self, row: &str, is_rate: bool) -> Option<[String; 3]> {
         let ours = self.median(row, self.columns[0])?;
-        let peers = self.columns[1..].iter().filter(|&&column| column != FLOOR);
-        let peers = peers.filter_map(|column| self.median(row, column));
-        let best = peers.reduce(if is_rate { f64::max } else { f64::min });
+        let best = self.best_peer(row, is_rate);
         let [to_best, to_floor] = [best, self.median(row, FLOOR)].map(|other| Some(ours / other?));
         let judge = |ratio: Option<f64>, behind: f64, suffix| {
             let (sign, bound) = if is_rate {
@@ -147,7 +166,7 @@ impl Table {
             Some(format!(
                 "{sign} {}{suffix}: {}",
                 digits(bound),
-                if met { "met" } else { "**missed**" }
+                judgement(met)
             ))
         };
         let target = (self.target)(row).and_then(|target| match target {
@@ -158,6 +177,10 @@ impl Table {
         let times = |ratio: Option<f64>| ratio.map(|ratio| format!("{}×", digits(ratio)));
         Some([times(to_best), times(to_floor), target].map(Option::unwrap_or_default))
     }
+}
+
+fn judgement(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "**missed**" }
 }
 
 /// Three significant digits, or all the whole ones.
@@ -203,6 +226,13 @@ impl fmt::Display for Table {
                     .try_for_each(|&(_, width)| write!(f, "|{}", "-".repeat(width + 2)))?;
                 writeln!(f, "|")?;
             }
+        }
+        if let Some((target, mean)) = self.mean.zip(self.geometric_mean()) {
+            let (mean, verdict) = (digits(mean), judgement(mean <= target));
+            writeln!(
+                f,
+                "\nThe geometric mean is {mean}×. Its target is ≤ {target}×: {verdict}."
+            )?;
         }
         self.failures
             .iter()

@@ -10,17 +10,21 @@ pub enum Target {
 }
 
 /// The start of a yardstick row, and its target on `shm` and on `tcp`.
-const YARDSTICK: [(&str, f64, f64); 9] = [
-    ("latency", 1.0, 1.0),
-    ("allreduce", 1.0, 1.0),
-    ("rate", 1.0, 1.0 / 10.0),
-    ("bandwidth", 1.0 / 1.2, 1.0),
-    ("match", 1.0, 0.25),
+const YARDSTICK: [(&str, f64, f64); 10] = [
+    ("latency_64KiB", 1.0, 1.0),
+    ("latency", 0.9, 1.0),
+    ("allreduce", 0.8, 1.0),
+    ("rate", 1.0 / 1.3, 1.0 / 15.0),
+    ("bandwidth", 1.0 / 1.1, 1.0),
+    ("match", 1.0, 0.05),
     ("send", 0.05, 2.0),
-    ("get", 1.5, 0.02),
-    ("put_flush", 2.0, 1.0),
+    ("get", 1.25, 0.02),
+    ("put_flush", 1.0, 1.0),
     ("put_bandwidth", 1.0 / 0.95, 1.0),
 ];
+
+/// For the geometric mean of the application-like rows, each against its best peer.
+pub const MEAN_OF_PATTERNS: f64 = 0.85;
 
 fn yardstick(row: &str) -> Option<(&str, f64, f64)> {
     YARDSTICK
@@ -36,6 +40,10 @@ pub fn yardstick_tcp(row: &str) -> Option<Target> {
     Some(Target::BestPeer(yardstick(row)?.2))
 }
 
+pub fn pattern(_: &str) -> Option<Target> {
+    Some(Target::BestPeer(1.15))
+}
+
 pub fn within_a_quarter(_: &str) -> Option<Target> {
     Some(Target::BestPeer(1.25))
 }
@@ -44,12 +52,8 @@ pub fn perftest_shm(row: &str) -> Option<Target> {
     (row == "ib_send_lat").then_some(Target::Floor(2.5))
 }
 
-pub fn nwchem(row: &str) -> Option<Target> {
-    Some(Target::BestPeer(if row == "nwchem_8_ranks" {
-        0.5
-    } else {
-        1.0
-    }))
+pub fn nwchem(_: &str) -> Option<Target> {
+    Some(Target::BestPeer(1.0))
 }
 
 pub fn instructions(row: &str) -> Option<Target> {
