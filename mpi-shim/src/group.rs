@@ -22,6 +22,10 @@ pub enum Likeness {
     Unequal = 3,
 }
 
+/// Tells one of a process's sessions from the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct SessionId(pub u64);
+
 /// An ordered set of processes. Clones share it.
 #[derive(Clone, Debug)]
 pub struct Group(Arc<Members>);
@@ -31,16 +35,32 @@ struct Members {
     list: Box<[WorldRank]>,
     /// The inverse of `list`; `None` if each member's rank is its world rank.
     ranks: Option<FxHashMap<WorldRank, Rank>>,
+    /// The session that it is derived from.
+    session: Option<SessionId>,
 }
 
 impl Group {
     /// The group of `members`, which are distinct.
     pub(crate) fn of(members: Vec<WorldRank>) -> Self {
+        Self::in_session(None, members)
+    }
+
+    /// As [`Group::of`], derived from `session`.
+    pub(crate) fn in_session(session: Option<SessionId>, members: Vec<WorldRank>) -> Self {
         let pairs = || (members.iter().copied()).zip((0..).map(Rank));
         let is_identity = pairs().all(|(member, rank)| member.index() == rank.index());
         let ranks = (!is_identity).then(|| pairs().collect());
         let list = members.into();
-        Self(Arc::new(Members { list, ranks }))
+        Self(Arc::new(Members {
+            list,
+            ranks,
+            session,
+        }))
+    }
+
+    /// The session that it is derived from, if any.
+    pub(crate) fn session(&self) -> Option<SessionId> {
+        self.0.session
     }
 
     /// `MPI_GROUP_EMPTY`.
@@ -108,7 +128,8 @@ impl Group {
     /// These members, and then the rest of `other`'s.
     pub fn union(&self, other: &Self) -> Self {
         let members = self.members().iter().copied();
-        Self::of(members.chain(other.outside(self)).collect())
+        let session = self.session().or(other.session());
+        Self::in_session(session, members.chain(other.outside(self)).collect())
     }
 
     /// The members that `other` has too.
@@ -118,7 +139,7 @@ impl Group {
 
     /// The members that `other` lacks.
     pub fn difference(&self, other: &Self) -> Self {
-        Self::of(self.outside(other).collect())
+        Self::in_session(self.session(), self.outside(other).collect())
     }
 
     /// The members with `ranks`, in that order.
@@ -165,7 +186,7 @@ impl Group {
             .map(Rank)
             .map(take)
             .collect::<Result<_>>()
-            .map(Self::of)
+            .map(|members| Self::in_session(self.session(), members))
     }
 }
 

@@ -8,7 +8,7 @@ use settings::Settings;
 use crate::collective::watch_for_mismatches;
 use crate::comm::{Comm, Process};
 use crate::engine::Engine;
-use crate::error::Result;
+use crate::error::{Class, Error, Result};
 use crate::pmi;
 use crate::rma::{RmaComm, Service};
 
@@ -29,6 +29,17 @@ impl Job {
             std::process::exit(0);
         }
         Ok(job)
+    }
+
+    /// Joins the job again, after [`Process::try_finish`] has stopped this rank. Every rank must call it.
+    pub fn restart(&self, settings: &Settings) -> Result<Self> {
+        let engine = self.process.engine();
+        if engine.mapping().servers > 0 {
+            let message = "the servers of FARSIDE_RMA=server ended with MPI_Finalize; \
+                           open a session before that call";
+            return Err(Error::new(Class::UnsupportedOperation, message));
+        }
+        Ok(Self::of(Process::new(engine.restart(settings)?)))
     }
 
     /// Starts the services of `process`.

@@ -29,6 +29,7 @@ mod group;
 mod job;
 mod mapping;
 mod op;
+mod partitioned;
 mod path;
 #[doc(hidden)]
 pub mod pmi;

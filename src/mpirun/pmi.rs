@@ -88,7 +88,8 @@ impl Server {
                 } else {
                     -1
                 };
-                format!("response_to_init pmi_version=1 pmi_subversion=1 rc={code}")
+                // `resumable` says that `init` may follow `finalize`, as it does for a late session.
+                format!("response_to_init pmi_version=1 pmi_subversion=1 resumable=1 rc={code}")
             }
             Some("finalize") => {
                 self.stages[rank.0] = Stage::Finalized;

@@ -68,7 +68,10 @@ impl Label {
 
     #[inline(always)]
     pub fn tag(self, call: Call) -> MatchTag {
-        MatchTag(numbered(call) | self.kind << 8 | self.root & 0x7f)
+        match self.channel {
+            Channel::PersistentCollective => persistent_tag(call),
+            _ => MatchTag(numbered(call) | self.kind << 8 | self.root & 0x7f),
+        }
     }
 }
 
@@ -78,9 +81,17 @@ pub(super) fn with_length(tag: MatchTag, call: Call) -> MatchTag {
     MatchTag(tag.0 & !0xff | 0x80 | u32::from(call.signature) & 0x7f)
 }
 
-/// Whether `tag` is one of `call`'s.
-pub(super) fn belongs_to(tag: MatchTag, call: Call) -> bool {
-    tag.0 >> DETAIL_BITS << DETAIL_BITS == numbered(call)
+/// A persistent collective may outlive any number of later calls, so its tag keeps all of its number.
+fn persistent_tag(call: Call) -> MatchTag {
+    MatchTag((call.sequence ^ u32::from(call.signature) << 15) & i32::MAX as u32)
+}
+
+/// Whether `tag`, on `channel`, is one of `call`'s.
+pub(super) fn belongs_to(channel: Channel, tag: MatchTag, call: Call) -> bool {
+    match channel {
+        Channel::PersistentCollective => tag == persistent_tag(call),
+        _ => tag.0 >> DETAIL_BITS << DETAIL_BITS == numbered(call),
+    }
 }
 
 #[inline(always)]

@@ -14,6 +14,11 @@ use crate::comm::{Call, Channel, Contexts, Route};
 use crate::engine::{self, ActiveMessage, Core, Engine, Handler, HandlerId, WorldRank};
 
 const INQUIRY: HandlerId = HandlerId(3);
+const WATCHED: [Channel; 3] = [
+    Channel::Collective,
+    Channel::PersistentCollective,
+    Channel::Library,
+];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
@@ -65,11 +70,10 @@ impl Watch {
                     route.context
                 };
                 let is_in = |channel| Route { context, ..route }.envelope(channel, envelope.tag);
-                let call = calls.iter().find(|&&call| belongs_to(envelope.tag, call));
-                if let Some(&call) = call
-                    && [Channel::Collective, Channel::Library]
-                        .map(is_in)
-                        .contains(&envelope)
+                if let Some(channel) = WATCHED.into_iter().find(|&it| is_in(it) == envelope)
+                    && let Some(&call) = calls
+                        .iter()
+                        .find(|&&it| belongs_to(channel, envelope.tag, it))
                 {
                     let inquiry = Inquiry {
                         call,

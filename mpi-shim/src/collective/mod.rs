@@ -8,6 +8,7 @@ mod inter;
 mod label;
 mod library;
 mod mismatch;
+mod persistent;
 mod plan;
 mod reducer;
 mod reductions;

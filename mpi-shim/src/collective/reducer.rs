@@ -7,6 +7,7 @@ use crate::op::{Builtin, Kernel, Op};
 use crate::staging::Staging;
 
 /// An operation, bound to a datatype.
+#[derive(Clone)]
 pub(super) enum Reducer {
     Kernel {
         kernel: Kernel,

@@ -9,11 +9,10 @@ use smallvec::SmallVec;
 
 use super::chunk::Chunk;
 use super::reducer::Reducer;
-use crate::comm::{Call, Lease, Process};
+use crate::comm::{Call, Lease};
 use crate::datatype::HeldBuffer;
-use crate::engine::{self, Core, Engine, Envelope, SendMode, Task};
+use crate::engine::{self, Core, Envelope, SendMode, Task};
 use crate::error::{Class, Error, Result};
-use crate::request::{Operation, Request};
 use crate::staging::Staging;
 use crate::types::Status;
 
@@ -200,8 +199,9 @@ impl Runner {
 /// A non-blocking collective, which any thread's progress advances.
 pub(super) struct Recording {
     pub runner: Runner,
-    /// The steps still to do, the next one last.
     pub steps: Vec<Step>,
+    /// How many of them have been done.
+    pub done: usize,
     /// Keeps the communicator's history, even if the communicator is freed first.
     pub context: Arc<Lease>,
     pub _scratch: Vec<Staging>,
@@ -211,20 +211,20 @@ pub(super) struct Recording {
 }
 
 impl Recording {
-    pub fn spawn(self, engine: &Engine) -> Request {
+    /// What tells how it has ended.
+    pub fn reporter(&self) -> impl FnMut(&mut Status) -> Result<()> + use<> {
         let failure = Arc::clone(&self.failure);
-        let id = Some(engine.lock().spawn(Box::new(self)));
-        Request::custom(Started { id, failure })
+        move |_| failure.get().cloned().map_or(Ok(()), Err)
     }
 
     fn proceed(&mut self, core: &mut Core) -> bool {
-        while let Some(step) = self.steps.last() {
+        while let Some(step) = self.steps.get(self.done) {
             if let Step::Reach(call) = *step {
                 self.context.history().note(call, false);
             } else if !self.runner.attempt(core, step) {
                 return false;
             }
-            self.steps.pop();
+            self.done += 1;
         }
         // Dropping the application's function may panic too, so it is done where that is caught.
         self.runner.reducer = Reducer::NONE;
@@ -247,29 +247,5 @@ impl Task for Recording {
 
     fn runs_in_background(&self) -> bool {
         matches!(self.runner.reducer, Reducer::Kernel { .. })
-    }
-}
-
-struct Started {
-    /// `None` once the task has finished.
-    id: Option<engine::RequestId>,
-    failure: Arc<OnceLock<Error>>,
-}
-
-impl Operation for Started {
-    fn is_complete(&mut self, core: &mut Core) -> bool {
-        self.id = self.id.filter(|&id| core.take(id).is_none());
-        self.id.is_none()
-    }
-
-    fn status(&mut self, _: &mut Status) -> Result<()> {
-        self.failure.get().cloned().map_or(Ok(()), Err)
-    }
-
-    fn free(self: Box<Self>, process: &Process) -> Result<()> {
-        if let Some(id) = self.id {
-            process.engine().lock().detach(id);
-        }
-        Ok(())
     }
 }

@@ -113,6 +113,18 @@ impl<'a> Schedule<'a> {
         owner: Option<Box<dyn Any + Send>>,
         algorithm: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Request> {
+        let (mut recording, _) = Self::recording(comm, label, algorithm)?;
+        recording._owner = owner;
+        let report = recording.reporter();
+        Ok(Request::of_task(comm.engine(), recording, report))
+    }
+
+    /// Records the steps of `algorithm`, as the communicator's next call.
+    pub fn recording(
+        comm: &'a Comm,
+        label: Label,
+        algorithm: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<(Recording, Call)> {
         let mut schedule = Self::new(comm, label, None);
         algorithm(&mut schedule).inspect_err(|error| schedule.give_up(error))?;
         schedule.wait()?;
@@ -123,16 +135,16 @@ impl<'a> Schedule<'a> {
             scratch,
         } = take(schedule.heap());
         steps.extend(finale);
-        steps.reverse();
         let recording = Recording {
             runner: replace(&mut schedule.runner, Runner::new()),
             steps,
+            done: 0,
             context: comm.lease(),
             _scratch: scratch,
-            _owner: owner,
+            _owner: None,
             failure: Default::default(),
         };
-        Ok(recording.spawn(comm.engine()))
+        Ok((recording, schedule.call))
     }
 
     /// Records that the call has come to a [`Call::stage`].

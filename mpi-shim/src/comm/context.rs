@@ -27,11 +27,17 @@ pub(crate) enum Channel {
     Subgroup,
     /// The leaders' messages in `MPI_Intercomm_create`.
     Leaders,
+    PersistentCollective,
+    /// What matches a partitioned send with its receive.
+    PartitionGreetings,
+    Partitions,
 }
 
 const CHANNELS: u32 = 8;
 pub(super) const WORLD: u32 = 0;
 pub(super) const ALONE: u32 = CHANNELS;
+/// Where processes meet to make a communicator out of a group.
+pub(super) const GROUPS: u32 = 2 * CHANNELS;
 
 /// How to reach one member of one communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -89,9 +95,9 @@ struct Entry {
 
 impl Default for Contexts {
     fn default() -> Self {
-        let live = [WORLD, ALONE].map(|context| (context, Arc::default()));
+        let live = [WORLD, ALONE, GROUPS].map(|context| (context, Arc::default()));
         Self(Arc::new(Mutex::new(InUse {
-            latest: ALONE,
+            latest: GROUPS,
             live: live.into_iter().collect(),
             is_closed: false,
         })))
@@ -125,9 +131,9 @@ impl Contexts {
         }
     }
 
-    /// Notes that this process will call no more collectives.
-    pub(crate) fn close(&self) {
-        locked(&self.0).is_closed = true;
+    /// Notes whether this process will call no more collectives.
+    pub(crate) fn set_closed(&self, is_closed: bool) {
+        locked(&self.0).is_closed = is_closed;
     }
 
     /// The number, routes and calls of each communicator that is in a collective.
@@ -197,7 +203,7 @@ mod tests {
         locked(&contexts.0).latest = u32::MAX - (CHANNELS - 1);
         assert_eq!(
             (kept.context, contexts.lease().context),
-            (ALONE + CHANNELS, freed)
+            (GROUPS + CHANNELS, freed)
         );
     }
 }

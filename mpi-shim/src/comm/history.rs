@@ -110,11 +110,17 @@ impl History {
         locked(&self.overlapping).remove(&call.sequence);
     }
 
-    /// The calls that have not finished.
+    /// The calls that have not finished, latest first.
     pub fn running(&self) -> Vec<Call> {
-        let blocking = Some(self.latest()).filter(|call| call.stage != Call::FINISHED);
-        let overlapping = locked(&self.overlapping);
-        overlapping.values().copied().chain(blocking).collect()
+        let latest = self.latest();
+        let blocking = Some(latest).filter(|call| call.stage != Call::FINISHED);
+        let mut calls: Vec<_> = locked(&self.overlapping)
+            .values()
+            .copied()
+            .chain(blocking)
+            .collect();
+        calls.sort_unstable_by_key(|call| latest.sequence.wrapping_sub(call.sequence));
+        calls
     }
 
     /// Whether this rank will never start a transfer that another rank's call is waiting for.

@@ -4,6 +4,7 @@ mod attached;
 mod context;
 mod history;
 mod process;
+mod session;
 
 use std::sync::Arc;
 
@@ -11,10 +12,11 @@ pub(crate) use context::{Channel, Contexts, Lease, Route, RouteCell};
 
 pub(crate) use history::{Call, History};
 pub use process::Process;
+pub use session::Session;
 
 use crate::engine::{Engine, WorldRank};
 use crate::error::{Class, Error, Result};
-use crate::group::{Group, Likeness, no_such_rank};
+use crate::group::{Group, Likeness, SessionId, no_such_rank};
 use crate::topology::Topology;
 use crate::types::Rank;
 
@@ -41,6 +43,12 @@ struct Shared {
     peers: Group,
 }
 
+/// The routes of `members` who all have one number for their communicator.
+fn routes_at(members: &[WorldRank], context: u32) -> Vec<Route> {
+    let route = |&process| Route { process, context };
+    members.iter().map(route).collect()
+}
+
 impl Comm {
     /// `MPI_COMM_WORLD`. Make it once, and clone it.
     pub fn world(process: &Arc<Process>) -> Self {
@@ -53,20 +61,34 @@ impl Comm {
     }
 
     fn predefined(process: &Arc<Process>, members: &[WorldRank], context: u32) -> Self {
-        let route = |&process| Route { process, context };
-        let routes: Vec<_> = members.iter().map(route).collect();
-        Self::assemble(process, process.contexts.predefined(context), &routes, &[])
+        let lease = process.contexts.predefined(context);
+        Self::assemble(process, None, lease, &routes_at(members, context), &[])
     }
 
-    /// The communicator of `local`, among which this process is, and `remote`, which is empty
-    /// unless it is an intercommunicator.
-    pub(crate) fn assemble(
+    /// The members of `group`, among which this process is, for the exchange that gives them a
+    /// communicator of their own.
+    pub(crate) fn provisional(process: &Arc<Process>, group: &Group) -> Self {
+        let routes = routes_at(group.members(), context::GROUPS);
+        let lease = Lease::borrowing(context::GROUPS);
+        Self::assemble(process, group.session(), lease, &routes, &[])
+    }
+
+    /// A communicator that is made from this one: that of `local`, among which this process is, and
+    /// `remote`, which is empty unless it is an intercommunicator.
+    pub(crate) fn derive(&self, lease: Lease, local: &[Route], remote: &[Route]) -> Self {
+        Self::assemble(&self.process, self.group().session(), lease, local, remote)
+    }
+
+    fn assemble(
         process: &Arc<Process>,
+        session: Option<SessionId>,
         lease: Lease,
         local: &[Route],
         remote: &[Route],
     ) -> Self {
-        let group_of = |routes: &[Route]| Group::of(routes.iter().map(|it| it.process).collect());
+        let group_of = |routes: &[Route]| {
+            Group::in_session(session, routes.iter().map(|it| it.process).collect())
+        };
         let group = group_of(local);
         let (first_peer, peers) = match remote {
             [] => (0, group.clone()),
@@ -103,7 +125,7 @@ impl Comm {
     /// A duplicate, whose members have `routes`.
     pub(crate) fn copy_with(&self, lease: Lease, routes: &[Route]) -> Self {
         let (local, remote) = routes.split_at(self.size);
-        let copy = Self::assemble(&self.process, lease, local, remote);
+        let copy = self.derive(lease, local, remote);
         Self {
             topology: self.topology.clone(),
             ..copy
@@ -112,7 +134,7 @@ impl Comm {
 
     /// Some of its members, under this communicator's number, for the exchange that gives them their own.
     pub(crate) fn subgroup(&self, routes: &[Route]) -> Self {
-        Self::assemble(&self.process, Lease::borrowing(self.context), routes, &[])
+        self.derive(Lease::borrowing(self.context), routes, &[])
     }
 
     /// The process that this handle belongs to.
@@ -191,6 +213,14 @@ impl Comm {
         // A negative rank becomes an index beyond any group.
         let index = self.first_peer + peer.0 as u32 as usize;
         self.routes.get(index).map(RouteCell::get)
+    }
+
+    /// Checks a peer. `None` stands for [`Rank::NULL`].
+    pub(crate) fn route_or_null(&self, peer: Rank) -> Result<Option<Route>> {
+        match self.route(peer) {
+            None if peer != Rank::NULL => Err(self.no_such_peer(Class::Rank, peer)),
+            route => Ok(route),
+        }
     }
 
     #[cold]

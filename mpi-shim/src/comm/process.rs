@@ -1,10 +1,13 @@
 //! One rank's share of a job: its engine, and what all its communicators have in common.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::attached::Attached;
 use super::context::Contexts;
-use crate::engine::{Engine, Failure, WorldRank};
+use crate::engine::{Engine, Failure, MatchTag, WorldRank};
 use crate::error::Result;
-use crate::group::Group;
+use crate::group::{Group, SessionId};
 
 /// This rank, from `MPI_Init` on.
 pub struct Process {
@@ -15,6 +18,8 @@ pub struct Process {
     pub(crate) is_crowded: bool,
     pub(crate) contexts: Contexts,
     pub(crate) attached: Attached,
+    /// How many sessions and tags have been numbered.
+    numbered: AtomicU64,
 }
 
 impl Process {
@@ -26,6 +31,7 @@ impl Process {
             is_crowded: engine.is_crowded(),
             contexts: Contexts::default(),
             attached: Attached::default(),
+            numbered: AtomicU64::new(0),
             engine,
         }
     }
@@ -37,8 +43,29 @@ impl Process {
 
     /// `MPI_Finalize`.
     pub fn finish(&self) -> Result<()> {
-        self.contexts.close();
+        self.contexts.set_closed(true);
         Ok(self.engine.finalize()?)
+    }
+
+    /// `MPI_Finalize` where sessions may follow. It stops the engine unless this rank or another
+    /// `goes_on`, and says whether it has. The launcher stays at hand for [`Job::restart`].
+    ///
+    /// [`Job::restart`]: crate::raw::Job::restart
+    pub fn try_finish(&self, goes_on: bool) -> Result<bool> {
+        self.contexts.set_closed(!goes_on);
+        let has_stopped = self.engine.try_finalize(goes_on)?;
+        self.contexts.set_closed(has_stopped);
+        Ok(has_stopped)
+    }
+
+    /// A number for a new session.
+    pub(crate) fn new_session(&self) -> SessionId {
+        SessionId(self.numbered.fetch_add(1, Relaxed))
+    }
+
+    /// A tag that this process will not give out again before 2³¹ others.
+    pub(crate) fn new_tag(&self) -> MatchTag {
+        MatchTag(self.numbered.fetch_add(1, Relaxed) as u32 & i32::MAX as u32)
     }
 
     /// `MPI_Abort`: ends every rank of the job.

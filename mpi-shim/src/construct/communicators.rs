@@ -115,7 +115,7 @@ impl Comm {
             chosen.iter().map(|it| it.route).collect::<Vec<_>>()
         });
         let is_member = color >= 0 && remote.is_empty() != self.is_inter();
-        Ok(is_member.then(|| Self::assemble(self.process(), lease, &local, &remote)))
+        Ok(is_member.then(|| self.derive(lease, &local, &remote)))
     }
 
     /// `MPI_Comm_split_type`: a communicator for each host.
@@ -154,12 +154,7 @@ impl Comm {
         let members = self.subgroup(&routes);
         let gather = |own| members.all_gather_in_subgroup(tag, own);
         let (lease, ballots) = members.vote_by(gather, Purpose::Subgroup, 0, 0)?;
-        Ok(Some(Self::assemble(
-            self.process(),
-            lease,
-            &routes_in(&ballots),
-            &[],
-        )))
+        Ok(Some(self.derive(lease, &routes_in(&ballots), &[])))
     }
 
     fn require_subgroup(&self, group: &Group) -> Result<()> {
@@ -178,6 +173,18 @@ impl Comm {
         remote_leader: Rank,
         tag: Tag,
     ) -> Result<Self> {
+        let missing = || Error::new(Class::Comm, "the leader has no peer communicator");
+        let peer = bridge.map(|bridge| (bridge, remote_leader));
+        self.connect(leader, peer.ok_or_else(missing), tag)
+    }
+
+    /// Joins this group to another, whose leader is `peer` for this group's.
+    pub(super) fn connect(
+        &self,
+        leader: Rank,
+        peer: Result<(&Self, Rank)>,
+        tag: Tag,
+    ) -> Result<Self> {
         self.require_intra()?;
         if leader.index() >= self.size() {
             return Err(no_such_rank(Class::Rank, leader, self.size()));
@@ -192,9 +199,7 @@ impl Comm {
         let local = routes_in(&ballots);
         let mut heard = Ok(Vec::new());
         if self.rank() == leader {
-            let missing = || Error::new(Class::Comm, "the leader has no peer communicator");
-            let swap = |bridge: &Self| bridge.swap_routes(remote_leader, tag, &local);
-            heard = bridge.ok_or_else(missing).and_then(swap);
+            heard = peer.and_then(|(bridge, rank)| bridge.swap_routes(rank, tag, &local));
         }
         // A leader that failed announces an empty group, so that nobody waits for ever.
         let mut count = [heard.as_ref().map_or(0, Vec::len)];
@@ -218,7 +223,7 @@ impl Comm {
                 "the local and remote groups overlap",
             ));
         }
-        Ok(Self::assemble(self.process(), lease, &local, &remote))
+        Ok(self.derive(lease, &local, &remote))
     }
 
     /// Sends `routes` to `peer`, and returns those that it sends.
@@ -253,11 +258,6 @@ impl Comm {
         if place(ballots[self.size()]) < place(ballots[0]) {
             ballots.rotate_left(self.size());
         }
-        Ok(Self::assemble(
-            self.process(),
-            lease,
-            &routes_in(&ballots),
-            &[],
-        ))
+        Ok(self.derive(lease, &routes_in(&ballots), &[]))
     }
 }

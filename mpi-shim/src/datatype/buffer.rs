@@ -221,6 +221,8 @@ pub(crate) struct HeldBuffer {
 
 // SAFETY: the memory is lent to an operation, on whichever thread advances that.
 unsafe impl Send for HeldBuffer {}
+// SAFETY: as for `Send`; its own fields never change.
+unsafe impl Sync for HeldBuffer {}
 
 impl HeldBuffer {
     pub fn get(&self) -> Buffer<'_> {

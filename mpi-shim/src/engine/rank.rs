@@ -36,6 +36,8 @@ pub struct Engine {
     stats: Option<PathBuf>,
     started: Instant,
     shared_operations: AtomicU64,
+    /// How often it has tried to finalize.
+    attempts: AtomicU64,
     /// The process that started it, as against a forked child.
     process: u32,
 }
@@ -43,7 +45,18 @@ pub struct Engine {
 impl Engine {
     /// Joins the job, with `pmi::from_env()` or a member of `pmi::InMemory::job`.
     pub fn start(settings: &Settings, bootstrap: Box<dyn Bootstrap>) -> Result<Self> {
-        let (started, launcher) = (Instant::now(), Launcher::new(bootstrap));
+        Self::join(settings, Launcher::new(bootstrap))
+    }
+
+    /// A new engine in place of this one, which [`Engine::try_finalize`] has stopped. Every rank
+    /// must call it.
+    pub fn restart(&self, settings: &Settings) -> Result<Self> {
+        self.launcher.lock().resume()?;
+        Self::join(settings, self.launcher.clone())
+    }
+
+    fn join(settings: &Settings, launcher: Launcher) -> Result<Self> {
+        let started = Instant::now();
         let mut joined = start::join(settings, &launcher)?;
         let paths = joined.core.transport().paths();
         let (registry, hosts, paths) = (
@@ -71,6 +84,7 @@ impl Engine {
             stats: settings.stats.clone(),
             started,
             shared_operations: 0.into(),
+            attempts: 0.into(),
             process: std::process::id(),
         })
     }
@@ -257,10 +271,31 @@ impl Engine {
         self.poll(|_| None::<()>).map(drop)
     }
 
+    /// Waits until this rank's sends have left.
+    pub fn finish_sends(&self) -> Result<()> {
+        self.wait_until(|core| (!core.transport().is_sending()).then_some(()))
+    }
+
     /// Finishes this rank's sends, serves peers until all have called this, and stops.
     pub fn finalize(&self) -> Result<()> {
+        while !self.try_finalize(false)? {}
+        self.leave_launcher()
+    }
+
+    /// Tells the launcher that this rank, which has stopped, will not start again.
+    pub fn leave_launcher(&self) -> Result<()> {
+        self.launcher.lock().finalize()
+    }
+
+    /// Serves peers until all have called this. Then it stops, unless any of them `goes_on`, and
+    /// says whether it has.
+    pub fn try_finalize(&self, goes_on: bool) -> Result<bool> {
         self.lock().check()?;
-        self.wait_until(|core| (!core.transport().is_sending()).then_some(()))?;
+        let veto = format!("farside-goes-on-{}", self.attempts.fetch_add(1, Relaxed));
+        match goes_on {
+            true => self.launcher.put(&veto, &1u8)?,
+            false => self.finish_sends()?,
+        }
         self.lock().activity().is_closing = true;
         self.launcher.lock().enter_barrier()?;
         let cause = self
@@ -272,6 +307,10 @@ impl Engine {
             let have_all = self.launcher.lock().leave_barrier(Duration::ZERO);
             have_all.map(|all| all.then_some(())).transpose()
         })??;
+        if self.launcher.get::<u8>(&veto).is_ok() {
+            self.lock().activity().is_closing = false;
+            return Ok(false);
+        }
         self.stop();
         if let Some(folder) = &self.stats {
             let (place, counters) = ((self.rank(), self.size()), self.counters());
@@ -282,7 +321,7 @@ impl Engine {
                 eprintln!("farside: warning: cannot write the counters to {folder}: {error}");
             }
         }
-        self.launcher.lock().finalize()
+        self.launcher.lock().pause().map(|()| true)
     }
 
     /// Asks the launcher to end the job. The caller then exits.

@@ -29,6 +29,14 @@ pub trait Bootstrap: Send {
     }
     /// Fails if the job is known to be over.
     fn check(&mut self) -> Result<()>;
+    /// Notes that this rank has stopped, and may either end or start again.
+    fn pause(&mut self) -> Result<()> {
+        Ok(())
+    }
+    /// Undoes `pause`. What ranks store from now on replaces what they stored before.
+    fn resume(&mut self) -> Result<()> {
+        Ok(())
+    }
     /// Tells the launcher that this rank is ending in good order.
     fn finalize(&mut self) -> Result<()>;
     /// Asks the launcher to end every rank.

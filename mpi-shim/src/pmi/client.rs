@@ -30,6 +30,11 @@ pub struct Client {
     has_just_arrived: bool,
     /// Whether the end of a barrier came while the answer to another request was awaited.
     has_left_barrier: bool,
+    /// Whether the server takes `init` after `finalize`. Hydra and Slurm hang up instead.
+    can_resume: bool,
+    is_finalized: bool,
+    /// What keys begin with. A key cannot be stored twice, so it grows with each `resume`.
+    prefix: String,
 }
 
 impl Client {
@@ -75,13 +80,27 @@ impl Client {
             store: String::new(),
             has_just_arrived: false,
             has_left_barrier: false,
+            can_resume: false,
+            is_finalized: false,
+            prefix: String::new(),
         };
-        client.ask("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        client.greet()?;
         let reply = client.ask("get_appnum", "appnum")?;
         client.application = reply.field("appnum").and_then(|text| text.parse().ok());
         let reply = client.ask("get_my_kvsname", "my_kvsname")?;
         client.store = required(&reply, "kvsname")?;
         Ok(client)
+    }
+
+    fn greet(&mut self) -> Result<()> {
+        let reply = self.ask("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        self.can_resume = reply.field("resumable").is_some();
+        Ok(())
+    }
+
+    fn look_up(&mut self, key: &str) -> Result<String> {
+        let command = format!("get kvsname={} key={key}", self.store);
+        required(&self.ask(&command, "get_result")?, "value")
     }
 
     fn tell(&mut self, command: &str) -> Result<()> {
@@ -157,7 +176,7 @@ impl Bootstrap for Client {
     }
 
     fn hosts(&mut self) -> Result<Vec<u32>> {
-        let mapping = self.get("PMI_process_mapping").unwrap_or_default();
+        let mapping = self.look_up("PMI_process_mapping").unwrap_or_default();
         if let Some(hosts) = process_mapping(&mapping, self.size) {
             return Ok(hosts);
         }
@@ -166,13 +185,13 @@ impl Bootstrap for Client {
     }
 
     fn put(&mut self, key: &str, value: &str) -> Result<()> {
-        let command = format!("put kvsname={} key={key} value={value}", self.store);
+        let Self { store, prefix, .. } = self;
+        let command = format!("put kvsname={store} key={prefix}{key} value={value}");
         self.ask(&command, "put_result").map(drop)
     }
 
     fn get(&mut self, key: &str) -> Result<String> {
-        let command = format!("get kvsname={} key={key}", self.store);
-        required(&self.ask(&command, "get_result")?, "value")
+        self.look_up(&format!("{}{key}", self.prefix))
     }
 
     fn enter_barrier(&mut self) -> Result<()> {
@@ -202,8 +221,26 @@ impl Bootstrap for Client {
         Ok(())
     }
 
+    fn pause(&mut self) -> Result<()> {
+        match self.can_resume {
+            true => self.finalize(),
+            false => Ok(()),
+        }
+    }
+
+    fn resume(&mut self) -> Result<()> {
+        self.prefix.push_str("re-");
+        match std::mem::take(&mut self.is_finalized) {
+            true => self.greet(),
+            false => Ok(()),
+        }
+    }
+
     fn finalize(&mut self) -> Result<()> {
-        self.ask("finalize", "finalize_ack").map(drop)
+        match std::mem::replace(&mut self.is_finalized, true) {
+            true => Ok(()),
+            false => self.ask("finalize", "finalize_ack").map(drop),
+        }
     }
 
     fn abort(&mut self, code: i32) {

@@ -2,6 +2,7 @@
 
 mod buffered;
 mod envelope;
+mod exchange;
 mod mode;
 mod persistent;
 mod probe;

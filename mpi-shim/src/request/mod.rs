@@ -1,8 +1,10 @@
 //! Operations in progress, and completing one of them.
 #![forbid(unsafe_code)]
 
+mod exchange;
 mod generalized;
 mod several;
+mod task;
 
 pub use generalized::{Callbacks, Completer};
 pub use several::{Found, Requests};

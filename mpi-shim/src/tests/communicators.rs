@@ -1,7 +1,7 @@
 //! Making communicators, and keeping their messages apart.
 
 use super::{Array, assert_fails, job};
-use crate::raw::{Comm, Likeness, Mode};
+use crate::raw::{Comm, Likeness, Mode, Session};
 use crate::{Class, Rank, Result, Status, Tag};
 
 /// The world rank of each peer, as its own message says.
@@ -154,6 +154,28 @@ fn threads_make_communicators_at_the_same_time() {
                 });
             }
         });
+        Ok(())
+    });
+}
+
+#[test]
+fn groups_alone_make_communicators() {
+    job(4, |world| {
+        let (process, is_odd) = (world.process(), world.rank().0 % 2 == 1);
+        let all = Session::new(process).group("mpi://WORLD")?;
+        let mut sides = [all.include(&[2, 0])?, all.include(&[1, 3])?];
+        let mut names = [vec![2, 0], vec![1, 3]];
+        sides.rotate_left(is_odd.into());
+        names.rotate_left(is_odd.into());
+        let [local, remote] = &sides;
+        let side = Comm::from_group(process, local, b"side")?.unwrap();
+        assert_eq!(roll_call(&side)?, names[0]);
+        assert_fails(Comm::from_group(process, remote, b"side"), Class::Group);
+        let join = |leader| Comm::from_groups(process, (local, Rank(1)), (remote, leader), b"both");
+        assert!(join(Rank(2)).is_err());
+        let both = join(Rank(1))?.unwrap();
+        assert_eq!(roll_call(&both)?, names[1]);
+        assert_eq!(both.merge(is_odd)?.group().session(), all.session());
         Ok(())
     });
 }

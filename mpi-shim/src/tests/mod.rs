@@ -2,6 +2,7 @@
 
 mod collectives;
 mod communicators;
+mod partitioned;
 mod point_to_point;
 
 use std::fmt::Debug;
@@ -9,7 +10,7 @@ use std::fmt::Debug;
 use crate::raw::{Basic, Buffer, Comm, Datatype, Job, Process};
 use crate::{Class, Result, engine};
 
-testkit::under_every_card!("engine::tests rma::tests tests::collectives tests::comm tests::point");
+testkit::under_every_card!("engine::tests rma::tests tests::collectives tests::comm tests::p");
 
 #[test]
 fn a_sample_passes_under_a_model() {

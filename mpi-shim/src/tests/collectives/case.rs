@@ -23,6 +23,8 @@ pub struct Case {
     pub root: usize,
     pub stride: usize,
     pub is_blocking: bool,
+    /// If it is not blocking.
+    pub is_persistent: bool,
     pub is_in_place: bool,
     pub is_ordered: bool,
     pub is_varying: bool,
@@ -39,6 +41,7 @@ impl Case {
             root: (choices + count) % comm.size(),
             stride: 1 + usize::from(bit(0)),
             is_blocking: bit(1),
+            is_persistent: bit(0) != bit(3),
             is_in_place: bit(2),
             is_ordered: bit(3),
             is_varying: bit(4),
@@ -46,12 +49,15 @@ impl Case {
     }
 
     pub fn run(self, comm: &Comm, collective: Collective<'_>) -> Result<()> {
-        match self.is_blocking {
-            true => comm.run(collective),
-            false => comm
-                .start(collective)?
-                .wait(comm.process(), &mut { Status::EMPTY }),
+        let mut request = match self.is_blocking {
+            true => return comm.run(collective),
+            false if self.is_persistent => comm.prepare(collective)?,
+            false => comm.start(collective)?,
+        };
+        if self.is_persistent {
+            request.start(comm.process())?;
         }
+        request.wait(comm.process(), &mut { Status::EMPTY })
     }
 
     pub fn op(self) -> Op {

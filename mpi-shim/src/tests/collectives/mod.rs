@@ -2,6 +2,7 @@
 
 mod case;
 mod definitions;
+mod persistent;
 
 use self::case::{Case, item};
 use self::definitions::{all_to_all, broadcast, gathers_and_scatter, reduce_scatter, reductions};
