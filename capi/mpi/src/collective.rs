@@ -1,4 +1,4 @@
-//! Collectives, blocking and non-blocking.
+//! Collectives, blocking, non-blocking and persistent.
 //!
 //! An argument that is not significant at this rank may hold anything, so it is never checked.
 
@@ -10,11 +10,12 @@ use crate::datatype::TypeHandle;
 use crate::op::Operation;
 use crate::prelude::*;
 
-/// Defines both forms of each collective. The body ends in `run!(collective)`. The two arguments
-/// in brackets may not be one buffer.
+/// Defines the three forms of each collective. The body ends in `run!(collective)`. The two
+/// arguments in brackets may not be one buffer.
 macro_rules! collectives {
     ($(
-        $(#[$kind:ident])? fn $blocking:ident, $starting:ident($($argument:ident: $type:ty),*; $comm:ident)
+        $(#[$kind:ident])? fn $blocking:ident, $starting:ident, $preparing:ident
+        ($($argument:ident: $type:ty),*; $comm:ident)
         $([$send:ident, $receive:ident])? $body:block
     )*) => {$(
         entry! {
@@ -33,6 +34,19 @@ macro_rules! collectives {
                 macro_rules! run {
                     ($collective:expr) => {
                         request.start($comm.start(bases.check($collective, $comm)?)?, $comm.handle())?
+                    };
+                }
+                $body
+            }
+
+            $(#[$kind])?
+            unsafe fn $preparing(
+                $($argument: $type,)* $comm: Comm, _info: Hints, request: New<Pending>,
+            ) {
+                let bases = Bases::of(&[$($send, $receive)?]);
+                macro_rules! run {
+                    ($collective:expr) => {
+                        request.start($comm.prepare(bases.check($collective, $comm)?)?, $comm.handle())?
                     };
                 }
                 $body
@@ -168,16 +182,16 @@ fn shares(
 }
 
 collectives! {
-    fn MPI_Barrier, MPI_Ibarrier(; comm) { run!(Collective::Barrier) }
+    fn MPI_Barrier, MPI_Ibarrier, MPI_Barrier_init(; comm) { run!(Collective::Barrier) }
 
     #[large_count]
-    fn MPI_Bcast, MPI_Ibcast(buf: Pointer, count: Count, datatype: TypeHandle, root: Rank; comm) {
+    fn MPI_Bcast, MPI_Ibcast, MPI_Bcast_init(buf: Pointer, count: Count, datatype: TypeHandle, root: Rank; comm) {
         let buffer = Side(buf, count, datatype).when(!matches!(comm.role(root)?, Role::Idle))?;
         run!(Collective::Broadcast { buffer, root })
     }
 
     #[large_count]
-    fn MPI_Gather, MPI_Igather(
+    fn MPI_Gather, MPI_Igather, MPI_Gather_init(
         send: ConstPointer, sendcount: Count, sendtype: TypeHandle,
         recv: Pointer, recvcount: Count, recvtype: TypeHandle, root: Rank; comm
     ) [send, recv] {
@@ -188,7 +202,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Gatherv, MPI_Igatherv(
+    fn MPI_Gatherv, MPI_Igatherv, MPI_Gatherv_init(
         send: ConstPointer, sendcount: Count, sendtype: TypeHandle,
         recv: Pointer, recvcounts: ConstArray<Count>, displs: ConstArray<Displacement>, recvtype: TypeHandle, root: Rank; comm
     ) [send, recv] {
@@ -201,7 +215,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Scatter, MPI_Iscatter(
+    fn MPI_Scatter, MPI_Iscatter, MPI_Scatter_init(
         send: ConstPointer, sendcount: Count, sendtype: TypeHandle,
         recv: Pointer, recvcount: Count, recvtype: TypeHandle, root: Rank; comm
     ) [send, recv] {
@@ -212,7 +226,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Scatterv, MPI_Iscatterv(
+    fn MPI_Scatterv, MPI_Iscatterv, MPI_Scatterv_init(
         send: ConstPointer, sendcounts: ConstArray<Count>, displs: ConstArray<Displacement>, sendtype: TypeHandle,
         recv: Pointer, recvcount: Count, recvtype: TypeHandle, root: Rank; comm
     ) [send, recv] {
@@ -225,7 +239,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Allgather, MPI_Iallgather(
+    fn MPI_Allgather, MPI_Iallgather, MPI_Allgather_init(
         send: ConstPointer, sendcount: Count, sendtype: TypeHandle,
         recv: Pointer, recvcount: Count, recvtype: TypeHandle; comm
     ) [send, recv] {
@@ -235,7 +249,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Allgatherv, MPI_Iallgatherv(
+    fn MPI_Allgatherv, MPI_Iallgatherv, MPI_Allgatherv_init(
         send: ConstPointer, sendcount: Count, sendtype: TypeHandle,
         recv: Pointer, recvcounts: ConstArray<Count>, displs: ConstArray<Displacement>, recvtype: TypeHandle; comm
     ) [send, recv] {
@@ -245,7 +259,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Alltoall, MPI_Ialltoall(
+    fn MPI_Alltoall, MPI_Ialltoall, MPI_Alltoall_init(
         send: ConstPointer, sendcount: Count, sendtype: TypeHandle,
         recv: Pointer, recvcount: Count, recvtype: TypeHandle; comm
     ) [send, recv] {
@@ -255,7 +269,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Alltoallv, MPI_Ialltoallv(
+    fn MPI_Alltoallv, MPI_Ialltoallv, MPI_Alltoallv_init(
         send: ConstPointer, sendcounts: ConstArray<Count>, sdispls: ConstArray<Displacement>, sendtype: TypeHandle,
         recv: Pointer, recvcounts: ConstArray<Count>, rdispls: ConstArray<Displacement>, recvtype: TypeHandle; comm
     ) [send, recv] {
@@ -269,7 +283,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Alltoallw, MPI_Ialltoallw(
+    fn MPI_Alltoallw, MPI_Ialltoallw, MPI_Alltoallw_init(
         send: ConstPointer, sendcounts: ConstArray<Count>, sdispls: ConstArray<Displacement>, sendtypes: ConstArray<TypeHandle>,
         recv: Pointer, recvcounts: ConstArray<Count>, rdispls: ConstArray<Displacement>, recvtypes: ConstArray<TypeHandle>; comm
     ) [send, recv] {
@@ -283,7 +297,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Reduce, MPI_Ireduce(
+    fn MPI_Reduce, MPI_Ireduce, MPI_Reduce_init(
         send: ConstPointer, recv: Pointer, count: Count, datatype: TypeHandle, op: Handle<Operation>,
         root: Rank; comm
     ) [send, recv] {
@@ -298,7 +312,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Allreduce, MPI_Iallreduce(
+    fn MPI_Allreduce, MPI_Iallreduce, MPI_Allreduce_init(
         send: ConstPointer, recv: Pointer, count: Count, datatype: TypeHandle, op: Op; comm
     ) [send, recv] {
         let send = Side(send, count, datatype).unless_in_place()?;
@@ -307,7 +321,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Scan, MPI_Iscan(
+    fn MPI_Scan, MPI_Iscan, MPI_Scan_init(
         send: ConstPointer, recv: Pointer, count: Count, datatype: TypeHandle, op: Op; comm
     ) [send, recv] {
         let send = Side(send, count, datatype).unless_in_place()?;
@@ -316,7 +330,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Exscan, MPI_Iexscan(
+    fn MPI_Exscan, MPI_Iexscan, MPI_Exscan_init(
         send: ConstPointer, recv: Pointer, count: Count, datatype: TypeHandle, op: Op; comm
     ) [send, recv] {
         // Rank 0 gets no result, so its receive buffer matters only as an input.
@@ -327,7 +341,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Reduce_scatter, MPI_Ireduce_scatter(
+    fn MPI_Reduce_scatter, MPI_Ireduce_scatter, MPI_Reduce_scatter_init(
         send: ConstPointer, recv: Pointer, recvcounts: ConstArray<Count>, datatype: TypeHandle, op: Op; comm
     ) [send, recv] {
         let given = recvcounts.read(comm.size())?;
@@ -340,7 +354,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block(
+    fn MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block, MPI_Reduce_scatter_block_init(
         send: ConstPointer, recv: Pointer, count: Count, datatype: TypeHandle, op: Op; comm
     ) [send, recv] {
         let total = length(count, MPI_ERR_COUNT, "count")?.saturating_mul(comm.size());
@@ -349,7 +363,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Neighbor_allgather, MPI_Ineighbor_allgather(
+    fn MPI_Neighbor_allgather, MPI_Ineighbor_allgather, MPI_Neighbor_allgather_init(
         send: ConstPointer, sendcount: Count, sendtype: TypeHandle,
         recv: Pointer, recvcount: Count, recvtype: TypeHandle; comm
     ) [send, recv] {
@@ -360,7 +374,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Neighbor_allgatherv, MPI_Ineighbor_allgatherv(
+    fn MPI_Neighbor_allgatherv, MPI_Ineighbor_allgatherv, MPI_Neighbor_allgatherv_init(
         send: ConstPointer, sendcount: Count, sendtype: TypeHandle,
         recv: Pointer, recvcounts: ConstArray<Count>, displs: ConstArray<Displacement>, recvtype: TypeHandle; comm
     ) [send, recv] {
@@ -371,7 +385,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Neighbor_alltoall, MPI_Ineighbor_alltoall(
+    fn MPI_Neighbor_alltoall, MPI_Ineighbor_alltoall, MPI_Neighbor_alltoall_init(
         send: ConstPointer, sendcount: Count, sendtype: TypeHandle,
         recv: Pointer, recvcount: Count, recvtype: TypeHandle; comm
     ) [send, recv] {
@@ -382,7 +396,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Neighbor_alltoallv, MPI_Ineighbor_alltoallv(
+    fn MPI_Neighbor_alltoallv, MPI_Ineighbor_alltoallv, MPI_Neighbor_alltoallv_init(
         send: ConstPointer, sendcounts: ConstArray<Count>, sdispls: ConstArray<Displacement>, sendtype: TypeHandle,
         recv: Pointer, recvcounts: ConstArray<Count>, rdispls: ConstArray<Displacement>, recvtype: TypeHandle; comm
     ) [send, recv] {
@@ -394,7 +408,7 @@ collectives! {
     }
 
     #[large_count]
-    fn MPI_Neighbor_alltoallw, MPI_Ineighbor_alltoallw(
+    fn MPI_Neighbor_alltoallw, MPI_Ineighbor_alltoallw, MPI_Neighbor_alltoallw_init(
         send: ConstPointer, sendcounts: ConstArray<Count>, sdispls: ConstArray<isize>, sendtypes: ConstArray<TypeHandle>,
         recv: Pointer, recvcounts: ConstArray<Count>, rdispls: ConstArray<isize>, recvtypes: ConstArray<TypeHandle>; comm
     ) [send, recv] {

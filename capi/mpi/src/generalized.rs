@@ -9,7 +9,7 @@ use mpi_shim::{Class, Status};
 use crate::error::from_callback;
 use crate::lock;
 use crate::prelude::*;
-use crate::request::{self, Request};
+use crate::request::{self, Companion, Request};
 use crate::status::CStatus;
 
 // Fortran's callbacks take the error code as a last argument, which C's ignore.
@@ -109,7 +109,7 @@ impl raw::Callbacks for Callbacks {
 }
 
 fn shared_of(request: Request) -> Result<Arc<Generalized>> {
-    let shared = request.get()?.generalized.clone();
+    let shared = request.get()?.generalized().cloned();
     shared.ok_or_else(|| Error::new(MPI_ERR_REQUEST, "this is not a generalized request"))
 }
 
@@ -123,9 +123,7 @@ entry! {
         let callbacks = Callbacks { query, free, cancel, state, shared: shared.clone() };
         let (started, completer) = raw::Request::generalized(callbacks);
         lock(&shared.progress).completer = Some(completer);
-        let mut pending = Pending::new(started, MPI_COMM_WORLD);
-        pending.generalized = Some(shared);
-        request.create(pending)?;
+        request.accompany(started, MPI_COMM_WORLD, Companion::Generalized(shared))?
     }
 
     fn MPI_Grequest_complete(request: Request) {

@@ -32,6 +32,7 @@ mod notes;
 mod one_sided;
 mod op;
 mod pack;
+mod partitioned;
 mod point_to_point;
 mod request;
 mod status;

@@ -124,6 +124,28 @@ entry! {
         status.record(|out| comm.send_receive_replace(buffer, to, sendtag, from, recvtag, out))?
     }
 
+    #[large_count]
+    unsafe fn MPI_Isendrecv(
+        sendbuf: ConstPointer, sendcount: Count, sendtype: TypeHandle, to: Rank, sendtag: Tag,
+        recvbuf: Pointer, recvcount: Count, recvtype: TypeHandle, from: Rank, recvtag: Tag,
+        comm: Comm, request: New<Pending>,
+    ) {
+        let (send, receive) =
+            (sendtype.buffer(sendbuf, sendcount)?, recvtype.buffer(recvbuf, recvcount)?);
+        let started = comm.start_send_receive(send, (to, sendtag), receive, (from, recvtag))?;
+        request.start(started, comm.handle())?
+    }
+
+    #[large_count]
+    unsafe fn MPI_Isendrecv_replace(
+        buf: Pointer, count: Count, datatype: TypeHandle, to: Rank, sendtag: Tag,
+        from: Rank, recvtag: Tag, comm: Comm, request: New<Pending>,
+    ) {
+        let buffer = datatype.buffer(buf, count)?;
+        let started = comm.start_send_receive_replace(buffer, (to, sendtag), (from, recvtag))?;
+        request.start(started, comm.handle())?
+    }
+
     fn MPI_Probe(from: Rank, tag: Tag, comm: Comm, status: StatusOut) {
         status.set(comm.probe(from, tag)?)
     }

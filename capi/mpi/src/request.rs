@@ -14,8 +14,15 @@ use crate::status::StatusOut;
 pub struct Pending {
     request: UnsafeCell<raw::Request>,
     /// The communicator or window whose handler gets the request's error.
-    culprit: c_int,
-    pub generalized: Option<Arc<Generalized>>,
+    pub culprit: c_int,
+    pub companion: Option<Companion>,
+}
+
+/// The part of a request that other threads may use while one waits for it.
+pub enum Companion {
+    Generalized(Arc<Generalized>),
+    PartitionedSend(Arc<raw::PartitionedSend>),
+    PartitionedReceive(Arc<raw::PartitionedReceive>),
 }
 
 // SAFETY: the standard lets only one thread at a time complete, start or free a request.
@@ -45,11 +52,18 @@ impl Request {
 
 impl Pending {
     #[inline(always)]
-    pub fn new(request: raw::Request, culprit: c_int) -> Self {
+    fn new(request: raw::Request, culprit: c_int) -> Self {
         Self {
             request: request.into(),
             culprit,
-            generalized: None,
+            companion: None,
+        }
+    }
+
+    pub fn generalized(&self) -> Option<&Arc<Generalized>> {
+        match &self.companion {
+            Some(Companion::Generalized(shared)) => Some(shared),
+            _ => None,
         }
     }
 
@@ -71,10 +85,7 @@ impl Pending {
 
     #[cold]
     fn explain(&self, error: mpi_shim::Error) -> Error {
-        let from_callback = self
-            .generalized
-            .as_ref()
-            .and_then(|shared| shared.take_failure());
+        let from_callback = self.generalized().and_then(|shared| shared.take_failure());
         from_callback
             .unwrap_or_else(|| error.into())
             .or_on(Some(self.culprit))
@@ -93,6 +104,18 @@ impl New<Pending> {
             self.set(Handle::create(Pending::new(request, culprit))?);
         }
         Ok(())
+    }
+
+    /// As [`Self::start`], for a request with a `companion`.
+    pub fn accompany(
+        &self,
+        request: raw::Request,
+        culprit: c_int,
+        companion: Companion,
+    ) -> Result<()> {
+        let mut pending = Pending::new(request, culprit);
+        pending.companion = Some(companion);
+        self.create(pending).map(drop)
     }
 
     /// [`Self::start`] for a request on `comm`, as a function.
@@ -152,15 +175,13 @@ fn start(handle: Request) -> Result<()> {
 pub fn free(handle: Request) -> Result<()> {
     let process = process()?;
     // SAFETY: callers keep no reference to the request.
-    let Pending {
-        request,
-        culprit,
-        generalized,
-    } = unsafe { handle.remove() }?;
-    let outcome = request
+    let pending = unsafe { handle.remove() }?;
+    let generalized = pending.generalized().cloned();
+    let outcome = pending
+        .request
         .into_inner()
         .free(process)
-        .map_err(Error::on(culprit));
+        .map_err(Error::on(pending.culprit));
     generalized
         .and_then(|shared| shared.take_failure())
         .map_or(outcome, Err)
@@ -204,7 +225,7 @@ entry! {
         let handle = request.get();
         // The program still needs a generalized request's handle to complete it.
         let stays = handle.0 == SENT
-            || handle.get()?.generalized.as_ref().is_some_and(|shared| shared.abandon());
+            || handle.get()?.generalized().is_some_and(|shared| shared.abandon());
         request.set(Handle::NULL);
         if !stays {
             free(handle)?;

@@ -97,7 +97,9 @@ fn constants_and_layouts_are_mpichs() {
 #[ignore = "needs `cargo xtask dist` and libmpich-dev"]
 fn prototypes_are_mpichs() {
     let mut program = "#include <mpi.h>\ntypedef int FARSIDE_Rank_range[3];\n".to_owned();
-    for [result, name, parameters] in calls(&whole_header()) {
+    // Debian's MPICH lacks the `const` that the standard gives this call's list.
+    let is_comparable = |[_, name, _]: &[&str; 3]| *name != "MPI_Pready_list";
+    for [result, name, parameters] in calls(&whole_header()).filter(is_comparable) {
         writeln!(program, "{result} ({name})({parameters});").unwrap();
     }
     assert!(program.matches(';').count() > 400, "{program}");
