@@ -39,7 +39,7 @@ impl Libraries {
     fn preloads(self) -> &'static [&'static str] {
         match self {
             Self::Verbs => &["libfarside-verbs.so", "libfarside-run.so"],
-            Self::Mpi => &[],
+            Self::Mpi => &["libfarside-mpi.so", "libfarside-mpich.so"],
         }
     }
 
@@ -48,19 +48,22 @@ impl Libraries {
     pub fn environment(
         self,
         present: impl Fn(&'static str) -> Option<OsString>,
-    ) -> anyhow::Result<[(&'static str, OsString); 2]> {
-        let (path, preload) = ("LD_LIBRARY_PATH", "LD_PRELOAD");
-        Ok([
+    ) -> anyhow::Result<Vec<(&'static str, OsString)>> {
+        let (path, preload, sanitizer) = ("LD_LIBRARY_PATH", "LD_PRELOAD", "ASAN_OPTIONS");
+        let preloads = self.preload_list(&present(preload).unwrap_or_default())?;
+        // AddressSanitizer refuses to start behind a preloaded library. Ours turn that off in its
+        // default options, but a program may define those itself.
+        let mut options = OsString::from("verify_asan_link_order=0:");
+        options.extend(present(sanitizer));
+        Ok(vec![
             (path, self.search_path(present(path))?),
-            (
-                preload,
-                self.preload_list(&present(preload).unwrap_or_default())?,
-            ),
+            (preload, preloads),
+            (sanitizer, options),
         ])
     }
 
     /// A value for `LD_PRELOAD`. The user's own come first, so that they can wrap ours.
-    fn preload_list(self, present: &OsStr) -> anyhow::Result<OsString> {
+    pub fn preload_list(self, present: &OsStr) -> anyhow::Result<OsString> {
         let entries = present.as_bytes().split(|byte| b" :".contains(byte));
         let is_ours = |path: &Path| self.preloads().iter().any(|name| path.ends_with(name));
         let theirs = entries

@@ -81,6 +81,9 @@ fn check_file(
     }
     let mut ldd = Command::new("ldd");
     ldd.env("LD_LIBRARY_PATH", library_path.unwrap_or_default());
+    // Without the user's own preloads, which would run in `ldd`'s shell.
+    let preloads = Libraries::Mpi.preload_list(OsStr::new(""));
+    ldd.env("LD_PRELOAD", preloads.unwrap_or_default());
     if let Some(folder) = &program.folder {
         ldd.current_dir(folder);
     }
@@ -113,8 +116,8 @@ pub fn explain(library: &str) -> String {
     let remedy = match Libraries::Mpi.folder() {
         Err(absent) => absent.to_string(),
         Ok(folder) => format!(
-            "Rebuild the program with Farside's mpicc, or remove its RPATH if it was built for \
-             MPICH, so that it loads libmpi from {}",
+            "Rebuild the program with Farside's mpicc, so that it loads libmpi from {}. One that \
+             was built for MPICH only needs to keep the LD_PRELOAD that this launcher sets",
             folder.display()
         ),
     };

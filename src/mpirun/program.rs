@@ -146,8 +146,8 @@ fn assignment(text: &OsStr) -> Result<Option<(OsString, OsString)>> {
 fn choose_farside(variables: &mut BTreeMap<OsString, OsString>) -> Result<()> {
     // Rust programs need no library; `foreign` stops the programs that do.
     if Libraries::Mpi.folder().is_ok() {
-        let rest = variables.remove(OsStr::new("LD_LIBRARY_PATH"));
-        variables.insert("LD_LIBRARY_PATH".into(), Libraries::Mpi.search_path(rest)?);
+        let chosen = Libraries::Mpi.environment(|name| variables.get(OsStr::new(name)).cloned())?;
+        variables.extend(chosen.into_iter().map(|(name, text)| (name.into(), text)));
     }
     variables.extend(foreign::STOP_OPEN_MPI.map(|(name, text)| (name.into(), text.into())));
     Ok(())

@@ -8,7 +8,8 @@ use testkit::{Run, dist, scratch, shell};
 
 use crate::{Program, SECONDS, all_passed, source};
 
-fn copy_dist(folder: &Path, name: &str) -> PathBuf {
+/// A copy of `target/dist`, called `name`, in `folder`.
+pub fn copy_dist(folder: &Path, name: &str) -> PathBuf {
     let copy = folder.join(name);
     let mut cp = Command::new("cp");
     cp.arg("--archive")
@@ -46,6 +47,28 @@ fn the_command_that_a_wrapper_shows_builds_a_program() {
         let shown = show.arg(source("job.c")).succeeds_within(SECONDS).stdout;
         runs_alone(&Program::build(&mut shell(&format!(r#"{} "$@""#, shown.trim()))).path);
     }
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist`"]
+fn mpicc_answers_the_queries_of_build_scripts() {
+    let ask = |flags: &str| {
+        let mut mpicc = Command::new(dist().join("bin/mpicc"));
+        mpicc.env_remove("MPICH_CC").args(flags.split(' '));
+        mpicc.succeeds_within(SECONDS).stdout
+    };
+    let (compile, link) = (ask("-show-compile-info"), ask("-show-link-info"));
+    assert!(compile.starts_with("-I") && !compile.contains(" -l"));
+    assert!(link.starts_with("-L") && link.ends_with(" -lmpi\n"));
+    let whole = format!("{} {link}", compile.trim());
+    for flag in ["-show", "-compile-info", "-link-info", "-link_info"] {
+        assert_eq!(ask(flag), format!("cc {whole}"));
+    }
+    assert_eq!(ask("-cc=clang -show"), format!("clang {whole}"));
+    assert_eq!(ask("-nativelinking -show"), format!("cc {compile}"));
+    assert!(ask("-cc=echo -c a.c").ends_with("/include -c a.c\n"));
+    assert!(ask("-v").starts_with("mpicc for farside "));
+    assert!(ask("-help").contains("-link-info"));
 }
 
 #[test]

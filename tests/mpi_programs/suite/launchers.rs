@@ -4,6 +4,7 @@ use std::fs;
 
 use testkit::{Host, Run};
 
+use crate::preload::{documented_preloads, tied_to_mpich};
 use crate::{Program, SECONDS, all_passed, mpirun, source};
 
 #[test]
@@ -58,18 +59,21 @@ fn slurm_runs_a_job() {
     cluster
         .arg(source("with-slurm"))
         .arg(host.address().to_string());
-    let (late, jobs) = (
-        Program::of("late.c"),
-        r#"srun --mpi=pmi2 -n 4 "$1" && FARSIDE_EAGER=datagram srun --mpi=pmi2 -n 2 "$2" finalizing"#,
-    );
+    let (late, tied) = (Program::of("late.c"), tied_to_mpich());
+    let jobs = r#"
+        srun --mpi=pmi2 -n 4 "$1"
+        FARSIDE_EAGER=datagram srun --mpi=pmi2 -n 2 "$2" finalizing
+        srun --mpi=pmi2 --export="ALL,LD_PRELOAD=$4" -n 3 "$3""#;
     cluster
-        .args(["sh", "-c", jobs, "sh"])
-        .args([&program.path, &late.path]);
+        .args(["sh", "-ec", jobs, "sh"])
+        .args([&program.path, &late.path, &tied.path])
+        .arg(documented_preloads());
     let finished = cluster
         .current_dir(program.folder())
         .succeeds_within(SECONDS);
     all_passed(finished.says("rank 3 is one of 4 on host1"), 4);
     all_passed(&finished, 2);
+    all_passed(&finished, 3);
 }
 
 #[test]

@@ -118,8 +118,19 @@ impl Dist {
         version_script: impl AsRef<Path>,
         inputs: impl FnOnce(&mut Command) -> &mut Command,
     ) -> Result {
+        let soname = destination.rsplit('/').next().unwrap_or(destination);
+        self.link_as(soname, destination, version_script, inputs)
+    }
+
+    /// As [`Self::link`], for a library that the loader knows by another name than its file's.
+    pub fn link_as(
+        &self,
+        soname: &str,
+        destination: &str,
+        version_script: impl AsRef<Path>,
+        inputs: impl FnOnce(&mut Command) -> &mut Command,
+    ) -> Result {
         let library = self.vacate(destination)?;
-        let soname = library.file_name().ok_or("a library needs a name")?;
         let mut cc = command("cc");
         cc.args(["-shared", "-fPIC", "-O2", "-Wall", "-Wextra", "-Werror"])
             .arg("-Wl,--gc-sections,-z,defs,-z,now,-z,noexecstack,--as-needed")

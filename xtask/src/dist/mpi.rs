@@ -12,12 +12,17 @@ use crate::shell::{Run, command, root};
 pub const PACKAGE: &str = "farside-libmpi";
 
 /// Each link and its target. Debian's MPICH programs ask for `libmpich`, and mpi4py for `libmpi.so`.
-const LINKS: [(&str, &str); 7] = [
+const LINKS: &[(&str, &str)] = &[
     ("lib/farside/mpi/libmpi.so", "libmpi.so.12"),
     ("lib/farside/mpi/libmpich.so.12", "libmpi.so.12"),
     ("lib/pkgconfig/mpi.pc", "farside-mpi.pc"),
     ("lib/pkgconfig/mpi-c.pc", "farside-mpi.pc"),
+    ("lib/pkgconfig/mpi-cxx.pc", "farside-mpi.pc"),
     ("bin/mpicxx", "mpicc"),
+    ("bin/mpic++", "mpicc"),
+    ("bin/mpifort", "mpicc"),
+    ("bin/mpif90", "mpicc"),
+    ("bin/mpif77", "mpicc"),
     ("bin/mpiexec", "farside"),
     ("bin/mpirun", "farside"),
 ];
@@ -37,6 +42,7 @@ pub fn install(dist: &Dist) -> Result {
             .arg("-Wl,-z,nodelete")
             .args(whole_archive(archive))
     })?;
+    link_preloads(dist)?;
     copy_headers(dist, "include")?;
     dist.copy("capi/mpi/install/mpicc", "bin/mpicc")?;
     let description = fs::read_to_string(root().join("capi/mpi/install/farside-mpi.pc"))?;
@@ -83,6 +89,25 @@ fn tidy(line: &str) -> String {
         }
     });
     words.collect::<String>() + "\n"
+}
+
+/// Links a library to preload for each name that MPICH goes by; `preload.c` says how they work.
+fn link_preloads(dist: &Dist) -> Result {
+    const SOURCE: &str = "capi/mpi/install/preload.c";
+    const EXPORTS: &str = "capi/mpi/install/preload.map";
+    // They need libmpi under a name that is not their own. The linker records a library's soname, so
+    // it is shown a placeholder that has this one.
+    const ALIAS: &str = "lib/farside/mpi/libfarside-libmpi.so";
+    dist.link(ALIAS, EXPORTS, |cc| cc.arg(SOURCE))?;
+    for name in ["mpi", "mpich"] {
+        let file = format!("lib/farside/mpi/libfarside-{name}.so");
+        dist.link_as(&format!("lib{name}.so.12"), &file, EXPORTS, |cc| {
+            cc.args([SOURCE, "-Wl,-rpath,$ORIGIN,--no-as-needed"])
+                .arg(dist.path(ALIAS))
+                .arg("-Wl,--as-needed")
+        })?;
+    }
+    dist.symlink("libmpi.so.12", ALIAS)
 }
 
 fn copy_headers(dist: &Dist, folder: &str) -> Result {
