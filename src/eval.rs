@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::builder::PossibleValuesParser;
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser};
 use clap::{ValueHint, value_parser};
 
 use crate::flags::SettingFlags;
@@ -22,12 +22,13 @@ Examples:
   farside eval --quick
   farside eval --only messages,overlap --link tcp --out tcp-report
   farside eval -n 4 --baseline 'mpiexec.hydra -n 4' -- ./app input.dat
+  farside eval -n 64 --card connectx6-ib --expect 'energy = -76.0105' -- ./app input.dat
   farside eval --launcher 'srun --mpi=pmi2 -N 2' --device mlx5_0";
 
 /// Compare the ways of mapping MPI onto RDMA, on built-in experiments or on your program
 ///
 /// Prints its findings, and writes index.html, results.json and results.csv. A setting that you
-/// give holds in every run. Ctrl-C keeps what has been measured.
+/// give holds in every run. With --card it predicts the times on that card. Ctrl-C keeps what has been measured.
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
@@ -59,6 +60,15 @@ pub struct Arguments {
     /// Also run your program on another MPI, with this launcher and its arguments
     #[arg(long, value_name = "LAUNCHER", requires = "command")]
     baseline: Option<String>,
+    /// Text that your program's output must contain, or its run does not count; may be repeated
+    #[arg(
+        long,
+        value_name = "TEXT",
+        requires = "command",
+        allow_hyphen_values = true
+    )]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    expect: Vec<String>,
     /// Start the ranks with this PMI-1 launcher, to which `-n N PROGRAM` is added
     #[arg(long, value_name = "LAUNCHER")]
     launcher: Option<String>,
@@ -89,6 +99,7 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
             .ok(),
         baseline: arguments.baseline,
         command: arguments.command,
+        expected: arguments.expect,
         settings: arguments.flags.chosen(),
     })?;
     print(&evaluation.summary)?;

@@ -12,31 +12,46 @@ pub enum Experiment {
     Matching,
     Overlap,
     OneSided,
+    Collectives,
     Algorithms,
     Memory,
+    Prediction,
     Program,
 }
 
 /// The names of the built-in experiments.
-pub const EXPERIMENTS: [&str; 6] = [
+pub const EXPERIMENTS: [&str; 7] = [
     "messages",
     "matching",
     "overlap",
     "one-sided",
+    "collectives",
     "algorithms",
     "memory",
 ];
 
 impl Experiment {
-    pub const ALL: [Self; 7] = {
+    pub const ALL: [Self; 9] = {
         use Experiment::*;
         [
-            Messages, Matching, Overlap, OneSided, Algorithms, Memory, Program,
+            Messages,
+            Matching,
+            Overlap,
+            OneSided,
+            Collectives,
+            Algorithms,
+            Memory,
+            Prediction,
+            Program,
         ]
     };
 
     pub fn name(self) -> &'static str {
-        EXPERIMENTS.get(self as usize).unwrap_or(&"program")
+        match self {
+            Self::Prediction => "prediction",
+            Self::Program => "program",
+            built_in => EXPERIMENTS[built_in as usize],
+        }
     }
 
     pub fn title(self) -> &'static str {
@@ -45,8 +60,10 @@ impl Experiment {
             Self::Matching => "Matching",
             Self::Overlap => "Overlap",
             Self::OneSided => "Put and get",
+            Self::Collectives => "Collectives",
             Self::Algorithms => "Algorithms",
             Self::Memory => "Memory at scale",
+            Self::Prediction => "Prediction",
             Self::Program => "Your program",
         }
     }
@@ -74,6 +91,11 @@ impl Experiment {
                  for 1 MiB, over both ranks; copies are those made outside the device, and a \
                  server's are not counted."
             }
+            Self::Collectives => {
+                "The time of one call, in a loop of them. The root of a broadcast moves on with each \
+                 call, a reduction sums 64-bit integers, and the size of an all-to-all is that for \
+                 each peer."
+            }
             Self::Algorithms => {
                 "Each algorithm is written twice, and checked against a serial run. The halo \
                  exchange is one sweep of a Jacobi solver. The contraction multiplies block-sparse \
@@ -84,6 +106,12 @@ impl Experiment {
                 "Every rank exchanges a message with every other, and the largest count of any rank \
                  is shown. Ranks that talk to fewer peers need less, and a larger job gives each \
                  peer smaller buffers."
+            }
+            Self::Prediction => {
+                "Each mapping runs under the card's rules, while every rank records its operations \
+                 and its CPU time between them. The record is replayed under the card's costs, from \
+                 MPI_Init to MPI_Finalize. The curves replay it with more latency on every request, \
+                 or with another bandwidth."
             }
             Self::Program => {
                 "Wall time runs from the launcher's start to its end. Time in MPI is the mean over \
@@ -108,14 +136,25 @@ impl Experiment {
                  not: a card moves data without a core, and soft0 needs one."
             }
             Self::OneSided => {
-                "Copies, work requests and registrations carry over. Times do not: on shm, a shared or \
+                "Counts hold for a card only if they were taken under its model (--card): plain \
+                 soft0 registers and copies less. Times do not carry over: on shm, a shared or \
                  native put or get is one memcpy."
             }
-            Self::Algorithms => "Times do not carry over. Waiting for a busy peer does.",
-            Self::Memory => {
-                "These counts carry over. A card's own memory for each queue pair comes on top."
+            Self::Collectives | Self::Algorithms => {
+                "Times do not carry over. Waiting for a busy peer does."
             }
-            Self::Program => "Message sizes and counters carry over. Times do not.",
+            Self::Memory => {
+                "Counts hold for a card only if they were taken under its model (--card), since \
+                 buffers are sized to the device. Its own memory for each queue pair comes on top."
+            }
+            Self::Prediction => {
+                "These times come from a model, and are no better than the card's costs. Nothing \
+                 ran on the card."
+            }
+            Self::Program => {
+                "Message sizes carry over, and measured times do not. Counters hold for a card only \
+                 if they were taken under its model (--card): plain soft0 registers and copies less."
+            }
         }
     }
 }
@@ -176,12 +215,22 @@ metrics! {
     CopiesPerByte: OneSided, Count, Lower, "Copies per byte";
     RequestsPerTransfer: OneSided, Count, Lower, "Work requests per transfer";
     RegistrationsPerTransfer: OneSided, Count, Lower, "Registrations per transfer";
+    BarrierTime: Collectives, Seconds, Lower, "Barrier";
+    BroadcastTime: Collectives, Seconds, Lower, "Broadcast";
+    AllReduceTime: Collectives, Seconds, Lower, "All-reduce";
+    AllToAllTime: Collectives, Seconds, Lower, "All-to-all";
     HaloTime: Algorithms, Seconds, Lower, "Halo exchange";
     ContractionTime: Algorithms, Seconds, Lower, "Irregular contraction";
     HashTableRate: Algorithms, PerSecond, Higher, "Distributed hash table";
     QueuePairs: Memory, Count, Lower, "Queue pairs per rank";
     BufferMemory: Memory, Bytes, Lower, "Packet buffers per rank";
+    PredictedTime: Prediction, Seconds, Lower, "Predicted time";
+    PredictedMpiTime: Prediction, Seconds, Lower, "Predicted time in MPI";
+    ToleratedLatency: Prediction, Seconds, Neither, "Added latency that costs 5%";
+    TimeByLatency: Prediction, Seconds, Lower, "Predicted time, by added latency";
+    TimeByBandwidth: Prediction, Seconds, Lower, "Predicted time, by bandwidth";
     WallTime: Program, Seconds, Lower, "Wall time";
+    RunTime: Program, Seconds, Lower, "Time from MPI_Init to MPI_Finalize";
     MpiTime: Program, Seconds, Lower, "Time in MPI";
     MessageSizes: Program, Count, Neither, "Message sizes";
     Counter: Program, Count, Neither, "Counter";
@@ -191,6 +240,8 @@ impl Metric {
     /// What its measurements' `x` is.
     pub fn x_title(self) -> &'static str {
         match self.experiment() {
+            _ if self == Self::TimeByLatency => "Added latency, in ns",
+            _ if self == Self::TimeByBandwidth => "Bandwidth",
             Experiment::Matching => "Entries in the queue",
             Experiment::Overlap => "Segments",
             Experiment::Memory => "Ranks",
@@ -204,6 +255,8 @@ impl Metric {
             Self::Latency | Self::Bandwidth | Self::ProtocolLatency | Self::MessageSizes => {
                 Unit::Bytes
             }
+            Self::BroadcastTime | Self::AllReduceTime | Self::AllToAllTime => Unit::Bytes,
+            Self::TimeByBandwidth => Unit::BytesPerSecond,
             _ => Unit::Count,
         }
     }
@@ -215,9 +268,13 @@ pub const SMALL: usize = 8;
 pub const BASELINE: &str = "baseline";
 /// The variant of the user's program that changes no setting.
 pub const DEFAULTS: &str = "defaults";
+/// The variant that has all of the advised settings.
+pub const ADVISED: &str = "advised";
 /// The case of the overlap experiment that tells the progress modes apart.
 pub const BUSY_RECEIVER: &str = "receiver";
 /// The case of the overlap experiment in which the sender computes.
 pub const BUSY_SENDER: &str = "sender";
+/// The case of an experiment that writes to windows.
+pub const PUT: &str = "put";
 /// The case of an experiment that uses no one-sided call.
 pub const TWO_SIDED: &str = "send/receive";

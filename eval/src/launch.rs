@@ -1,26 +1,65 @@
 //! Turns a job into a launcher's command line, and what the ranks leave into samples.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use settings::TABLE;
+use tempfile::TempDir;
 
-use crate::catalogue::Metric;
+use crate::catalogue::{Experiment, Metric};
 use crate::experiments::{Message, Order, RANK_SUBCOMMAND, Sample};
-use crate::plan::{Job, Work};
+use crate::job::{Job, Work};
+use crate::machine::Machine;
 use crate::results::ProblemKind;
 use crate::supervisor::{Ending, Finished, Supervisor};
-use crate::{Options, profile};
+use crate::{Options, baseline, profile};
 
 /// How many of a failed job's last lines are shown.
 const DETAIL_LINES: usize = 8;
+/// The variable that gives Hydra's `-bind-to` its default.
+const BINDING: &str = "HYDRA_BINDING";
 
 /// What came of a job.
 pub enum Outcome {
-    Measured(Vec<Message>),
+    Measured(Output),
     Problem(ProblemKind, String),
     Interrupted,
+}
+
+/// What a job that succeeded has left.
+pub struct Output {
+    pub messages: Vec<Message>,
+    folder: Option<Folder>,
+}
+
+impl Output {
+    pub fn into_parts(self) -> (Vec<Sample>, Option<Folder>) {
+        let samples = self.messages.into_iter().filter_map(Message::into_sample);
+        (samples.collect(), self.folder)
+    }
+}
+
+/// Where a job's ranks leave their files, which go when it is dropped.
+pub struct Folder(TempDir);
+
+impl Folder {
+    /// Ranks on other hosts can reach the report's folder more often than the temporary one.
+    fn new(out: &Path) -> Result<Self> {
+        Ok(Self(TempDir::with_prefix_in(
+            ".job-",
+            std::path::absolute(out)?,
+        )?))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn record(&self) -> PathBuf {
+        self.path().join("record")
+    }
 }
 
 pub struct Launcher<'a> {
@@ -37,6 +76,10 @@ impl<'a> Launcher<'a> {
             options,
             supervisor: Supervisor::new()?,
         })
+    }
+
+    pub fn was_interrupted(&self) -> bool {
+        self.supervisor.was_interrupted()
     }
 
     /// The job's ranks and servers.
@@ -60,16 +103,18 @@ impl<'a> Launcher<'a> {
             return Ok(Outcome::Interrupted);
         }
         let mut command = self.command(job)?;
-        // Ranks on other hosts can reach the report's folder more often than the temporary one.
-        let counters = (job.work == Work::Program).then(|| {
-            tempfile::TempDir::with_prefix_in(".counters-", std::path::absolute(&self.options.out)?)
-        });
-        let counters = counters.transpose()?;
-        command.envs(
-            counters
-                .iter()
-                .map(|folder| ("FARSIDE_STATS", folder.path())),
-        );
+        let leaves_files = job.work == Work::Program || job.is_recorded;
+        let folder = leaves_files
+            .then(|| Folder::new(&self.options.out))
+            .transpose()?;
+        if let Some(folder) = &folder {
+            command.env("FARSIDE_STATS", folder.path());
+            match job.work {
+                Work::Baseline => baseline::watch(&mut command, folder.path()),
+                _ if job.is_recorded => drop(command.env("FARSIDE_RECORD", folder.record())),
+                _ => {}
+            }
+        }
 
         let name = command.get_program().to_owned();
         let usual = Duration::from_secs(if self.options.command.is_empty() {
@@ -94,23 +139,18 @@ impl<'a> Launcher<'a> {
             }
             Ending::Exited(_) => {}
         }
-        let messages = match job.work {
-            Work::BuiltIn(_) => Message::parse_all(&finished.stdout),
-            Work::Program | Work::Baseline => {
-                let wall = Sample::new(Metric::WallTime, "", None, finished.elapsed.as_secs_f64());
-                let counted =
-                    counters.map_or(Ok(Vec::new()), |folder| profile::read(folder.path()));
-                counted.map(|rest| {
-                    [wall]
-                        .into_iter()
-                        .chain(rest)
-                        .map(Message::Sample)
-                        .collect()
-                })
+        if job.experiment == Experiment::Program {
+            for text in &self.options.expected {
+                if !finished.printed(text)? {
+                    return problem(
+                        ProblemKind::WrongOutput,
+                        format!("the output lacks {text:?}"),
+                    );
+                }
             }
-        };
-        match messages {
-            Ok(messages) => Ok(Outcome::Measured(messages)),
+        }
+        match messages(job, &finished, folder.as_ref()) {
+            Ok(messages) => Ok(Outcome::Measured(Output { messages, folder })),
             Err(error) => problem(ProblemKind::Failed, format!("{error:#}")),
         }
     }
@@ -121,6 +161,11 @@ impl<'a> Launcher<'a> {
         let mut command;
         if let (Work::Baseline, Some(baseline)) = (job.work, &options.baseline) {
             command = command_line(baseline)?;
+            // Unless told to, Hydra pins no rank, where `farside mpirun` and Open MPI do.
+            let pins = (2..=Machine::this().cores).contains(&job.ranks);
+            if pins && options.launcher.is_none() && std::env::var_os(BINDING).is_none() {
+                command.env(BINDING, "core");
+            }
             command.args(&options.command);
             return Ok(command);
         } else if let Some(launcher) = &options.launcher {
@@ -157,6 +202,24 @@ impl<'a> Launcher<'a> {
         }
         Ok(command)
     }
+}
+
+/// The results of a job that succeeded.
+fn messages(job: &Job, finished: &Finished, folder: Option<&Folder>) -> Result<Vec<Message>> {
+    let mut samples = vec![Sample::new(
+        Metric::WallTime,
+        "",
+        None,
+        finished.elapsed.as_secs_f64(),
+    )];
+    match (job.work, folder) {
+        (Work::BuiltIn(_), None) => return Message::parse_all(&finished.stdout),
+        // Its record is its result.
+        (Work::BuiltIn(_), Some(_)) => samples.clear(),
+        (Work::Program, Some(folder)) => samples.extend(profile::read(folder.path())?),
+        _ => {}
+    }
+    Ok(samples.into_iter().map(Message::Sample).collect())
 }
 
 /// Splits `line` into words as a shell would, and expands nothing.

@@ -1,17 +1,23 @@
 //! The experiments, statistics and report behind `farside eval`. Only the `farside` command uses
 //! this crate: it launches that command's own executable as its ranks.
 //!
-//! `plan` lists the jobs, `session` runs them in rounds through `launch`, the ranks run
-//! `experiments`, and `report` draws the `results`.
+//! `plan` lists the jobs and `resolver` drops those that are alike. `session` runs them in rounds
+//! through `launch`, the ranks run `experiments`, `ledger` keeps the `results`, and `report` draws
+//! them with the `advice`.
 
+mod advice;
+mod axes;
+mod baseline;
 mod catalogue;
-mod edited;
 mod experiments;
+mod job;
 mod launch;
+mod ledger;
 mod machine;
 mod plan;
 mod profile;
 mod report;
+mod resolver;
 mod results;
 mod session;
 mod statistics;
@@ -52,6 +58,8 @@ pub struct Options {
     pub baseline: Option<String>,
     /// The user's program and its arguments; empty for the built-in experiments.
     pub command: Vec<OsString>,
+    /// The texts that the program's output must contain.
+    pub expected: Vec<String>,
     /// The names and values of the settings that the user chose.
     pub settings: Vec<(&'static str, String)>,
 }
@@ -60,6 +68,12 @@ impl Options {
     fn setting(&self, name: &str) -> Option<&str> {
         let found = self.settings.iter().find(|(given, _)| *given == name);
         found.map(|(_, value)| value.as_str())
+    }
+
+    /// The value that the user has given `axis`, unless that leaves the choice open.
+    fn chosen(&self, axis: axes::Axis) -> Option<&str> {
+        let value = self.setting(axis.name());
+        value.filter(|value| !value.trim().eq_ignore_ascii_case("auto"))
     }
 }
 
@@ -70,7 +84,7 @@ pub struct Evaluation {
     pub summary: String,
     /// Whether the user cut the run short.
     pub interrupted: bool,
-    /// Whether any job failed or timed out.
+    /// Whether any job failed, timed out or gave the wrong output.
     pub failed: bool,
 }
 
@@ -78,7 +92,7 @@ pub struct Evaluation {
 pub fn evaluate(options: &Options) -> Result<Evaluation> {
     // A folder that cannot take the results should not be found out after five minutes.
     temporary_in(&options.out)?;
-    let results = session::measure(options)?;
+    let results = session::measure(options)?.results;
     let mut problems = results.problems.iter();
     let failed = problems.any(|problem| problem.kind != ProblemKind::Unsupported);
     let summary = if results.measurements.is_empty() && !failed {

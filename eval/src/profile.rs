@@ -1,7 +1,7 @@
 //! Reads the counters that the ranks of the user's program leave under `FARSIDE_STATS`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -16,11 +16,19 @@ struct RankFile {
     message_sizes: Vec<u64>,
 }
 
-/// The mean time in MPI of the application's ranks, and the sums of every process's counts.
+/// The files of counters in `folder`.
+pub fn files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
+    let mut files = entries.collect::<Result<Vec<_>>>()?;
+    files.retain(|file| file.extension().is_some_and(|it| it == "json"));
+    Ok(files)
+}
+
+/// The times of the application's ranks, and the sums of every process's counts.
 pub fn read(folder: &Path) -> Result<Vec<Sample>> {
     let mut ranks = Vec::new();
-    for entry in std::fs::read_dir(folder)? {
-        let text = std::fs::read(entry?.path())?;
+    for file in files(folder)? {
+        let text = std::fs::read(file)?;
         ranks.push(serde_json::from_slice(&text).context("a rank left unreadable counters")?);
     }
     summarise(&ranks)
@@ -38,6 +46,11 @@ fn summarise(processes: &[RankFile]) -> Result<Vec<Sample>> {
         .filter_map(|rank| rank.counters.get("mpi_nanoseconds"));
     let seconds = in_mpi.map(|&time| time as f64 / 1e9).sum::<f64>() / ranks.len() as f64;
     let mut samples = vec![Sample::new(Metric::MpiTime, "", None, seconds)];
+    let spans = ranks
+        .iter()
+        .filter_map(|rank| rank.counters.get("application_nanoseconds"));
+    let longest = spans.max().map(|&time| time as f64 / 1e9);
+    samples.extend(longest.map(|seconds| Sample::new(Metric::RunTime, "", None, seconds)));
 
     // A bucket is known by the least size in it.
     for (bucket, least) in [0]

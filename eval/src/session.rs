@@ -5,101 +5,120 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::Options;
-use crate::catalogue::Experiment;
-use crate::experiments::{Message, Workload};
+use crate::axes::{Axis, Usage};
+use crate::catalogue::{ADVISED, BASELINE, DEFAULTS, Experiment};
+use crate::experiments::{Sample, Workload};
+use crate::job::{Job, Work};
 use crate::launch::{Launcher, Outcome};
-use crate::machine::Machine;
-use crate::plan::{self, AXES, Job, Work};
-use crate::results::{FORMAT, Key, Problem, ProblemKind, Results, distinct};
+use crate::ledger::Ledger;
+use crate::resolver::Resolver;
+use crate::results::{ProblemKind, distinct};
+use crate::statistics::ENOUGH;
+use crate::{Options, advice, baseline, plan};
 
 struct Session<'a> {
     options: &'a Options,
     launcher: Launcher<'a>,
-    results: Results,
+    resolver: Resolver,
+    ledger: Ledger,
+    /// A job whose first repeat was run to plan the others.
+    ahead: Option<Job>,
     bar: ProgressBar,
     start: Instant,
 }
 
 /// Measures until the repeats are done, the time is spent or the user interrupts.
-pub fn measure(options: &Options) -> Result<Results> {
+pub fn measure(options: &Options) -> Result<Ledger> {
     let style = ProgressStyle::with_template("{elapsed:>4} [{bar:30}] {percent:>3}% {wide_msg}")?;
     let bar = ProgressBar::new(1000).with_style(style.progress_chars("=> "));
     let mut session = Session {
         options,
         launcher: Launcher::new(options)?,
-        results: heading(options),
+        resolver: Resolver::default(),
+        ledger: Ledger::new(options)?,
+        ahead: None,
         bar: bar.with_finish(ProgressFinish::AndClear),
         start: Instant::now(),
     };
     let jobs = session.plan()?;
-    session.run_rounds(jobs)?;
-    session.results.seconds = session.start.elapsed().as_secs_f64();
-    Ok(session.results)
-}
-
-fn heading(options: &Options) -> Results {
-    let words: Vec<_> = options
-        .command
-        .iter()
-        .map(|word| word.to_string_lossy())
-        .collect();
-    let command = shlex::try_join(words.iter().map(|word| &**word)).ok();
-    Results {
-        format: FORMAT,
-        farside: env!("CARGO_PKG_VERSION").into(),
-        machine: Machine::this(),
-        launcher: options.launcher.clone(),
-        command: command.filter(|line| !line.is_empty()),
-        baseline: options.baseline.clone(),
-        fixed: options
-            .settings
-            .iter()
-            .map(|(name, value)| format!("{name}={value}"))
-            .collect(),
-        quick: options.quick,
-        unoptimised: cfg!(debug_assertions),
-        ..Results::default()
-    }
+    let (rounds, budget) = session.limits();
+    session.ledger.results.repeats = session.run_rounds(jobs.clone(), rounds, budget)?;
+    session.confirm(&jobs)?;
+    let results = &mut session.ledger.results;
+    results.seconds = session.start.elapsed().as_secs_f64();
+    results.interrupted = session.launcher.was_interrupted();
+    Ok(session.ledger)
 }
 
 impl Session<'_> {
     /// Asks a first job for the device and the hosts, and lists the jobs that can run on them.
     fn plan(&mut self) -> Result<Vec<Job>> {
-        let ranks = self
-            .options
-            .ranks
-            .unwrap_or(self.results.machine.cores.clamp(2, 4));
+        self.bar.set_message("planning");
+        let (options, results) = (self.options, &mut self.ledger.results);
+        let ranks = options.ranks.unwrap_or(results.machine.cores.clamp(2, 4));
         let probe = Job::new(Experiment::Messages, Work::BuiltIn(Workload::Probe), ranks);
-        match self.launcher.run(&probe)? {
-            Outcome::Measured(messages) => self.record(&probe, messages),
-            Outcome::Problem(_, detail) => bail!("cannot start {ranks} ranks:\n{detail}"),
-            Outcome::Interrupted => self.results.interrupted = true,
-        }
-        let mut jobs = plan::jobs(
-            self.options,
-            ranks,
-            &self.results.device,
-            self.results.hosts,
+        let setup = match self.resolver.resolve(&mut self.launcher, &probe)? {
+            Ok(setup) => setup,
+            Err(_) if self.launcher.was_interrupted() => return Ok(Vec::new()),
+            Err(detail) => bail!("cannot start {ranks} ranks:\n{detail}"),
+        };
+        let (device, links) = (
+            &setup.device,
+            plan::links(options, &setup.device, setup.hosts),
         );
+        (results.device, results.hosts) = (device.clone(), setup.hosts);
         // What `auto` chooses depends on the link.
-        for link in distinct(jobs.iter().map(|job| &job.link)) {
-            let probe = probe.clone().on(link, &self.results.device);
-            if let Outcome::Measured(messages) = self.launcher.run(&probe)? {
-                self.record(&probe, messages);
+        for &link in &links {
+            let probe = probe.clone().on(link, device);
+            if let Ok(setup) = self.resolver.resolve(&mut self.launcher, &probe)? {
+                results.defaults.insert(link.into(), setup.plan);
             }
         }
-        // The software device has everything unless it acts as a card, so there a mapping that cannot
-        // start has failed.
-        if self.results.device != "soft0" || self.options.setting("card").is_some() {
-            for trial in AXES
-                .iter()
-                .flat_map(|axis| probe.across(axis, self.options))
-            {
-                if let Outcome::Problem(_, detail) = self.launcher.run(&trial)? {
-                    jobs.retain(|job| !job.settings.contains(&trial.settings[0]));
-                    self.note(None, &trial, ProblemKind::Unsupported, detail);
-                }
+        if !options.command.is_empty() {
+            let program = Job::new(Experiment::Program, Work::Program, ranks);
+            return self.plan_program(program.on(links[0], device).called(DEFAULTS));
+        }
+        let mut jobs = Vec::new();
+        for job in plan::built_in(options, ranks) {
+            // Counts are the same on every link.
+            let links = &links[..if job.is_exact() { 1 } else { links.len() }];
+            jobs.extend(links.iter().map(|link| job.clone().on(link, device)));
+        }
+        self.resolver.sift(&mut self.launcher, jobs, results)
+    }
+
+    /// Runs the user's program once, recorded, and lists the jobs that can tell anything about it.
+    fn plan_program(&mut self, defaults: Job) -> Result<Vec<Job>> {
+        let predicts = self.ledger.results.prediction.is_some();
+        let (first, defaults) = (defaults.clone().recorded(true), defaults.recorded(predicts));
+        self.bar.set_message("a first run, recorded");
+        let samples = self.run(&first)?;
+        // Recording takes a little time, so this run is a repeat only if all runs are recorded.
+        if let Some(samples) = samples.as_ref().filter(|_| predicts) {
+            self.ledger
+                .add(&first, self.launcher.processes(&first), samples);
+            self.ahead = Some(first);
+        }
+        let results = &mut self.ledger.results;
+        let limit = results.default_of(&defaults.link, Axis::EagerLimit.name());
+        let limit = limit.and_then(|setting| setting.split_once('=')?.1.parse().ok());
+        let usage = samples
+            .as_ref()
+            .zip(limit)
+            .map(|(samples, eager_limit)| Usage {
+                samples,
+                eager_limit,
+            });
+        let (mut jobs, unused) = plan::program(&defaults, self.options, usage);
+        results.unused_axes = unused.iter().map(|axis| axis.name().into()).collect();
+        jobs.insert(0, defaults.clone());
+        let mut jobs = self.resolver.sift(&mut self.launcher, jobs, results)?;
+        jobs.retain(|job| samples.is_some() || job.variant != DEFAULTS);
+        if self.options.baseline.is_some() {
+            let work = Work::Baseline;
+            let job = Job { work, ..defaults }.called(BASELINE);
+            if self.run(&job.clone().recorded(true))?.is_some() {
+                jobs.push(job.recorded(false));
             }
         }
         Ok(jobs)
@@ -113,15 +132,16 @@ impl Session<'_> {
             self.options.quick,
         ) {
             (Some(repeats), ..) => (repeats, Duration::MAX),
-            (None, true, true) => (8, Duration::from_secs(26)),
-            (None, true, false) => (21, Duration::from_secs(270)),
+            (None, true, true) => (8, Duration::from_secs(23)),
+            (None, true, false) => (21, Duration::from_secs(250)),
+            (None, false, _) if self.ledger.results.prediction.is_some() => (1, Duration::MAX),
             (None, false, true) => (3, Duration::MAX),
             (None, false, false) => (5, Duration::MAX),
         }
     }
 
-    fn run_rounds(&mut self, mut jobs: Vec<Job>) -> Result<()> {
-        let (rounds, budget) = self.limits();
+    /// Returns how many rounds were finished.
+    fn run_rounds(&mut self, mut jobs: Vec<Job>, rounds: usize, budget: Duration) -> Result<usize> {
         for round in 0..rounds {
             let (mut again, mut round_time) = (Vec::new(), Duration::ZERO);
             for (index, job) in jobs.iter().enumerate() {
@@ -133,77 +153,87 @@ impl Session<'_> {
                     .set_message(format!("repeat {}: {name}, {link} {variant}", round + 1));
 
                 let began = Instant::now();
-                match self.launcher.run(job)? {
-                    Outcome::Measured(messages) => {
-                        self.record(job, messages);
-                        if !job.is_exact() {
-                            again.push(job.clone());
-                            round_time += began.elapsed();
-                        }
-                    }
-                    Outcome::Problem(kind, detail) => {
-                        self.note(Some(job.experiment), job, kind, detail)
-                    }
-                    Outcome::Interrupted => {
-                        self.results.interrupted = true;
-                        return Ok(());
-                    }
+                if self.repeat(job)? && !job.is_exact() {
+                    again.push(job.clone());
+                    round_time += began.elapsed();
                 }
             }
-            self.results.repeats += 1;
+            if self.launcher.was_interrupted() {
+                return Ok(round);
+            }
             if again.is_empty() || self.start.elapsed() + round_time > budget {
-                break;
+                return Ok(round + 1);
             }
             // No job should always run in the wake of the same other one.
             fastrand::shuffle(&mut again);
             jobs = again;
         }
-        Ok(())
+        Ok(rounds)
     }
 
-    fn record(&mut self, job: &Job, messages: Vec<Message>) {
-        for message in messages {
-            match message {
-                Message::Sample(sample) => {
-                    let key = Key {
-                        metric: sample.metric,
-                        link: job.link.clone(),
-                        variant: job.variant.clone(),
-                        case: sample.case,
-                        x: sample.x,
-                    };
-                    self.results
-                        .record(key, self.launcher.processes(job), sample.value);
-                }
-                Message::Setup {
-                    device,
-                    hosts,
-                    defaults,
-                } => {
-                    let results = &mut self.results;
-                    (results.device, results.hosts) = (device, hosts);
-                    if !job.link.is_empty() {
-                        results.defaults.insert(job.link.clone(), defaults);
-                    }
-                }
+    /// Runs the work that each advised setting gained in, with all of those settings at once.
+    fn confirm(&mut self, jobs: &[Job]) -> Result<()> {
+        let (results, mut last) = (&mut self.ledger.results, Vec::new());
+        for job in jobs.iter().filter(|job| !job.is_exact()) {
+            let changes = advice::changes(results, &job.link);
+            let counts = results.prediction.is_none() || job.is_recorded;
+            if counts && changes.iter().any(|(_, variant)| job.variant == *variant) {
+                let set = |job: Job, &(axis, variant): &(Axis, &str)| {
+                    job.with(axis.name(), variant.rsplit('=').next().unwrap_or(variant))
+                };
+                let unchanged = job.clone().unchanged().called(ADVISED);
+                last.push(changes.iter().fold(unchanged, set));
             }
         }
+        let last = distinct(last);
+        for job in &last {
+            self.resolver.note(&mut self.launcher, job, None, results)?;
+        }
+        let rounds = match self.options.command[..] {
+            [] if self.options.quick => results.repeats.min(ENOUGH),
+            [] => results.repeats.min(2 * ENOUGH + 2),
+            _ => results.repeats,
+        };
+        self.run_rounds(last, rounds, Duration::MAX).map(drop)
     }
 
-    fn note(
-        &mut self,
-        experiment: Option<Experiment>,
-        job: &Job,
-        kind: ProblemKind,
-        detail: String,
-    ) {
-        let (link, variant) = (job.link.clone(), job.variant.clone());
-        self.results.problems.push(Problem {
-            experiment,
-            link,
-            variant,
-            kind,
-            detail,
-        });
+    /// Adds one repeat of `job` to the results, and tells whether there was one.
+    fn repeat(&mut self, job: &Job) -> Result<bool> {
+        if self.ahead.take_if(|ahead| ahead == job).is_some() {
+            return Ok(true);
+        }
+        let Some(samples) = self.run(job)? else {
+            return Ok(false);
+        };
+        self.ledger.add(job, self.launcher.processes(job), &samples);
+        Ok(true)
+    }
+
+    /// The samples of one run. If there are none, the results say why.
+    fn run(&mut self, job: &Job) -> Result<Option<Vec<Sample>>> {
+        let output = match self.launcher.run(job)? {
+            Outcome::Measured(output) => output,
+            Outcome::Problem(kind, detail) => {
+                self.ledger.fail(job, kind, detail);
+                return Ok(None);
+            }
+            Outcome::Interrupted => return Ok(None),
+        };
+        let (mut samples, folder) = output.into_parts();
+        match folder.filter(|_| job.is_recorded) {
+            Some(folder) if job.work == Work::Baseline => {
+                self.ledger.results.baseline_library = Some(baseline::identify(folder.path())?);
+            }
+            Some(folder) => match self.ledger.replay(job, &folder.record()) {
+                Ok(predicted) => samples.extend(predicted),
+                Err(error) => {
+                    let detail = format!("cannot replay its record: {error:#}");
+                    self.ledger.fail(job, ProblemKind::Failed, detail);
+                    return Ok(None);
+                }
+            },
+            None => {}
+        }
+        Ok(Some(samples))
     }
 }

@@ -38,6 +38,26 @@ pub struct Finished {
     pub elapsed: Duration,
     pub stdout: String,
     pub stderr: String,
+    /// Both streams, whole.
+    files: [File; 2],
+}
+
+impl Finished {
+    /// Whether `text` is anywhere in either stream, however long that is.
+    pub fn printed(&self, text: &str) -> io::Result<bool> {
+        let text = text.as_bytes();
+        for mut file in &self.files {
+            file.rewind()?;
+            let mut bytes = Vec::new();
+            while file.take(KEPT).read_to_end(&mut bytes)? > 0 {
+                if memchr::memmem::find(&bytes, text).is_some() {
+                    return Ok(true);
+                }
+                bytes.drain(..bytes.len().saturating_sub(text.len()));
+            }
+        }
+        Ok(false)
+    }
 }
 
 pub struct Supervisor {
@@ -100,8 +120,9 @@ impl Supervisor {
         Ok(Finished {
             ending,
             elapsed,
-            stdout: tail(stdout)?,
-            stderr: tail(stderr)?,
+            stdout: tail(&stdout)?,
+            stderr: tail(&stderr)?,
+            files: [stdout, stderr],
         })
     }
 
@@ -113,9 +134,28 @@ impl Supervisor {
     }
 }
 
-fn tail(mut file: File) -> io::Result<String> {
+fn tail(mut file: &File) -> io::Result<String> {
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(KEPT)))?;
     let mut bytes = Vec::new();
     file.take(KEPT).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+#[test]
+fn text_is_found_in_output_that_is_too_long_to_keep() {
+    let script = format!(
+        "head -c {} /dev/zero; echo energy; head -c {KEPT} /dev/zero",
+        KEPT - 3
+    );
+    let mut command = Command::new("sh");
+    command.args(["-c", &script]);
+    let (sender, events) = channel();
+    let mut supervisor = Supervisor {
+        sender,
+        events,
+        interrupted: false,
+    };
+    let finished = supervisor.run(command, Duration::from_secs(180)).unwrap();
+    assert!(!finished.stdout.contains("energy"));
+    assert!(finished.printed("energy").unwrap() && !finished.printed("entropy").unwrap());
 }

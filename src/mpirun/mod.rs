@@ -64,7 +64,9 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
         }
     }
 
-    let mut cores = pinning::masks(size, arguments.job.bind_to).filter(|_| !arguments.job.no_pin);
+    // Servers take the processors that are left over, or else run anywhere.
+    let cores = pinning::masks(plan.ranks, arguments.job.bind_to);
+    let mut cores = cores.filter(|_| !arguments.job.no_pin);
     let mut job = Job::new(&plan)?;
     for &at in &plan.programs {
         let command = programs[at].command(&files[at]);

@@ -37,13 +37,13 @@ impl Binding {
     }
 }
 
-/// One mask for each of `size` processes, or `None` if they should not be pinned: there is only
-/// one, or there are more than the processors that this process may use.
-pub fn masks(size: usize, binding: Binding) -> Option<impl Iterator<Item = CpuSet>> {
+/// A mask for each processor that this process may use, or `None` if the job's `ranks` should not
+/// be pinned: there is only one, or there are more than those processors.
+pub fn masks(ranks: usize, binding: Binding) -> Option<impl Iterator<Item = CpuSet>> {
     // This count also heeds a container's CPU quota.
     if binding == Binding::None
-        || size < 2
-        || size > std::thread::available_parallelism().ok()?.get()
+        || ranks < 2
+        || ranks > std::thread::available_parallelism().ok()?.get()
     {
         return None;
     }

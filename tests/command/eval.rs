@@ -40,6 +40,15 @@ fn sample(results: &Value, metric: &str, variant: &str, case: &str, x: Option<u6
         .unwrap()
 }
 
+/// The variant of each measurement of `metric`, sorted.
+fn variants(results: &Value, metric: &str) -> Vec<String> {
+    let all = results["measurements"].as_array().unwrap().iter();
+    let found = all.filter(|found| found["metric"] == metric);
+    let mut names = Vec::from_iter(found.map(|it| it["variant"].as_str().unwrap().to_owned()));
+    names.sort();
+    names
+}
+
 /// Has `eval` run the current test as the user's program, after `wrapper`.
 fn on_this_test(mut eval: Command, wrapper: &[&str]) -> Command {
     let program = rerun_as("rank");
@@ -102,6 +111,11 @@ fn every_experiment_runs_and_the_report_can_be_drawn_again() {
         [0.0, 2.0]
     );
 
+    // These two are one plan, and so one job.
+    let peak = |variant| sample(&results, "peak_bandwidth", variant, "", None);
+    assert_eq!(peak("eager=write"), peak("rendezvous=read"));
+    assert!(sample(&results, "all_reduce_time", "eager=send", "", Some(8)) > 0.0);
+
     let report = |words| farside(words).current_dir(folder).succeeds_within(SECONDS);
     report("report results.json --out again");
     let page = |path| fs::read_to_string(folder.join(path)).unwrap();
@@ -114,10 +128,13 @@ fn every_experiment_runs_and_the_report_can_be_drawn_again() {
 #[test]
 fn the_algorithms_are_right_on_three_ranks_over_tcp() {
     let folder = scratch();
-    let flags = "--repeats 1 --only algorithms -n 3 --link tcp --rma native --eager-limit 0";
+    let flags = "--repeats 1 --only algorithms -n 3 --link tcp --eager-limit 0";
     eval(folder.path(), flags)
         .succeeds_within(SECONDS)
-        .says("Irregular contraction");
+        .says("Irregular contraction")
+        .says("the same plan as rma=native");
+    let halos = variants(&results(folder.path()), "halo_time");
+    assert_eq!(halos, ["", "rma=message", "rma=native", "rma=server"]);
 }
 
 #[test]
@@ -126,41 +143,94 @@ fn a_program_is_profiled_and_its_failures_are_shown_as_such() {
         return small_program();
     }
     let folder = scratch();
-    let mut command = eval(
-        folder.path(),
-        "--repeats 1 -n 2 --rendezvous read --progress poll",
-    );
+    let mut command = eval(folder.path(), "--repeats 1 -n 2 --progress poll");
     command.args(["--baseline", "sh -c 'exit 0'"]);
-    let script = r#"[ "$FARSIDE_EAGER" = write ] && { echo "<b>broken" >&2; exit 3; }; exec "$@""#;
+    let script = r#"[ "$FARSIDE_EAGER" = send ] && { echo "<b>broken" >&2; exit 3; }; exec "$@""#;
     let finished = on_this_test(command, &["sh", "-c", script, "sh"]).finishes_within(SECONDS);
     finished
-        .says("eager=write: failed")
+        .says("eager=send: failed")
         .says("<b>broken")
-        .says("exited with status 3");
+        .says("exited with status 3")
+        .says("loaded no shared MPI library");
     assert_eq!(finished.status.code(), Some(1));
 
     let results = results(folder.path());
-    assert_eq!(
-        results["problems"].as_array().unwrap().len(),
-        1,
-        "{finished}"
-    );
-    assert_eq!(
-        sample(&results, "message_sizes", "rma=server", "", Some(512)),
-        10.0
-    );
-    assert_eq!(
-        sample(&results, "counter", "eager=send", "datagrams", None),
-        0.0
-    );
-    assert!(sample(&results, "counter", "eager=datagram", "datagrams", None) >= 10.0);
+    let problems = results["problems"].as_array().unwrap();
+    assert_eq!(problems.len(), 1, "{finished}");
+    let sizes = sample(&results, "message_sizes", "defaults", "", Some(512));
+    assert_eq!(sizes, 10.0);
+    let datagrams = |variant| sample(&results, "counter", variant, "datagrams", None);
+    assert!(datagrams("defaults") == 0.0 && datagrams("eager=datagram") >= 10.0);
     assert!(sample(&results, "mpi_time", "defaults", "", None) > 0.0);
     assert!(sample(&results, "wall_time", "baseline", "", None) > 0.0);
-    assert!(
-        !fs::read_to_string(folder.path().join("index.html"))
-            .unwrap()
-            .contains("<b>broken")
-    );
+    let page = fs::read_to_string(folder.path().join("index.html")).unwrap();
+    assert!(!page.contains("<b>broken"));
+}
+
+#[test]
+fn only_plans_that_differ_on_an_axis_that_the_program_used_are_run() {
+    if role().is_some() {
+        return small_program();
+    }
+    let folder = scratch();
+    let mut command = eval(folder.path(), "--repeats 1 -n 2");
+    command.env("COLUMNS", "90");
+    command.args([
+        "--baseline",
+        &format!("{} mpirun -n 2", shell_word(env!("CARGO_BIN_EXE_farside"))),
+    ]);
+    let finished = on_this_test(command, &[]).succeeds_within(SECONDS);
+    finished
+        .says("the same plan as defaults")
+        .says("the program made no one-sided call")
+        .says("also rendezvous=copy rma=message")
+        .says("The baseline is Farside itself");
+    let results = results(folder.path());
+    let run = "baseline defaults eager=datagram eager=send progress=poll progress=thread";
+    assert_eq!(variants(&results, "wall_time").join(" "), run);
+    let mut changed = results["variants"].as_array().unwrap().iter();
+    let thread = changed.find(|it| it["name"] == "progress=thread").unwrap();
+    assert_eq!(thread["changes"][0], "eager=send");
+}
+
+fn shell_word(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+#[test]
+fn a_mapping_whose_output_is_ever_wrong_has_no_result() {
+    if role().is_some() {
+        return small_program();
+    }
+    let folder = scratch();
+    let flags = "--repeats 2 -n 2 --progress poll --expect -76.01";
+    // Under `send`, only the first repeat is right.
+    let script = r#"if [ "$FARSIDE_EAGER" != send ] || mkdir once.$PMI_RANK; then echo -76.0105; fi; exec "$@""#;
+    let command = eval(folder.path(), flags);
+    let finished = on_this_test(command, &["sh", "-c", script, "sh"]).finishes_within(SECONDS);
+    finished
+        .says("eager=send: wrong output")
+        .says("lacks \"-76.01\"");
+    assert_eq!(finished.status.code(), Some(1));
+    let timed = variants(&results(folder.path()), "wall_time");
+    assert_eq!(timed, ["defaults", "eager=datagram"]);
+}
+
+#[test]
+fn reports_of_the_first_release_are_drawn_with_their_advice() {
+    let folder = scratch();
+    for (file, finding) in [
+        ("experiments", "Halo exchange"),
+        ("program", "by eager mapping"),
+    ] {
+        let mut report = farside("report");
+        report.arg(format!(
+            "{}/eval/fixtures/0.1.0-{file}.json",
+            env!("CARGO_MANIFEST_DIR")
+        ));
+        let finished = report.current_dir(&folder).succeeds_within(SECONDS);
+        finished.says(finding).says("keep the present settings");
+    }
 }
 
 #[test]
@@ -170,7 +240,7 @@ fn an_interrupt_keeps_what_was_measured_and_leaves_no_rank() {
     }
     let folder = scratch();
     let script =
-        r#"[ "$FARSIDE_EAGER" = write ] && { echo $$ >> pids; exec sleep 600; }; exec "$@""#;
+        r#"[ "$FARSIDE_EAGER" = datagram ] && { echo $$ >> pids; exec sleep 600; }; exec "$@""#;
     let mut run =
         on_this_test(eval(folder.path(), "-n 2"), &["sh", "-c", script, "sh"]).background();
     let pids = || -> Vec<i32> {
@@ -200,6 +270,7 @@ fn bad_requests_are_refused_with_their_cause() {
         ("eval --device nothing0", "nothing0"),
         ("eval --launcher '", "unclosed quote"),
         ("eval --launcher true", "printed no result"),
+        ("eval --expect= -- true", "a value is required"),
         ("eval -- no-such-program", "no-such-program"),
         ("report absent.json", "cannot read absent.json"),
         ("report file", "not a results.json"),

@@ -184,6 +184,16 @@ fn ranks_are_pinned_only_if_cores_suffice() {
 }
 
 #[test]
+fn a_server_leaves_the_ranks_where_they_were() {
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let script = format!(
+        "[ $PMI_RANK = {cores} ] || echo $PMI_RANK $(grep Cpus_allowed_list /proc/self/status)"
+    );
+    let masks = |rma| sorted_lines(&mut ranks(&format!("-n {cores} --rma {rma}"), &script));
+    assert_eq!(masks("server"), masks("native"));
+}
+
+#[test]
 fn a_missing_program_and_a_bad_count_are_refused() {
     let missing = farside("mpirun -n 2 no-such-program").finishes_within(SECONDS);
     assert_eq!(

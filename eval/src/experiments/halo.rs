@@ -5,7 +5,7 @@ use mpi_shim::{Rank, Tag, Window};
 
 use super::Sample;
 use super::bench::Bench;
-use crate::catalogue::{Metric, TWO_SIDED};
+use crate::catalogue::{Metric, PUT, TWO_SIDED};
 
 const WIDTH: usize = 256;
 /// The rows of each rank.
@@ -82,22 +82,57 @@ fn neighbours(bench: Bench<'_>) -> [Rank; 2] {
     [size - 1, 1].map(|step| Rank(((bench.rank() + step) % size) as i32))
 }
 
-pub fn by_messages(bench: Bench<'_>) -> Result<Vec<Sample>> {
-    let ([up, down], [upwards, downwards]) = (neighbours(bench), [Tag(0), Tag(1)]);
-    measure(bench, TWO_SIDED, |edges| {
-        bench.world.scope(|scope| {
-            scope.receive(edges.above, up, downwards)?;
-            scope.receive(edges.below, down, upwards)?;
-            scope.send(edges.first, up, upwards)?;
-            scope.send(edges.last, down, downwards).map(drop)
-        })
-    })
+/// The rows from `first` on, as some sweeps on `ranks` ranks have left them.
+pub struct Solution {
+    cells: Vec<f64>,
+    first: usize,
+    ranks: usize,
+    sweeps: usize,
 }
 
-pub fn by_windows(bench: Bench<'_>) -> Result<Vec<Sample>> {
-    let ([up, down], [above, below]) = (neighbours(bench), [0, WIDTH]);
-    let halos = Window::allocate(bench.world, 2 * WIDTH)?;
-    let samples = measure(bench, "put", |edges| {
+impl Solution {
+    /// Compares them with a serial run.
+    pub fn check(&self) -> Result<()> {
+        if self.cells.is_empty() {
+            return Ok(());
+        }
+        let mut whole = Strip::new(0..self.ranks * ROWS);
+        whole.solve(self.sweeps, |edges| {
+            edges.above.copy_from_slice(edges.last);
+            edges.below.copy_from_slice(edges.first);
+            Ok(())
+        })?;
+        ensure!(
+            whole.own()[self.first * WIDTH..].starts_with(&self.cells),
+            "the halo exchange gave a wrong result"
+        );
+        Ok(())
+    }
+}
+
+type Exchange<'a> = &'a dyn Fn(Edges<'_>) -> mpi_shim::Result<()>;
+
+/// Gives `work` this rank's strip, and an exchange by puts or by sends and receives.
+fn with_strip<T>(
+    bench: Bench<'_>,
+    by_puts: bool,
+    work: impl FnOnce(Strip, Exchange<'_>) -> Result<T>,
+) -> Result<T> {
+    let ([up, down], first) = (neighbours(bench), bench.rank() * ROWS);
+    let strip = Strip::new(first..first + ROWS);
+    if !by_puts {
+        let [upwards, downwards] = [Tag(0), Tag(1)];
+        return work(strip, &|edges| {
+            bench.world.scope(|scope| {
+                scope.receive(edges.above, up, downwards)?;
+                scope.receive(edges.below, down, upwards)?;
+                scope.send(edges.first, up, upwards)?;
+                scope.send(edges.last, down, downwards).map(drop)
+            })
+        });
+    }
+    let (halos, [above, below]) = (Window::allocate(bench.world, 2 * WIDTH)?, [0, WIDTH]);
+    let value = work(strip, &|edges| {
         halos.fence(|epoch| {
             epoch.put(up, below, edges.first)?;
             epoch.put(down, above, edges.last)
@@ -106,33 +141,50 @@ pub fn by_windows(bench: Bench<'_>) -> Result<Vec<Sample>> {
         halos.read(below, edges.below)
     })?;
     halos.free()?;
-    Ok(samples)
+    Ok(value)
 }
 
-fn measure(
-    bench: Bench<'_>,
-    case: &str,
-    mut exchange: impl FnMut(Edges<'_>) -> mpi_shim::Result<()>,
-) -> Result<Vec<Sample>> {
-    let (sweeps, first) = (bench.scaled(50, 300), bench.rank() * ROWS);
-    let mut strip = Strip::new(first..first + ROWS);
-    strip.solve(WARM_UP, &mut exchange)?;
-    let seconds = bench.time_once(|| strip.solve(sweeps, exchange))?;
-
-    let mut whole = Strip::new(0..bench.world.size() * ROWS);
-    whole.solve(WARM_UP + sweeps, |edges| {
-        edges.above.copy_from_slice(edges.last);
-        edges.below.copy_from_slice(edges.first);
-        Ok(())
+/// The solver as a whole program. Rank 0 gets every row, and the others none.
+pub fn solve(bench: Bench<'_>, by_puts: bool) -> Result<Solution> {
+    let (sweeps, ranks) = (bench.scaled(100, 2000), bench.world.size());
+    let mut cells = vec![0.0; usize::from(bench.leads()) * ranks * ROWS * WIDTH];
+    with_strip(bench, by_puts, |mut strip, exchange| {
+        strip.solve(sweeps, exchange)?;
+        Ok(bench.world.gather(strip.own(), &mut cells, Rank(0))?)
     })?;
-    ensure!(
-        *strip.own() == whole.own()[first * WIDTH..][..ROWS * WIDTH],
-        "the halo exchange gave a wrong result"
-    );
-    Ok(vec![Sample::new(
-        Metric::HaloTime,
-        case,
-        None,
-        seconds / sweeps as f64,
-    )])
+    Ok(Solution {
+        cells,
+        first: 0,
+        ranks,
+        sweeps,
+    })
+}
+
+pub fn by_messages(bench: Bench<'_>) -> Result<Vec<Sample>> {
+    measure(bench, TWO_SIDED)
+}
+
+pub fn by_windows(bench: Bench<'_>) -> Result<Vec<Sample>> {
+    measure(bench, PUT)
+}
+
+fn measure(bench: Bench<'_>, case: &str) -> Result<Vec<Sample>> {
+    let sweeps = bench.scaled(50, 300);
+    with_strip(bench, case == PUT, |mut strip, exchange| {
+        strip.solve(WARM_UP, exchange)?;
+        let seconds = bench.time_once(|| strip.solve(sweeps, exchange))?;
+        let solution = Solution {
+            cells: strip.own().into(),
+            first: bench.rank() * ROWS,
+            ranks: bench.world.size(),
+            sweeps: WARM_UP + sweeps,
+        };
+        solution.check()?;
+        Ok(vec![Sample::new(
+            Metric::HaloTime,
+            case,
+            None,
+            seconds / sweeps as f64,
+        )])
+    })
 }

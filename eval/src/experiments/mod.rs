@@ -1,6 +1,7 @@
 //! What the ranks of a built-in experiment run, and how they get orders and give results.
 
 mod bench;
+mod collectives;
 mod contraction;
 mod halo;
 mod hash_table;
@@ -35,9 +36,13 @@ pub enum Workload {
     Segments,
     SendReceive,
     PutGet,
+    Collectives,
     AlgorithmsByMessages,
     AlgorithmsByWindows,
     Memory,
+    /// These two are the halo exchange as a whole program, which times nothing itself.
+    HaloByMessages,
+    HaloByWindows,
 }
 
 /// One value from one run.
@@ -64,14 +69,26 @@ impl Sample {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
     Sample(Sample),
-    Setup {
-        device: String,
-        hosts: usize,
-        defaults: Vec<String>,
-    },
+    Setup(Setup),
+}
+
+/// Where a job runs, and how.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setup {
+    pub device: String,
+    pub hosts: usize,
+    /// What each setting came to, as `name=value`.
+    pub plan: Vec<String>,
 }
 
 impl Message {
+    pub fn into_sample(self) -> Option<Sample> {
+        match self {
+            Self::Sample(sample) => Some(sample),
+            Self::Setup(_) => None,
+        }
+    }
+
     pub fn parse_all(output: &str) -> Result<Vec<Self>> {
         let lines = output.lines().filter_map(|line| line.split_once(MARK));
         let messages: Vec<_> = lines
@@ -102,7 +119,17 @@ pub fn run_rank(order: &str) -> Result<()> {
         world.size(),
         order.ranks
     );
-    let messages = perform(&world, &order)?;
+    let bench = Bench {
+        world: &world,
+        quick: order.quick,
+    };
+    if let Workload::HaloByMessages | Workload::HaloByWindows = order.workload {
+        // The check is no part of the time between `MPI_Init` and `MPI_Finalize`.
+        let solution = halo::solve(bench, order.workload == Workload::HaloByWindows)?;
+        mpi.finalize()?;
+        return solution.check();
+    }
+    let messages = perform(bench, order.workload)?;
     for message in messages.iter().filter(|_| world.rank() == Rank(0)) {
         println!("{MARK}{}", serde_json::to_string(message)?);
     }
@@ -111,13 +138,10 @@ pub fn run_rank(order: &str) -> Result<()> {
 
 type Step = fn(Bench<'_>) -> Result<Vec<Sample>>;
 
-fn perform(world: &Communicator, order: &Order) -> Result<Vec<Message>> {
-    let bench = Bench {
-        world,
-        quick: order.quick,
-    };
-    let steps: &[Step] = match order.workload {
-        Workload::Probe => return Ok(vec![setup(world)?]),
+fn perform(bench: Bench<'_>, workload: Workload) -> Result<Vec<Message>> {
+    let steps: &[Step] = match workload {
+        Workload::Probe => return Ok(vec![Message::Setup(setup(bench.world)?)]),
+        Workload::HaloByMessages | Workload::HaloByWindows => &[],
         Workload::Messages => &[messages::latency, messages::bandwidth],
         Workload::Crossover => &[messages::crossover],
         Workload::Matching => &[matching::past_queues],
@@ -125,6 +149,7 @@ fn perform(world: &Communicator, order: &Order) -> Result<Vec<Message>> {
         Workload::Segments => &[overlap::in_segments],
         Workload::SendReceive => &[transfers::send_receive],
         Workload::PutGet => &[transfers::put_and_get],
+        Workload::Collectives => &[collectives::all],
         Workload::AlgorithmsByMessages => &[
             halo::by_messages,
             contraction::by_messages,
@@ -144,21 +169,30 @@ fn perform(world: &Communicator, order: &Order) -> Result<Vec<Message>> {
     Ok(samples.into_iter().flatten().map(Message::Sample).collect())
 }
 
-fn setup(world: &Communicator) -> Result<Message> {
+fn setup(world: &Communicator) -> Result<Setup> {
     let host =
         BuildHasherDefault::<DefaultHasher>::new().hash_one(nix::sys::utsname::uname()?.nodename());
     let mut hosts = vec![0; world.size()];
     world.all_gather(&[host], &mut hosts)?;
     let mapping = world.mapping();
-    Ok(Message::Setup {
+    let mut plan = vec![
+        format!("eager={}", mapping.eager),
+        format!("rendezvous={}", mapping.rendezvous),
+        format!("rma={}", mapping.rma),
+        format!("progress={}", mapping.progress),
+        format!("registration={}", mapping.registration),
+        format!("eager-limit={}", mapping.eager_limit),
+        format!("segment-size={}", mapping.segment_size),
+    ];
+    plan.extend((mapping.servers > 0).then(|| format!("servers={}", mapping.servers)));
+    if let Some((eager, rendezvous)) = mapping.within_host {
+        plan.push(format!("eager-within-a-host={eager}"));
+        plan.push(format!("rendezvous-within-a-host={rendezvous}"));
+    }
+    Ok(Setup {
         device: world.device_name().into(),
         hosts: distinct(hosts).len(),
-        defaults: vec![
-            format!("eager={}", mapping.eager),
-            format!("rendezvous={}", mapping.rendezvous),
-            format!("rma={}", mapping.rma),
-            format!("progress={}", mapping.progress),
-        ],
+        plan,
     })
 }
 

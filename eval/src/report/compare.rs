@@ -5,9 +5,8 @@ use std::path::Path;
 use anyhow::Result;
 use maud::html;
 
-use super::contest::beats;
 use super::tables::Table;
-use super::terminal::{HEADING, Text};
+use super::text::{HEADING, Text};
 use super::{figures, html};
 use crate::results::{Measurement, Results};
 
@@ -32,8 +31,8 @@ impl<'a> Comparison<'a> {
         changes.retain(|[a, b]| a.estimate().clearly_differs(&b.estimate()));
         let size = |[a, b]: &[&Measurement; 2]| (b.median() / a.median()).ln().abs();
         changes.sort_by(|one, other| size(other).total_cmp(&size(one)));
-        let better = changes.iter().filter(|[a, b]| beats(b, a)).count();
-        let worse = changes.iter().filter(|[a, b]| beats(a, b)).count();
+        let better = changes.iter().filter(|[a, b]| b.beats(a)).count();
+        let worse = changes.iter().filter(|[a, b]| a.beats(b)).count();
         let verdict = match shared {
             0 => "The runs have no measurement in common; the page draws them side by side.".into(),
             _ => format!(
@@ -66,7 +65,7 @@ impl<'a> Comparison<'a> {
             } else {
                 "–".into()
             };
-            let verdict = match (beats(b, a), beats(a, b)) {
+            let verdict = match (b.beats(a), a.beats(b)) {
                 (true, _) => "better",
                 (_, true) => "worse",
                 _ => "different",
@@ -97,11 +96,7 @@ impl<'a> Comparison<'a> {
                     .iter()
                     .map(|problem| ("Problem", problem.headline())),
             );
-            rows.extend(
-                super::cautions(run)
-                    .into_iter()
-                    .map(|note| ("Note", note.into())),
-            );
+            rows.extend(super::cautions(run).into_iter().map(|note| ("Note", note)));
             text.pairs(&rows);
         }
         text.gap();
@@ -109,7 +104,7 @@ impl<'a> Comparison<'a> {
             Default::default(),
             &format!("Every change is in {}", page.display()),
         );
-        text.0
+        text.into()
     }
 
     pub fn page(&self) -> Result<String> {

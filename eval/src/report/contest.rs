@@ -1,83 +1,70 @@
 //! Ranks measurements of one metric, and names a winner only where the intervals allow it.
 
-use crate::catalogue::Better;
 use crate::results::Measurement;
 
 /// A space at which lines are not wrapped.
 pub const NO_BREAK: &str = "\u{a0}";
 
-/// Two or more measurements of one metric, the best first.
-pub struct Contest<'a>(Vec<&'a Measurement>);
+/// Two or more measurements of one metric.
+pub struct Contest<'a> {
+    /// The best, and then those that cannot be told from it.
+    level: Vec<&'a Measurement>,
+    behind: Vec<&'a Measurement>,
+}
 
 impl<'a> Contest<'a> {
+    /// An entry is behind if its interval is apart from that of the best.
     pub fn of(entries: impl IntoIterator<Item = &'a Measurement>) -> Option<Self> {
-        let mut entries: Vec<_> = entries.into_iter().collect();
-        entries.sort_by(|a, b| cost(a).total_cmp(&cost(b)));
-        (entries.len() > 1).then_some(Self(entries))
+        Self::judged(entries, Measurement::beats)
     }
 
-    /// The best entry, if its interval is apart from every other's.
+    /// An entry is behind if the best `beats` it.
+    pub fn judged(
+        entries: impl IntoIterator<Item = &'a Measurement>,
+        beats: impl Fn(&Measurement, &Measurement) -> bool,
+    ) -> Option<Self> {
+        let mut entries: Vec<_> = entries.into_iter().collect();
+        entries.sort_by(|a, b| a.cost().total_cmp(&b.cost()));
+        let [best, _, ..] = entries[..] else {
+            return None;
+        };
+        let (behind, level) = entries.iter().partition(|other| beats(best, other));
+        Some(Self { level, behind })
+    }
+
+    /// The best entry, if every other is behind.
     pub fn winner(&self) -> Option<&'a Measurement> {
-        self.0[1..]
-            .iter()
-            .all(|other| beats(self.0[0], other))
-            .then_some(self.0[0])
+        (self.level.len() == 1).then(|| self.level[0])
     }
 
     /// Who won, or who could not be told apart, with every entry's figure.
     pub fn verdict(&self) -> String {
-        let has_one_case = self
-            .0
-            .iter()
-            .all(|entry| entry.key.case == self.0[0].key.case);
-        let name = |entry: &Measurement| {
-            if has_one_case {
-                entry.key.variant.clone()
-            } else {
-                entry.key.label()
-            }
-        };
-        // A line should not break between a number and its unit.
-        let show = |entry: &Measurement| entry.show().replace(' ', NO_BREAK);
+        let mut all = self.level.iter().chain(&self.behind);
+        match all.all(|entry| entry.key.case == self.level[0].key.case) {
+            true => self.verdict_naming(|entry| entry.key.variant.clone()),
+            false => self.verdict_naming(|entry| entry.key.label()),
+        }
+    }
+
+    pub fn verdict_naming(&self, name: impl Fn(&Measurement) -> String) -> String {
         let list = |entries: &[&Measurement]| {
             let shown = entries
                 .iter()
                 .map(|entry| format!("{} {}", name(entry), show(entry)));
             shown.collect::<Vec<_>>().join(", ")
         };
-        let best = self.0[0];
-        let (behind, level): (Vec<_>, Vec<_>) = self.0.iter().partition(|other| beats(best, other));
-        match (self.winner(), &behind[..]) {
-            (Some(_), _) => {
-                format!(
-                    "{} wins with {}; then {}",
-                    name(best),
-                    show(best),
-                    list(&behind)
-                )
-            }
-            (None, []) => format!("no clear winner: {}", list(&level)),
-            (None, _) => format!(
-                "no clear winner: {}; behind them {}",
-                list(&level),
-                list(&behind)
-            ),
+        let (level, behind) = (list(&self.level), list(&self.behind));
+        match self.winner() {
+            Some(best) => format!("{} wins with {}; then {behind}", name(best), show(best)),
+            None if self.behind.is_empty() => format!("no clear winner: {level}"),
+            None => format!("no clear winner: {level}; behind them {behind}"),
         }
     }
 }
 
-/// Whether `one` is clearly better than `other`.
-pub fn beats(one: &Measurement, other: &Measurement) -> bool {
-    one.key.metric.better() != Better::Neither
-        && cost(one) < cost(other)
-        && one.estimate().clearly_differs(&other.estimate())
-}
-
-fn cost(entry: &Measurement) -> f64 {
-    match entry.key.metric.better() {
-        Better::Higher => -entry.median(),
-        Better::Lower | Better::Neither => entry.median(),
-    }
+/// A figure for a sentence, whose lines should not break between a number and its unit.
+pub fn show(entry: &Measurement) -> String {
+    entry.show().replace(' ', NO_BREAK)
 }
 
 #[test]

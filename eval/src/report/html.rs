@@ -25,6 +25,8 @@ pub fn page(results: &Results) -> Result<String> {
             }
         }
         @if !overview.is_empty() { (figures::table(&overview)) }
+        @let changes = tables::changes(results);
+        @if !changes.is_empty() { h2 { "What each change came to" } (pairs(&changes)) }
         h2 { "Settings to use" }
         (pairs(&advice(results)))
     };
@@ -52,7 +54,7 @@ pub fn frame(title: &str, lead: Markup, results: &Results) -> Result<String> {
                 (lead)
                 (figures::sections(results)?)
                 footer.quiet {
-                    "Each job changes one setting, and every repeat runs all jobs in a new order. A \
+                    "Each job sets one axis, and every repeat runs all jobs in a new order. A \
                      figure is the median of the repeats. Its interval, drawn as a band or a whisker, \
                      holds the true median with a probability of at least 90% from 5 repeats on. A \
                      winner's interval is apart from every other."

@@ -10,12 +10,13 @@ mod model;
 mod plot;
 mod tables;
 mod terminal;
+mod text;
 
 pub use compare::Comparison;
 pub use html::page;
 pub use terminal::summary;
 
-use crate::results::{Measurement, Results};
+use crate::results::{Library, Measurement, Prediction, Results};
 
 /// Where and how the results were measured, as names and values.
 fn conditions(results: &Results) -> Vec<(&'static str, String)> {
@@ -33,7 +34,16 @@ fn conditions(results: &Results) -> Vec<(&'static str, String)> {
         .map(|(link, settings)| format!("{link}: {}", settings.join(" ")));
     let mut rows = vec![
         ("Program", results.command.clone().unwrap_or_default()),
+        ("Expected", results.expected.join("\n")),
         ("Baseline", results.baseline.clone().unwrap_or_default()),
+        (
+            "Its library",
+            results
+                .baseline_library
+                .as_ref()
+                .map(library)
+                .unwrap_or_default(),
+        ),
         ("Machine", results.machine.to_string()),
         (
             "Device",
@@ -55,7 +65,9 @@ fn conditions(results: &Results) -> Vec<(&'static str, String)> {
 }
 
 /// What a reader must know before trusting the figures.
-fn cautions(results: &Results) -> Vec<&'static str> {
+fn cautions(results: &Results) -> Vec<String> {
+    let has_model = results.fixed.iter().any(|it| it.starts_with("card="));
+    let predicts_a_program = results.prediction.is_some() && results.command.is_some();
     let cautions = [
         (
             results.measurements.iter().any(Measurement::is_marked),
@@ -70,16 +82,48 @@ fn cautions(results: &Results) -> Vec<&'static str> {
             "Farside was built without --release, so times mean little.",
         ),
         (
-            results.repeats < crate::statistics::ENOUGH,
+            results.repeats < crate::statistics::ENOUGH && !predicts_a_program,
             "With fewer than 3 repeats, no difference counts as clear.",
         ),
         (
-            results.device == "soft0",
-            "soft0 is a software device: counts carry over to a card from its model (--card), and times do not.",
+            results.device == "soft0" && !has_model,
+            "These are soft0's times and counts. A card registers and copies more: --card counts under its rules, and predicts its times.",
+        ),
+        (
+            has_model,
+            "Counts were taken under the card's rules. Only times that are called predicted are the card's; the rest are soft0's.",
+        ),
+        (
+            results
+                .baseline_library
+                .as_ref()
+                .is_some_and(|it| it.is_farside),
+            "The baseline is Farside itself. For another MPI, build the program with that MPI's mpicc; Farside then runs it too if it is of MPICH's family.",
         ),
     ];
-    cautions
-        .into_iter()
-        .filter_map(|(applies, text)| applies.then_some(text))
+    let applying = cautions.into_iter().filter(|(applies, _)| *applies);
+    let general = applying.map(|(_, text)| text.into());
+    general
+        .chain(results.prediction.iter().map(prediction_basis))
         .collect()
+}
+
+fn library(library: &Library) -> String {
+    match (&library.path, library.is_farside) {
+        (Some(path), false) => path.clone(),
+        (Some(path), true) => format!("{path}, which is Farside itself"),
+        (None, true) => "Farside itself, linked into the program".into(),
+        (None, false) => "unknown: the ranks loaded no shared MPI library".into(),
+    }
+}
+
+/// How far a prediction's costs can be trusted.
+fn prediction_basis(Prediction { card, costs, .. }: &Prediction) -> String {
+    match costs.iter().filter(|cost| cost.assumed).count() {
+        0 => format!("Predictions use the measured or published costs of {card}."),
+        assumed => format!(
+            "Predictions use the costs of {card}: {assumed} of {} are assumed, and the rest published or measured.",
+            costs.len()
+        ),
+    }
 }

@@ -1,7 +1,12 @@
 //! The tables that the terminal and the page share.
 
+use crate::axes::Axis;
 use crate::catalogue::{Metric, SMALL};
-use crate::results::{Measurement, Results, distinct};
+use crate::results::{Measurement, ProblemKind, Results, distinct};
+use crate::units::Unit;
+
+/// How many MPI functions the terminal lists.
+const COSTLIEST: usize = 8;
 
 /// Rows of text. The first row is the heading.
 pub struct Table {
@@ -37,6 +42,13 @@ pub fn overview(results: &Results) -> Table {
             ("Message rate", Metric::MessageRate, "", None),
             ("N½", Metric::HalfBandwidthSize, "", None),
         ],
+        Some(_) if results.prediction.is_some() => &[
+            ("Predicted", Metric::PredictedTime, "", None),
+            ("In MPI", Metric::PredictedMpiTime, "", None),
+            ("Copies", Metric::Counter, "copies", None),
+            ("Round trips", Metric::Counter, "round_trips", None),
+            ("Registrations", Metric::Counter, "registrations", None),
+        ],
         Some(_) => &[
             ("Wall time", Metric::WallTime, "", None),
             ("In MPI", Metric::MpiTime, "", None),
@@ -56,7 +68,8 @@ pub fn overview(results: &Results) -> Table {
     ) {
         let problems = results.problems.iter();
         let problems: Vec<_> = problems
-            .filter(|it| it.link == link && it.experiment == Some(leading.experiment()))
+            .filter(|it| it.link == link && it.kind != ProblemKind::Unsupported)
+            .filter(|it| results.command.is_some() || it.experiment == Some(leading.experiment()))
             .collect();
         let measured = results.of(leading, link).map(|it| &it.key.variant);
         for variant in distinct(measured.chain(problems.iter().map(|it| &it.variant))) {
@@ -74,6 +87,69 @@ pub fn overview(results: &Results) -> Table {
         }
     }
     table
+}
+
+/// The costliest MPI functions, and the rest as one.
+pub fn calls(results: &Results) -> Table {
+    let attribution = results.attribution.clone().unwrap_or_default();
+    let time = if attribution.predicted {
+        "Predicted"
+    } else {
+        "Time"
+    };
+    let causes = ["Late sender", "Late receiver", "Transfer", "Registration"];
+    let mut table = Table::new(
+        1,
+        ["Sum over the ranks", "Calls", time].iter().chain(&causes),
+    );
+    let (costliest, rest) = attribution
+        .calls
+        .split_at(attribution.calls.len().min(COSTLIEST));
+    for group in costliest
+        .chunks(1)
+        .chain([rest])
+        .filter(|it| !it.is_empty())
+    {
+        let name = match group {
+            [only] => only.name.clone(),
+            _ => format!("{} others", group.len()),
+        };
+        let count = Unit::Count.show(group.iter().map(|it| it.count as f64).sum());
+        let waits =
+            (0..causes.len()).map(|at| group.iter().map(|it| it.waiting.causes()[at].1).sum());
+        let times = [group.iter().map(|it| it.seconds).sum()]
+            .into_iter()
+            .chain(waits);
+        let times = times.map(|seconds| Unit::Seconds.show(seconds));
+        table
+            .rows
+            .push([name, count].into_iter().chain(times).collect());
+    }
+    table
+}
+
+/// Each variant that is more than its name says, or less, and each axis that was left out.
+pub fn changes(results: &Results) -> Vec<(&str, String)> {
+    let mut rows = Vec::new();
+    for variant in &results.variants {
+        let others = variant.changes.iter().filter(|it| **it != variant.name);
+        let others = Vec::from_iter(others.map(String::as_str)).join(" ");
+        let text = match &variant.same_as {
+            Some(twin) => format!("the same plan as {twin}, so not run again"),
+            None if others.is_empty() => continue,
+            None if variant.changes.contains(&variant.name) => format!("also {others}"),
+            None => others,
+        };
+        rows.push(match results.defaults.len() {
+            1 => (&*variant.name, text),
+            _ => (&*variant.name, format!("on {}, {text}", variant.link)),
+        });
+    }
+    let unused = Axis::ALL
+        .into_iter()
+        .filter(|axis| results.unused_axes.iter().any(|it| it == axis.name()));
+    rows.extend(unused.map(|axis| (axis.name(), format!("not varied: {}", axis.why_unused()))));
+    rows
 }
 
 /// The user's program's counters, by mapping. Those that stayed 0 are left out.

@@ -1,4 +1,4 @@
-//! What a rank has asked of its device. Unlike times, these counts carry over to other devices.
+//! What a rank has asked of its device.
 
 macro_rules! counters {
     ($($(#[$doc:meta])* $name:ident,)*) => {

@@ -155,6 +155,9 @@ fn judge(launcher: &Launcher, profiles: &[Profile], machines: &[u32]) -> Result<
         let ranks = sets.len();
         sets.sort_unstable();
         sets.dedup();
+        // Of two sets that start alike, the wider is that of a process that may run anywhere.
+        let roaming = sets.windows(2).find(|pair| pair[0][0] == pair[1][0]);
+        let sets = roaming.map_or(&sets[..], |pair| &pair[1..]);
         let is_short = sets.iter().map(|[_, count]| *count as usize).sum::<usize>() < ranks;
         launcher.put(&crowded_key(machine), &u8::from(is_short))?;
         is_crowded |= u64::from(is_short);

@@ -1,7 +1,7 @@
 //! Chooses the mappings and sizes of each path from what it can do. Every rank works out the same
 //! plan, or the same error.
 
-use settings::{Eager, Progress, Rendezvous, Rma, Settings};
+use settings::{Eager, Progress, Registration, Rendezvous, Rma, Settings};
 use verbs::Capability;
 
 use super::laps::Laps;
@@ -14,19 +14,23 @@ const SEGMENT_SIZES: std::ops::RangeInclusive<usize> = 256..=1 << 30;
 /// The least payload that a packet must hold: an offer with an active message's header.
 const MIN_PACKET: usize = 384;
 
-/// The mappings in use, which all ranks share. None is `Auto`. In a job that spans hosts they are
-/// those between hosts; within a host, `auto` may have picked others.
+/// What the settings came to. Two jobs of one size on the same devices whose mappings are equal
+/// move their data alike. In a job that spans hosts, the schemes and sizes are those between hosts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Mapping {
-    /// How small messages travel.
+    /// How small messages travel; never `Auto`, like the next two.
     pub eager: Eager,
     /// How large messages travel.
     pub rendezvous: Rendezvous,
-    /// How one-sided operations travel.
+    /// How one-sided operations travel. It is `Shared` only if some ranks can map windows.
     pub rma: Rma,
     /// When progress is made.
     pub progress: Progress,
+    /// How long this rank keeps registrations. It is `Auto` only on a device that pins pages.
+    pub registration: Registration,
+    /// How small and large messages travel within a host, if others go between hosts.
+    pub within_host: Option<(Eager, Rendezvous)>,
     /// The largest message that is sent without a rendezvous.
     pub eager_limit: usize,
     /// The bytes in each segment of a large message.
@@ -87,17 +91,18 @@ impl Plan {
         };
         let (widest, mut pinned) = choose(hosts.widest(), has_verbs)?;
         let mut schemes = ByLocality([widest; 2]);
+        let mut within_host = None;
         if Locality::ALL.into_iter().all(|path| hosts.uses(path)) {
             let always_connects = has_verbs || widest.eager != Eager::Datagram;
             let (within, more) = choose(Locality::WithinHost, always_connects)?;
             (schemes.0[Locality::WithinHost as usize], pinned) = (within, pinned + more);
+            within_host = Some((within.eager, within.rendezvous));
         }
+        let can_map = hosts.uses(Locality::WithinHost) && paths[Locality::WithinHost].direct;
         let rma = match settings.rma {
             Rma::Auto if widest.eager == Eager::Datagram => Rma::Message,
-            Rma::Auto if hosts.uses(Locality::WithinHost) && paths[Locality::WithinHost].direct => {
-                Rma::Shared
-            }
-            Rma::Auto => Rma::Native,
+            Rma::Auto | Rma::Shared if can_map => Rma::Shared,
+            Rma::Auto | Rma::Shared => Rma::Native,
             chosen => chosen,
         };
         let (ranks, servers) = match rma {
@@ -115,6 +120,11 @@ impl Plan {
             rendezvous: widest.rendezvous,
             rma,
             progress: settings.progress,
+            registration: match settings.registration {
+                Registration::Auto if pinning == 0 => Registration::Each,
+                chosen => chosen,
+            },
+            within_host,
             eager_limit: widest.eager_limit,
             segment_size: widest.segment_size,
             servers,

@@ -1,14 +1,17 @@
 //! Says in sentences what the measurements show.
 
-use super::contest::{Contest, beats};
+mod program;
+
+use super::contest::Contest;
 use super::model::{MODEL_RANKS, Model};
-use crate::catalogue::{BASELINE, BUSY_RECEIVER, BUSY_SENDER, DEFAULTS, Metric, SMALL};
+use crate::axes::Axis;
+use crate::catalogue::{ADVISED, BUSY_RECEIVER, BUSY_SENDER, Metric, SMALL};
 use crate::results::{Key, Measurement, Results, curves};
 use crate::units::Unit;
 
 /// A question, and its answer on each link where it was measured.
 pub struct Finding<'a> {
-    pub question: &'static str,
+    pub question: String,
     pub answers: Vec<(&'a str, String)>,
 }
 
@@ -33,6 +36,9 @@ const QUESTIONS: &[(&str, Answer)] = &[
     ("Peak bandwidth, by rendezvous mapping", |link| {
         link.contest(Metric::PeakBandwidth, |key| key.varies("rendezvous"))
     }),
+    ("Peak bandwidth, by registration", |link| {
+        link.contest(Metric::PeakBandwidth, |key| key.varies("registration"))
+    }),
     ("Where rendezvous overtakes eager", crossover),
     ("Whether a long queue slows matching", matching),
     (
@@ -49,6 +55,12 @@ const QUESTIONS: &[(&str, Answer)] = &[
         "Put and get against send and receive, each at its best",
         transfers,
     ),
+    ("All-reduce of 8 B, by eager mapping", |link| {
+        link.contest(Metric::AllReduceTime, |key| key.x == Some(SMALL as u64))
+    }),
+    ("All-to-all of 1 KiB, by eager mapping", |link| {
+        link.contest(Metric::AllToAllTime, |key| key.x == Some(1024))
+    }),
     ("Halo exchange", |link| {
         link.contest(Metric::HaloTime, |_| true)
     }),
@@ -59,29 +71,11 @@ const QUESTIONS: &[(&str, Answer)] = &[
         link.contest(Metric::HashTableRate, |_| true)
     }),
     ("Queue pairs and packet buffers of one rank", memory),
-    ("Your program with nothing changed", program),
-    ("Wall time, by eager mapping", |link| {
-        link.wall_time("eager")
-    }),
-    ("Wall time, by rendezvous mapping", |link| {
-        link.wall_time("rendezvous")
-    }),
-    ("Wall time, by one-sided mapping", |link| {
-        link.wall_time("rma")
-    }),
-    ("Wall time, by progress mode", |link| {
-        link.wall_time("progress")
-    }),
-    ("Wall time against the baseline", |link| {
-        link.contest(Metric::WallTime, |key| {
-            [DEFAULTS, BASELINE].contains(&&*key.variant)
-        })
-    }),
 ];
 
 pub fn findings(results: &Results) -> Vec<Finding<'_>> {
     let links = results.links();
-    let answered = QUESTIONS.iter().map(|&(question, answer)| {
+    let ask = |question: String, answer: &dyn Fn(Link<'_>) -> Option<String>| {
         let answers = links
             .iter()
             .filter_map(|&name| Some((name, answer(Link { results, name })?)));
@@ -89,23 +83,31 @@ pub fn findings(results: &Results) -> Vec<Finding<'_>> {
             question,
             answers: answers.collect(),
         }
-    });
-    answered
-        .filter(|finding| !finding.answers.is_empty())
-        .collect()
+    };
+    let fixed = QUESTIONS.iter().chain(program::QUESTIONS);
+    let mut findings =
+        Vec::from_iter(fixed.map(|(question, answer)| ask((*question).into(), answer)));
+    let time = match results.prediction {
+        Some(_) => "Predicted time",
+        None => "Wall time",
+    };
+    findings.extend(Axis::ALL.map(|axis| {
+        let question = format!("{time}, by {}", axis.title());
+        ask(question, &|link| program::by_axis(link, axis))
+    }));
+    findings.retain(|finding| !finding.answers.is_empty());
+    findings
 }
 
 impl<'a> Link<'a> {
+    /// The last run's measurements are left out, since they repeat those of a winner.
     fn of(self, metric: Metric) -> impl Iterator<Item = &'a Measurement> {
-        self.results.of(metric, self.name)
+        let all = self.results.of(metric, self.name);
+        all.filter(|it| it.key.variant != ADVISED)
     }
 
     fn contest(self, metric: Metric, enters: impl Fn(&Key) -> bool) -> Option<String> {
         Some(Contest::of(self.of(metric).filter(|it| enters(&it.key)))?.verdict())
-    }
-
-    fn wall_time(self, axis: &str) -> Option<String> {
-        self.contest(Metric::WallTime, |key| key.varies(axis))
     }
 }
 
@@ -119,11 +121,11 @@ fn crossover(link: Link<'_>) -> Option<String> {
     let pairs: Vec<_> = curve("eager")?.iter().zip(curve("rendezvous")?).collect();
     let eager_leads = pairs
         .iter()
-        .rposition(|(eager, rendezvous)| beats(eager, rendezvous));
+        .rposition(|(eager, rendezvous)| eager.beats(rendezvous));
     let later = &pairs[eager_leads.map_or(0, |index| index + 1)..];
     let overtakes = later
         .iter()
-        .find(|(eager, rendezvous)| beats(rendezvous, eager));
+        .find(|(eager, rendezvous)| rendezvous.beats(eager));
     let largest = size(pairs.last()?.0);
     Some(
         match (eager_leads.map(|index| size(pairs[index].0)), overtakes) {
@@ -147,7 +149,7 @@ fn matching(link: Link<'_>) -> Option<String> {
         .filter_map(|curve| Some((*curve.first()?, *curve.last()?)));
     let growth = |(empty, deep): &(&Measurement, &Measurement)| deep.median() / empty.median();
     let (empty, deep) = ends.max_by(|a, b| growth(a).total_cmp(&growth(b)))?;
-    let verdict = if beats(empty, deep) {
+    let verdict = if empty.beats(deep) {
         "yes"
     } else {
         "not clearly"
@@ -195,34 +197,6 @@ fn memory(link: Link<'_>) -> Option<String> {
         .filter_map(sentence)
         .collect();
     (!lines.is_empty()).then(|| lines.join("\n"))
-}
-
-fn program(link: Link<'_>) -> Option<String> {
-    let unchanged = |metric| link.of(metric).filter(|it| it.key.variant == DEFAULTS);
-    let (wall, in_mpi) = (
-        unchanged(Metric::WallTime).next()?,
-        unchanged(Metric::MpiTime).next()?,
-    );
-    let times = format!(
-        "{} by the clock, and {} in MPI on an average rank",
-        wall.show(),
-        in_mpi.show()
-    );
-    let total: f64 = unchanged(Metric::MessageSizes)
-        .map(Measurement::median)
-        .sum();
-    let sizes = unchanged(Metric::MessageSizes).max_by(|a, b| a.median().total_cmp(&b.median()));
-    let Some(commonest) = sizes else {
-        return Some(format!("{times}; it sent nothing"));
-    };
-    let (count, share) = (
-        Unit::Count.show(total),
-        Unit::Fraction.show(commonest.median() / total),
-    );
-    Some(format!(
-        "{times}; {count} messages and one-sided calls, {share} of them of {}",
-        commonest.key.bucket()
-    ))
 }
 
 #[test]

@@ -1,0 +1,85 @@
+//! Builds the results from what each run gave.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::Options;
+use crate::experiments::Sample;
+use crate::job::Job;
+use crate::machine::Machine;
+use crate::results::{FORMAT, Key, Prediction, Problem, ProblemKind, Results};
+
+pub struct Ledger {
+    pub results: Results,
+    /// Each measurement's key, with the job that it came from.
+    sources: Vec<(Key, Job)>,
+}
+
+impl Ledger {
+    pub fn new(options: &Options) -> Result<Self> {
+        let words = Vec::from_iter(options.command.iter().map(|word| word.to_string_lossy()));
+        let command = shlex::try_join(words.iter().map(|word| &**word)).ok();
+        let given = options.settings.iter();
+        let results = Results {
+            format: FORMAT,
+            farside: env!("CARGO_PKG_VERSION").into(),
+            machine: Machine::this(),
+            launcher: options.launcher.clone(),
+            command: command.filter(|line| !line.is_empty()),
+            expected: options.expected.clone(),
+            baseline: options.baseline.clone(),
+            fixed: given
+                .map(|(name, value)| format!("{name}={value}"))
+                .collect(),
+            quick: options.quick,
+            unoptimised: cfg!(debug_assertions),
+            prediction: None::<Prediction>,
+            ..Results::default()
+        };
+        Ok(Self {
+            results,
+            sources: Vec::new(),
+        })
+    }
+
+    /// Adds one repeat of `job`, which had so many `processes`.
+    pub fn add(&mut self, job: &Job, processes: usize, samples: &[Sample]) {
+        for variant in job.names() {
+            for sample in samples {
+                let key = Key {
+                    metric: sample.metric,
+                    link: job.link.clone(),
+                    variant: variant.clone(),
+                    case: sample.case.clone(),
+                    x: sample.x,
+                };
+                if !self.sources.iter().any(|(known, _)| *known == key) {
+                    self.sources.push((key.clone(), job.clone()));
+                }
+                self.results.record(key, processes, sample.value);
+            }
+        }
+    }
+
+    /// Notes that `job` gave no result. Unless it was only slow, its earlier repeats go too, so that
+    /// a mapping that is sometimes wrong wins nothing.
+    pub fn fail(&mut self, job: &Job, kind: ProblemKind, detail: String) {
+        let is_its_own = |key: &Key| self.sources.iter().any(|(it, by)| it == key && by == job);
+        if kind != ProblemKind::TimedOut {
+            self.results.measurements.retain(|it| !is_its_own(&it.key));
+        }
+        self.results.problems.push(Problem {
+            experiment: Some(job.experiment),
+            link: job.link.clone(),
+            variant: job.variant.clone(),
+            kind,
+            detail,
+        });
+    }
+
+    /// Takes in the record that `job` left in `folder`, and returns what it predicts.
+    pub fn replay(&mut self, _job: &Job, _folder: &Path) -> Result<Vec<Sample>> {
+        Ok(Vec::new())
+    }
+}
