@@ -4,7 +4,7 @@
 
 pub use crate::base::{Lent, LentMut};
 pub use crate::collective::{Blocks, Collective, Role};
-pub use crate::comm::{Comm, Process, Session};
+pub use crate::comm::{Attached, Comm, Process, Session};
 pub use crate::datatype::{Basic, Buffer, Combiner, Contents, Datatype, Layout, TypeClass};
 pub use crate::group::{Group, Likeness};
 pub use crate::job::Job;

@@ -176,6 +176,7 @@ typedef struct {
 #define MPI_COMBINER_F90_INTEGER 17
 #define MPI_COMBINER_RESIZED 18
 #define MPI_COMBINER_HINDEXED_BLOCK 19
+#define MPI_COMBINER_VALUE_INDEX 20
 
 /* Special ranks, tags and results */
 #define MPI_PROC_NULL (-1)

@@ -17,5 +17,8 @@ include!(concat!(env!("OUT_DIR"), "/constants.rs"));
 /// `MPI_IN_PLACE`, as an address.
 pub const IN_PLACE: usize = usize::MAX;
 
+/// `MPI_BUFFER_AUTOMATIC`, as an address.
+pub const BUFFER_AUTOMATIC: usize = usize::MAX - 1;
+
 /// `MPI_STATUS_IGNORE` and `MPI_STATUSES_IGNORE`, as an address.
 pub const STATUS_IGNORE: usize = 1;

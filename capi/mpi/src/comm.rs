@@ -6,7 +6,7 @@ use raw::Collective;
 
 use crate::environment::Starting;
 use crate::prelude::*;
-use crate::{errhandler, notes};
+use crate::{comm_hints, errhandler, notes};
 
 pub type Comm = Ref<raw::Comm>;
 pub type NewComm = New<raw::Comm>;
@@ -40,9 +40,16 @@ impl NewComm {
         Ok(())
     }
 
-    fn duplicate(self, original: Comm, copy: raw::Comm) -> Result<()> {
+    fn duplicate(self, original: Comm, copy: raw::Comm, hints: &Hints) -> Result<()> {
         self.derive(original, copy)?;
+        comm_hints::amend(self.get().0, hints);
         attribute::copy_all(original, self)
+    }
+
+    fn start_duplicate(self, original: Comm, hints: &Hints, request: &New<Pending>) -> Result<()> {
+        let (copy, started) = original.start_duplicate()?;
+        request.start(started, original.handle())?;
+        self.duplicate(original, copy, hints)
     }
 }
 
@@ -64,16 +71,20 @@ entry! {
         result.set(first.compare(&second) as c_int)
     }
 
-    fn MPI_Comm_dup(comm: Comm, new: NewComm) { new.duplicate(comm, comm.duplicate()?)? }
+    fn MPI_Comm_dup(comm: Comm, new: NewComm) {
+        new.duplicate(comm, comm.duplicate()?, &Hints::NONE)?
+    }
 
-    fn MPI_Comm_dup_with_info(comm: Comm, _info: Hints, new: NewComm) {
-        new.duplicate(comm, comm.duplicate()?)?
+    fn MPI_Comm_dup_with_info(comm: Comm, info: Hints, new: NewComm) {
+        new.duplicate(comm, comm.duplicate()?, &info)?
     }
 
     fn MPI_Comm_idup(comm: Comm, new: NewComm, request: New<Pending>) {
-        let (copy, started) = comm.start_duplicate()?;
-        request.start(started, comm.handle())?;
-        new.duplicate(comm, copy)?
+        new.start_duplicate(comm, &Hints::NONE, &request)?
+    }
+
+    fn MPI_Comm_idup_with_info(comm: Comm, info: Hints, new: NewComm, request: New<Pending>) {
+        new.start_duplicate(comm, &info, &request)?
     }
 
     fn MPI_Comm_create(comm: Comm, group: Group, new: NewComm) {
@@ -88,25 +99,12 @@ entry! {
         new.derive(comm, comm.split((color != MPI_UNDEFINED).then_some(color), key)?)?
     }
 
-    fn MPI_Comm_split_type(comm: Comm, kind: c_int, key: c_int, _info: Hints, new: NewComm) {
-        if kind != MPI_COMM_TYPE_SHARED && kind != MPI_UNDEFINED {
-            let message = format!("the split type {kind} is not MPI_COMM_TYPE_SHARED");
-            return Err(Error::new(MPI_ERR_ARG, message));
-        }
-        new.derive(comm, comm.split_shared(kind == MPI_COMM_TYPE_SHARED, key)?)?
-    }
-
     fn MPI_Comm_free(comm: Freed<raw::Comm>) { comm.free()?; }
 
     unsafe fn MPI_Comm_disconnect(comm: Freed<raw::Comm>) {
         comm.object().run(Collective::Barrier)?;
         comm.free()?;
     }
-
-    // No hint changes what a communicator does, so none is kept.
-    fn MPI_Comm_set_info(_comm: Comm, _info: Hints) {}
-
-    fn MPI_Comm_get_info(_comm: Comm, info: New<Info>) { info.create(Info::default())?; }
 
     fn MPI_Comm_get_parent(parent: NewComm) { parent.set(Handle::NULL) }
 

@@ -79,7 +79,7 @@ fn checked<'call>(count: c_int, requests: Array<Request>) -> Result<&'call mut [
 }
 
 /// The statuses of a call that completes several requests, which carry their errors.
-struct Statuses<'call> {
+pub struct Statuses<'call> {
     call: &'static str,
     /// Empty for `MPI_STATUSES_IGNORE`.
     statuses: &'call mut [CStatus],
@@ -88,7 +88,7 @@ struct Statuses<'call> {
 
 impl Statuses<'_> {
     #[inline(always)]
-    fn new(call: &'static str, statuses: Array<CStatus>, count: usize) -> Result<Self> {
+    pub fn new(call: &'static str, statuses: Array<CStatus>, count: usize) -> Result<Self> {
         let count = if statuses.address() == STATUS_IGNORE {
             0
         } else {
@@ -102,7 +102,7 @@ impl Statuses<'_> {
     }
 
     #[inline(always)]
-    fn set(&mut self, position: usize, index: usize, status: Status, outcome: Result<()>) {
+    pub fn set(&mut self, position: usize, index: usize, status: Status, outcome: Result<()>) {
         let code = outcome.map_or_else(|error| self.note(index, &error), |()| MPI_SUCCESS);
         if let Some(stored) = self.statuses.get_mut(position) {
             *stored = CStatus::new(status, code);
@@ -119,7 +119,7 @@ impl Statuses<'_> {
     }
 
     #[inline(always)]
-    fn finish(self) -> Result<()> {
+    pub fn finish(self) -> Result<()> {
         self.first_failure.map_or(Ok(()), Err)
     }
 }

@@ -3,7 +3,7 @@
 //! A code that Farside returns is a class in the low byte and a serial number above it, by which
 //! `MPI_Error_string` finds the message.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 
 use crate::lock;
@@ -13,6 +13,9 @@ const CLASS_BITS: u32 = 8;
 const CLASS_MASK: c_int = (1 << CLASS_BITS) - 1;
 /// Older codes keep their class but lose their message.
 const MESSAGES_KEPT: usize = 1024;
+
+/// The culprit of an operation that has no communicator, window, file or session.
+pub const NO_OBJECT: c_int = MPI_COMM_NULL;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -102,8 +105,14 @@ pub fn from_callback(code: c_int, callback: &str) -> Result<()> {
 /// The latest codes with their messages, oldest first.
 static RECENT: Mutex<VecDeque<(c_int, String)>> = Mutex::new(VecDeque::new());
 
-/// The class and string of each added code, counting from just above `MPI_ERR_LASTCODE`.
-static ADDED: Mutex<Vec<(c_int, Vec<u8>)>> = Mutex::new(Vec::new());
+/// A code or class that the program has added. A class is its own class.
+struct Added {
+    class: c_int,
+    string: Vec<u8>,
+}
+
+/// By code. They lie above `MPI_ERR_LASTCODE`.
+static ADDED: Mutex<BTreeMap<c_int, Added>> = Mutex::new(BTreeMap::new());
 
 fn standard_class(class: c_int) -> Option<&'static Constant> {
     let is_class = |name: &str| name.starts_with("MPI_ERR_") || name == "MPI_SUCCESS";
@@ -111,26 +120,21 @@ fn standard_class(class: c_int) -> Option<&'static Constant> {
     classes.find(|constant| constant.value == class && class != MPI_ERR_LASTCODE)
 }
 
-fn added_index(code: c_int) -> Option<usize> {
-    usize::try_from(code.checked_sub(MPI_ERR_LASTCODE + 1)?).ok()
-}
-
 /// The class of `code`. Low numbers that only later standards name are classes too.
 pub fn class_of(code: c_int) -> c_int {
-    match added_index(code) {
-        Some(index) => lock(&ADDED)
-            .get(index)
-            .map_or(MPI_ERR_UNKNOWN, |(class, _)| *class),
-        None if code < 0 => MPI_ERR_UNKNOWN,
-        None if code == MPI_ERR_LASTCODE => code,
-        None => code & CLASS_MASK,
+    match code {
+        ..0 => MPI_ERR_UNKNOWN,
+        0..MPI_ERR_LASTCODE => code & CLASS_MASK,
+        MPI_ERR_LASTCODE => code,
+        _ => lock(&ADDED)
+            .get(&code)
+            .map_or(MPI_ERR_UNKNOWN, |added| added.class),
     }
 }
 
 pub fn string_of(code: c_int) -> Vec<u8> {
-    if let Some((_, string)) = added_index(code).and_then(|index| lock(&ADDED).get(index).cloned())
-    {
-        return string;
+    if let Some(added) = lock(&ADDED).get(&code) {
+        return added.string.clone();
     }
     let recent = lock(&RECENT)
         .iter()
@@ -144,13 +148,57 @@ pub fn string_of(code: c_int) -> Vec<u8> {
     string.into_bytes()
 }
 
+fn last_code(added: &BTreeMap<c_int, Added>) -> c_int {
+    added
+        .last_key_value()
+        .map_or(MPI_ERR_LASTCODE, |(&code, _)| code)
+}
+
 /// Adds a code of `class`, or one that is its own class.
 fn add(class: Option<c_int>) -> c_int {
     let mut added = lock(&ADDED);
-    let code = MPI_ERR_LASTCODE + 1 + added.len() as c_int;
-    added.push((class.unwrap_or(code), Vec::new()));
+    let code = last_code(&added) + 1;
+    let (class, string) = (class.unwrap_or(code), Vec::new());
+    added.insert(code, Added { class, string });
     attribute::set_last_used_code(code);
     code
+}
+
+fn never_added(noun: &str, code: c_int) -> Error {
+    Error::new(
+        MPI_ERR_ARG,
+        format!("the program has not added the {noun} {code}"),
+    )
+}
+
+fn set_string(code: c_int, string: &[u8]) -> Result<()> {
+    let mut added = lock(&ADDED);
+    added
+        .get_mut(&code)
+        .ok_or_else(|| never_added("code", code))?
+        .string = string.into();
+    Ok(())
+}
+
+/// Removes a class or a code, with its string.
+fn remove(code: c_int, is_class: bool) -> Result<()> {
+    let mut added = lock(&ADDED);
+    if added
+        .get(&code)
+        .is_none_or(|found| (found.class == code) != is_class)
+    {
+        return Err(never_added(if is_class { "class" } else { "code" }, code));
+    }
+    if let Some((member, _)) = added
+        .range(code + 1..)
+        .find(|(_, other)| other.class == code)
+    {
+        let message = format!("the class {code} still has the code {member}");
+        return Err(Error::new(MPI_ERR_ARG, message));
+    }
+    added.remove(&code);
+    attribute::set_last_used_code(last_code(&added));
+    Ok(())
 }
 
 entry! {
@@ -169,13 +217,13 @@ entry! {
         code.set(add(Some(class)))
     }
 
-    fn MPI_Add_error_string(code: c_int, string: Text) {
-        let mut added = lock(&ADDED);
-        let Some((_, stored)) = added_index(code).and_then(|index| added.get_mut(index)) else {
-            return Err(Error::new(MPI_ERR_ARG, format!("the program never added the code {code}")));
-        };
-        *stored = string.to_bytes().into()
-    }
+    fn MPI_Add_error_string(code: c_int, string: Text) { set_string(code, string.to_bytes())? }
+
+    fn MPI_Remove_error_class(class: c_int) { remove(class, true)? }
+
+    fn MPI_Remove_error_code(code: c_int) { remove(code, false)? }
+
+    fn MPI_Remove_error_string(code: c_int) { set_string(code, b"")? }
 }
 
 #[cfg(test)]

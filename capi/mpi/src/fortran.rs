@@ -1,7 +1,7 @@
 //! Conversions of handles to and from Fortran, and the variables that `libmpichfort` imports.
 
 use std::ptr::null_mut;
-use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::{AtomicI32, AtomicPtr};
 
 use crate::prelude::*;
 
@@ -32,6 +32,12 @@ export! {
 
     fn MPI_File_f2c(_file: c_int as "MPI_Fint file") -> Pointer as "MPI_File" { null_mut() }
 }
+
+// The bits of `.TRUE.` and `.FALSE.`, which MPICH 5's bindings read. They are gfortran's.
+#[unsafe(no_mangle)]
+static MPIR_fortran_true: AtomicI32 = AtomicI32::new(1);
+#[unsafe(no_mangle)]
+static MPIR_fortran_false: AtomicI32 = AtomicI32::new(0);
 
 // `libmpichfort` stores the addresses of its own markers in these two.
 #[unsafe(no_mangle)]

@@ -123,7 +123,7 @@ entry! {
         let callbacks = Callbacks { query, free, cancel, state, shared: shared.clone() };
         let (started, completer) = raw::Request::generalized(callbacks);
         lock(&shared.progress).completer = Some(completer);
-        request.accompany(started, MPI_COMM_WORLD, Companion::Generalized(shared))?
+        request.accompany(started, NO_OBJECT, Companion::Generalized(shared))?
     }
 
     fn MPI_Grequest_complete(request: Request) {

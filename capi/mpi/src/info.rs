@@ -1,5 +1,7 @@
 //! Info objects: ordered pairs of strings.
 
+use std::ffi::c_char;
+use std::os::unix::ffi::OsStringExt;
 use std::sync::Mutex;
 
 use crate::argument::length;
@@ -22,6 +24,18 @@ impl Info {
         Self(Mutex::new(pairs.collect()))
     }
 
+    fn copy(&self) -> Self {
+        Self::from_pairs(lock(&self.0).clone())
+    }
+
+    fn set(&self, key: &[u8], value: &[u8]) {
+        let mut pairs = lock(&self.0);
+        match pairs.iter_mut().find(|(known, _)| known == key) {
+            Some((_, stored)) => *stored = value.into(),
+            None => pairs.push((key.into(), value.into())),
+        }
+    }
+
     fn value(&self, key: &[u8]) -> Option<Vec<u8>> {
         lock(&self.0)
             .iter()
@@ -34,8 +48,16 @@ impl Info {
 pub struct Hints(Option<Ref<Info>>);
 
 impl Hints {
+    pub const NONE: Self = Self(None);
+
     pub fn get(&self, key: &str) -> Option<String> {
         Some(String::from_utf8_lossy(&self.0?.value(key.as_bytes())?).into_owned())
+    }
+
+    /// Answers through the info object, if there is one.
+    pub fn set(&self, key: &str, value: &str) {
+        self.0
+            .inspect(|info| info.set(key.as_bytes(), value.as_bytes()));
     }
 }
 
@@ -64,12 +86,37 @@ impl Argument for Key {
     }
 }
 
+/// `MPI_INFO_ENV`, if there is one yet, with the command and arguments in `words`.
+fn describe_command(words: &[Vec<u8>]) -> Info {
+    let launch = Handle::<Info>::new(MPI_INFO_ENV).get();
+    let info = launch.map(|launch| launch.copy()).unwrap_or_default();
+    let set = |key: &[u8], value: &[u8]| {
+        info.set(key, &value[..value.len().min(MPI_MAX_INFO_VAL as usize)])
+    };
+    if let [command, arguments @ ..] = words {
+        set(b"command", command);
+        if !arguments.is_empty() {
+            set(b"argv", &arguments.join(&b' '));
+        }
+    }
+    info
+}
+
 entry! {
+    unsafe fn MPI_Info_create_env(
+        argc: c_int, argv: Array<*mut c_char> as "char *argv[]", info: New<Info>,
+    ) {
+        let word = |&word| Ok(Text::convert(word, "argv")?.to_bytes().to_vec());
+        let words: Vec<_> = match argv.read(argc)? {
+            [] => std::env::args_os().map(OsStringExt::into_vec).collect(),
+            given => given.iter().map(word).collect::<Result<_>>()?,
+        };
+        info.create(describe_command(&words))?;
+    }
+
     fn MPI_Info_create(info: New<Info>) { info.create(Info::default())?; }
 
-    fn MPI_Info_dup(info: Ref<Info>, copy: New<Info>) {
-        copy.create(Info::from_pairs(lock(&info.0).clone()))?;
-    }
+    fn MPI_Info_dup(info: Ref<Info>, copy: New<Info>) { copy.create(info.copy())?; }
 
     fn MPI_Info_free(info: Freed<Info>) { info.free()?; }
 
@@ -78,11 +125,7 @@ entry! {
             let message = format!("a value can have at most {MPI_MAX_INFO_VAL} characters");
             return Err(Error::new(MPI_ERR_INFO_VALUE, message));
         }
-        let (mut pairs, value) = (lock(&info.0), value.to_bytes().into());
-        match pairs.iter_mut().find(|(known, _)| *known == key.0) {
-            Some((_, stored)) => *stored = value,
-            None => pairs.push((key.0, value)),
-        }
+        info.set(&key.0, value.to_bytes())
     }
 
     fn MPI_Info_delete(info: Ref<Info>, key: Key) {
@@ -98,6 +141,22 @@ entry! {
         length(valuelen, MPI_ERR_ARG, "valuelen")?;
         let found = info.value(&key.0);
         flag.set(found.map(|found| value.set(found, valuelen.saturating_add(1))).is_some())
+    }
+
+    // With a `buflen` of 0 the call only measures, and `value` may be null.
+    fn MPI_Info_get_string(
+        info: Ref<Info>, key: Key, buflen: Out<c_int>, value: Array<u8> as "char *value",
+        flag: Out<c_int>,
+    ) {
+        let room = length(buflen.get(), MPI_ERR_ARG, "buflen")?;
+        let found = info.value(&key.0);
+        flag.set(found.is_some());
+        if let Some(mut found) = found {
+            buflen.set_size(found.len() + 1);
+            found.truncate(room.saturating_sub(1));
+            found.push(0);
+            value.fill(room, &found)?;
+        }
     }
 
     fn MPI_Info_get_valuelen(info: Ref<Info>, key: Key, valuelen: Out<c_int>, flag: Out<c_int>) {

@@ -10,19 +10,24 @@ mod entry;
 mod handle;
 #[macro_use]
 mod prototype;
+#[macro_use]
+mod errhandler;
 
 mod abi;
 mod aliasing;
 mod argument;
 mod attribute;
+mod buffer;
 mod collective;
 mod comm;
+mod comm_hints;
 mod completion;
 mod count;
 mod datatype;
 mod environment;
-mod errhandler;
 mod error;
+mod extensions;
+mod extra_state;
 mod fortran;
 mod generalized;
 mod group;
@@ -33,6 +38,7 @@ mod one_sided;
 mod op;
 mod pack;
 mod partitioned;
+mod peek;
 mod point_to_point;
 mod request;
 mod status;
@@ -56,7 +62,7 @@ mod prelude {
     pub(crate) use crate::count::Integer;
     pub(crate) use crate::datatype::Type;
     pub(crate) use crate::environment::process;
-    pub(crate) use crate::error::{Error, Result};
+    pub(crate) use crate::error::{Error, NO_OBJECT, Result};
     pub(crate) use crate::group::Group;
     pub(crate) use crate::handle::{Freed, Handle, New, Object, Ref};
     pub(crate) use crate::info::{Hints, Info};

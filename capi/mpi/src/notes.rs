@@ -5,14 +5,16 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use crate::attribute::Attribute;
-use crate::lock;
 use crate::prelude::*;
 use crate::table::is_of_kind;
+use crate::{errhandler, lock};
 
 #[derive(Default)]
 pub struct Notes {
     pub name: Vec<u8>,
-    pub error_handler: Option<c_int>,
+    pub error_handler: Option<errhandler::Reference>,
+    /// The `mpi_assert_` hints of a communicator that are true.
+    pub assertions: Vec<&'static str>,
     /// In the order in which they were set.
     pub attributes: Vec<Attribute>,
 }
@@ -31,10 +33,11 @@ pub fn edit<R>(handle: c_int, edit: impl FnOnce(&mut Notes) -> R) -> R {
 /// Forgets the notes of a freed object. A communicator's error handler stays until the handle is
 /// reused, for the requests and matched messages that outlive it.
 pub fn discard(handle: c_int) {
-    let mut all = lock(&NOTES);
-    let error_handler = all.remove(&handle).and_then(|notes| notes.error_handler);
-    if error_handler.is_some() && is_of_kind(handle, MPI_COMM_NULL) {
-        all.entry(handle).or_default().error_handler = error_handler;
+    let discarded = lock(&NOTES).remove(&handle);
+    if let Some(handler) = discarded.and_then(|notes| notes.error_handler)
+        && is_of_kind(handle, MPI_COMM_NULL)
+    {
+        errhandler::set(handle, handler);
     }
 }
 

@@ -1,19 +1,69 @@
 //! Reduction operations.
 
+use std::sync::Arc;
+
 use raw::{Builtin, Datatype};
 
 use crate::datatype::TypeHandle;
 use crate::environment::Starting;
+use crate::extra_state::{Destructor, ExtraState};
 use crate::hold::Hold;
 use crate::prelude::*;
 
-type UserFunction = unsafe extern "C" fn(*const u8, *mut u8, *mut c_int, *mut c_int);
+type UserFunction<Count> = unsafe extern "C" fn(*const u8, *mut u8, *mut Count, *mut c_int);
+type StatefulFunction = unsafe extern "C" fn(*const u8, *mut u8, i64, c_int, Pointer);
 
-#[derive(Clone, Copy)]
+/// A function of the program's, in the form that it was given in.
+pub enum Callback {
+    Int(UserFunction<c_int>),
+    Large(UserFunction<i64>),
+    Stateful(StatefulFunction, ExtraState),
+}
+
+impl Callback {
+    /// Computes `inout = input op inout`, in several calls if the function cannot be told the count.
+    ///
+    /// # Safety
+    /// Both buffers hold `count` items of `datatype`, whose handle is `handle`.
+    unsafe fn call(
+        &self,
+        input: *const u8,
+        inout: *mut u8,
+        count: usize,
+        datatype: &Datatype,
+        handle: c_int,
+    ) {
+        if count == 0 {
+            return;
+        }
+        // SAFETY: the program gave the function for such buffers, and each piece is within them.
+        unsafe {
+            match self {
+                Self::Large(function) => {
+                    function(input, inout, &mut (count as i64), &mut { handle })
+                }
+                Self::Stateful(function, state) => {
+                    function(input, inout, count as i64, handle, state.get())
+                }
+                Self::Int(function) => {
+                    for first in (0..count).step_by(c_int::MAX as usize) {
+                        let offset = first.cast_signed() * datatype.extent();
+                        let (input, inout) =
+                            (input.wrapping_offset(offset), inout.wrapping_offset(offset));
+                        let mut length = (count - first).try_into().unwrap_or(c_int::MAX);
+                        function(input, inout, &mut length, &mut { handle });
+                    }
+                }
+            }
+        }
+    }
+}
+
 pub enum Operation {
     Builtin(Builtin),
     User {
-        function: UserFunction,
+        /// Shared with the reductions in progress, which may outlive the handle.
+        callback: Arc<Callback>,
         commutes: bool,
     },
 }
@@ -21,7 +71,11 @@ pub enum Operation {
 pub type Op = Ref<Operation>;
 
 object!(Operation, MPI_OP_NULL, MPI_ERR_OP, "operation");
-c_types!(Operation = "MPI_Op"; Function<UserFunction> = "MPI_User_function *");
+c_types! {
+    Operation = "MPI_Op";
+    Function<UserFunction<c_int>> = "MPI_User_function *";
+    Function<UserFunction<i64>> = "MPI_User_function_c *";
+}
 
 pub fn predefine(starting: &Starting) {
     for handle in MPI_MAX..=MPI_NO_OP {
@@ -49,35 +103,45 @@ impl Operation {
             // Only empty buffers have no type, and any operation does for those.
             _ if datatype.is_null() => Ok(raw::Op::Builtin(Builtin::Sum)),
             Self::Builtin(builtin) => Ok(raw::Op::Builtin(builtin)),
-            Self::User { function, commutes } => Self::bind(function, commutes, datatype),
+            Self::User {
+                ref callback,
+                commutes,
+            } => Self::bind(callback, commutes, datatype),
         }
     }
 
     #[inline(never)]
-    fn bind(function: UserFunction, commutes: bool, datatype: TypeHandle) -> Result<raw::Op> {
-        let hold = Hold::new(datatype.get()?);
-        Ok(raw::Op::user(
-            commutes,
-            move |input: *const u8, inout: *mut u8, count: usize, datatype: &Datatype| {
-                for first in (0..count).step_by(c_int::MAX as usize) {
-                    let offset = first.cast_signed() * datatype.extent();
-                    let (input, inout) =
-                        (input.wrapping_offset(offset), inout.wrapping_offset(offset));
-                    let (mut length, mut handle) = (
-                        (count - first).try_into().unwrap_or(c_int::MAX),
-                        hold.handle(),
-                    );
-                    // SAFETY: both buffers hold `count` items of the datatype.
-                    unsafe { function(input, inout, &mut length, &mut handle) };
-                }
-            },
-        ))
+    fn bind(callback: &Arc<Callback>, commutes: bool, datatype: TypeHandle) -> Result<raw::Op> {
+        let (callback, hold) = (Arc::clone(callback), Hold::new(datatype.get()?));
+        let function = move |input, inout, count, datatype: &Datatype| {
+            // SAFETY: an operation is given two buffers of `count` items of the datatype.
+            unsafe { callback.call(input, inout, count, datatype, hold.handle()) }
+        };
+        Ok(raw::Op::user(commutes, function))
+    }
+
+    fn user(callback: Callback, commutes: bool) -> Self {
+        let callback = Arc::new(callback);
+        Self::User { callback, commutes }
     }
 }
 
 entry! {
-    fn MPI_Op_create(function: Function<UserFunction>, commutes: bool, op: New<Operation>) {
-        op.create(Operation::User { function: function.0, commutes })?;
+    fn MPI_Op_create(function: Function<UserFunction<c_int>>, commutes: bool, op: New<Operation>) {
+        op.create(Operation::user(Callback::Int(function.0), commutes))?;
+    }
+
+    fn MPI_Op_create_c(function: Function<UserFunction<i64>>, commutes: bool, op: New<Operation>) {
+        op.create(Operation::user(Callback::Large(function.0), commutes))?;
+    }
+
+    #[undeclared]
+    fn MPIX_Op_create_x(
+        function: Function<StatefulFunction>, destructor: Destructor, commutes: bool,
+        state: Pointer, op: New<Operation>,
+    ) {
+        let callback = Callback::Stateful(function.0, ExtraState::new(state, destructor));
+        op.create(Operation::user(callback, commutes))?;
     }
 
     fn MPI_Op_free(op: Freed<Operation>) { op.free()?; }

@@ -2,7 +2,6 @@
 
 use raw::{Message, Mode};
 
-use crate::argument::length;
 use crate::datatype::TypeHandle;
 use crate::prelude::*;
 use crate::status::StatusOut;
@@ -73,7 +72,7 @@ impl New<Claimed> {
         self.set(Handle::NULL);
         Ok(Claimed {
             message: Message::null(),
-            comm: MPI_COMM_WORLD,
+            comm: NO_OBJECT,
         })
     }
 }
@@ -188,17 +187,5 @@ entry! {
         let (process, buffer) = (process()?, datatype.buffer(buf, count)?);
         let Claimed { message, comm } = message.take()?;
         request.start(message.start_receive(process, buffer).map_err(Error::on(comm))?, comm)?
-    }
-
-    #[large_count]
-    unsafe fn MPI_Buffer_attach(buffer: Pointer, size: Count) {
-        process()?.attach_buffer(buffer, length(size, MPI_ERR_ARG, "size")?)?
-    }
-
-    #[large_count]
-    fn MPI_Buffer_detach(buffer: Out<Pointer>, size: Out<Count>) {
-        let (address, bytes) = process()?.detach_buffer()?;
-        buffer.set(address);
-        size.set_size(bytes)
     }
 }

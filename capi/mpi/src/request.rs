@@ -38,6 +38,14 @@ type Outcome = mpi_shim::Result<()>;
 /// The handle of every send that was complete when it started. It takes no slot in the table.
 pub const SENT: c_int = MPI_REQUEST_NULL | 0x4000_0001;
 
+/// What [`Request::peek`] finds.
+pub enum Peeked {
+    /// The request is null, or is persistent and has not been started.
+    Inactive,
+    InProgress,
+    Complete(Status, Result<()>),
+}
+
 impl Request {
     /// The request, unless it is null or [`SENT`], which both complete at once with no status.
     #[inline(always)]
@@ -47,6 +55,28 @@ impl Request {
         } else {
             self.get_or_null()
         }
+    }
+
+    /// How far the request has come, after some progress. It stays as it is.
+    pub fn peek(self) -> Result<Peeked> {
+        let Some(pending) = self.pending()? else {
+            return Ok(match self.0 {
+                SENT => Peeked::Complete(Status::EMPTY, Ok(())),
+                _ => Peeked::Inactive,
+            });
+        };
+        if !pending.with(|request| request.is_active()) {
+            return Ok(Peeked::Inactive);
+        }
+        let (process, mut status) = (process()?, Status::EMPTY);
+        Ok(
+            match pending.with(|request| request.peek(process, &mut status)) {
+                Some(outcome) => {
+                    Peeked::Complete(status, outcome.map_err(|error| pending.explain(error)))
+                }
+                None => Peeked::InProgress,
+            },
+        )
     }
 }
 
@@ -196,21 +226,6 @@ entry! {
         let completed = complete(&request, &status, raw::Request::test);
         flag.set(!matches!(completed, Ok(false)));
         completed?;
-    }
-
-    fn MPI_Request_get_status(request: Request, flag: Out<c_int>, status: StatusOut) {
-        let Some(pending) = request.pending()? else {
-            flag.set(true);
-            status.set_empty();
-            return Ok(());
-        };
-        let (process, mut found) = (process()?, Status::EMPTY);
-        let outcome = pending.with(|request| request.peek(process, &mut found));
-        flag.set(outcome.is_some());
-        if let Some(outcome) = outcome {
-            status.set(found);
-            outcome.map_err(|error| pending.explain(error))?;
-        }
     }
 
     fn MPI_Cancel(request: Out<Request>) {

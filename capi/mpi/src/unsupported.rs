@@ -44,7 +44,7 @@ macro_rules! refuse_dynamic {
     ($($name:ident($($ignored:ident)* $(; $comm:ident)?))*) => {
         $(symbols! {
             stringify!($name), ($($ignored: usize,)* $($comm: c_int)?) -> c_int {
-                refuse_dynamic(stringify!($name), [$($comm,)? MPI_COMM_WORLD][0])
+                refuse_dynamic(stringify!($name), [$($comm,)? NO_OBJECT][0])
             }
         })*
     };

@@ -8,6 +8,8 @@ mod session;
 
 use std::sync::Arc;
 
+pub use attached::Attached;
+pub(crate) use attached::Ticket;
 pub(crate) use context::{Channel, Contexts, Lease, Route, RouteCell};
 
 pub(crate) use history::{Call, History};
@@ -41,6 +43,7 @@ struct Shared {
     group: Group,
     /// The remote group of an intercommunicator, else `group` again.
     peers: Group,
+    attached: Attached,
 }
 
 /// The routes of `members` who all have one number for their communicator.
@@ -107,7 +110,11 @@ impl Comm {
                 .expect("this process is a member"),
             context: lease.context,
             lease: Arc::new(lease),
-            shared: Arc::new(Shared { group, peers }),
+            shared: Arc::new(Shared {
+                group,
+                peers,
+                attached: Attached::default(),
+            }),
             topology: None,
         }
     }
@@ -269,6 +276,11 @@ impl Comm {
             self.peers().compare(other.peers()),
         );
         local.max(peers).max(Likeness::Congruent)
+    }
+
+    /// The place for its own buffer for buffered sends.
+    pub fn attached(&self) -> &Attached {
+        &self.shared.attached
     }
 
     /// Its topology, if it has one.

@@ -17,7 +17,7 @@ pub struct Process {
     /// Whether some host has more ranks than cores. All ranks agree on it.
     pub(crate) is_crowded: bool,
     pub(crate) contexts: Contexts,
-    pub(crate) attached: Attached,
+    attached: Attached,
     /// How many sessions and tags have been numbered.
     numbered: AtomicU64,
 }
@@ -89,6 +89,11 @@ impl Process {
     #[inline]
     pub fn engine(&self) -> &Engine {
         &self.engine
+    }
+
+    /// The place for the buffer of `MPI_Buffer_attach`.
+    pub fn attached(&self) -> &Attached {
+        &self.attached
     }
 
     /// This rank's number in the job.

@@ -119,9 +119,9 @@ impl Comm {
     }
 
     /// `MPI_Comm_split_type`: a communicator for each host.
-    pub fn split_shared(&self, joins: bool, key: i32) -> Result<Option<Self>> {
+    pub fn split_shared(&self, key: i32) -> Result<Option<Self>> {
         let host = self.engine().host_of(self.process().world_rank());
-        self.split(joins.then_some(host as i32), key)
+        self.split(Some(host as i32), key)
     }
 
     /// `MPI_Comm_create`. Ranks of an intracommunicator may give different, disjoint groups.

@@ -1,6 +1,8 @@
 //! Datatypes for a part of a multidimensional array: a box, or one process's share.
 #![forbid(unsafe_code)]
 
+use super::contents::Count;
+use super::limits::too_large;
 use super::shape::Shape;
 use super::{Combiner, Datatype};
 use crate::error::{Class, Error, Result};
@@ -43,10 +45,17 @@ fn invalid(message: String) -> Error {
     Error::new(Class::Arg, message)
 }
 
-/// The number of dimensions, which each of `arrays` must have.
-fn dimensions(arrays: &[&[i32]]) -> Result<i32> {
-    let count = arrays[0].len();
-    let is_valid = count > 0 && arrays.iter().all(|array| array.len() == count);
+/// The items along a dimension. The limit is above any memory, and keeps a [`Selection`]'s sums in range.
+fn size_of_dimension(size: impl Count) -> Result<isize> {
+    Some(size.get())
+        .filter(|&size| size <= isize::MAX / 4)
+        .ok_or_else(too_large)
+}
+
+/// The number of dimensions, which each of the arrays' `lengths` must be.
+fn dimensions(lengths: &[usize]) -> Result<i32> {
+    let count = lengths[0];
+    let is_valid = count > 0 && lengths.iter().all(|&length| length == count);
     let count = i32::try_from(count).ok().filter(|_| is_valid);
     count.ok_or_else(|| Error::new(Class::Dims, "an array needs at least one dimension"))
 }
@@ -70,17 +79,18 @@ fn select(mut selections: Vec<Selection>, order: i32, old: &Datatype) -> Result<
 
 impl Datatype {
     /// `MPI_Type_create_subarray`
-    pub fn subarray(
-        sizes: &[i32],
-        subsizes: &[i32],
-        starts: &[i32],
+    pub fn subarray<N: Count>(
+        sizes: &[N],
+        subsizes: &[N],
+        starts: &[N],
         order: i32,
         old: &Self,
     ) -> Result<Self> {
-        let count = dimensions(&[sizes, subsizes, starts])?;
+        let count = dimensions(&[sizes.len(), subsizes.len(), starts.len()])?;
         let selection = |at: usize| {
-            let [size, block, start] = [sizes[at], subsizes[at], starts[at]].map(|it| it as isize);
-            if size < 1 || block < 0 || start < 0 || start + block > size {
+            let size = size_of_dimension(sizes[at])?;
+            let (block, start) = (subsizes[at].get(), starts[at].get());
+            if size < 1 || block < 0 || start < 0 || start > size - block {
                 let message =
                     format!("dimension {at} has {size} items, so not {block} from {start} on");
                 return Err(invalid(message));
@@ -93,13 +103,9 @@ impl Datatype {
             })
         };
         let selections = (0..sizes.len()).map(selection).collect::<Result<_>>()?;
-        let integers = [&[count], sizes, subsizes, starts, &[order]];
-        old.derive(
-            select(selections, order, old)?,
-            Combiner::Subarray,
-            &integers,
-            &[],
-        )
+        let contents = old.used_by(Combiner::Subarray).with(&[count]);
+        let contents = contents.with(sizes).with(subsizes).with(starts);
+        old.derive(select(selections, order, old)?, contents.with(&[order]))
     }
 
     /// `MPI_Type_create_darray`
@@ -107,14 +113,14 @@ impl Datatype {
     pub fn darray(
         processes: i32,
         rank: i32,
-        sizes: &[i32],
+        sizes: &[impl Count],
         distributions: &[i32],
         blocks: &[i32],
         grid: &[i32],
         order: i32,
         old: &Self,
     ) -> Result<Self> {
-        let count = dimensions(&[sizes, distributions, blocks, grid])?;
+        let count = dimensions(&[sizes.len(), distributions.len(), blocks.len(), grid.len()])?;
         let places = grid
             .iter()
             .try_fold(1_i32, |all, &side| all.checked_mul(side.max(0)));
@@ -131,7 +137,7 @@ impl Datatype {
         let mut below = processes;
         let selection = |at: usize| {
             below /= grid[at];
-            let (size, side) = (sizes[at] as isize, grid[at] as isize);
+            let (size, side) = (size_of_dimension(sizes[at])?, grid[at] as isize);
             let block = match (distributions[at], blocks[at]) {
                 (UNDISTRIBUTED, _) | (BLOCK, DEFAULT_BLOCK) => (size + side - 1) / side,
                 (CYCLIC, DEFAULT_BLOCK) => 1,
@@ -154,19 +160,14 @@ impl Datatype {
             })
         };
         let selections = (0..sizes.len()).map(selection).collect::<Result<_>>()?;
-        let integers = [
-            &[processes, rank, count],
-            sizes,
-            distributions,
-            blocks,
-            grid,
-            &[order],
-        ];
-        old.derive(
-            select(selections, order, old)?,
-            Combiner::Darray,
-            &integers,
-            &[],
-        )
+        let contents = old
+            .used_by(Combiner::Darray)
+            .with(&[processes, rank, count]);
+        let contents = contents
+            .with(sizes)
+            .with(distributions)
+            .with(blocks)
+            .with(grid);
+        old.derive(select(selections, order, old)?, contents.with(&[order]))
     }
 }

@@ -211,6 +211,12 @@ impl Basic {
         SIZES[self as usize].into()
     }
 
+    /// The datatype that `MPI_MINLOC` and `MPI_MAXLOC` take for a `value` and its `index`.
+    pub fn pair(value: Self, index: Self) -> Option<Self> {
+        let mut all = Self::ALL.iter().copied();
+        all.find(|pair| matches!(pair.form(), Form::Pair(first, second) if (first, second) == (value, index)))
+    }
+
     /// Fortran's datatype of `class` that has `size` bytes.
     pub fn match_size(class: TypeClass, size: usize) -> Result<Self> {
         use Basic::*;

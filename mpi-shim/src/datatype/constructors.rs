@@ -1,9 +1,10 @@
-//! The constructors of derived datatypes, with the standard's arguments.
+//! The constructors of derived datatypes, with the standard's arguments in either width.
 #![forbid(unsafe_code)]
 
 use std::slice;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::contents::{Bytes, Count};
 use super::shape::Shape;
 use super::signature::Signature;
 use super::{Basic, Combiner, Contents, Datatype};
@@ -12,47 +13,46 @@ use crate::error::{Class, Error, Result};
 /// The value of an argument that the caller leaves open, `MPI_UNDEFINED`.
 const UNDEFINED: i32 = -32766;
 
-fn natural(value: i32, class: Class, what: &str) -> Result<usize> {
-    usize::try_from(value).map_err(|_| Error::new(class, format!("{what} is negative ({value})")))
+fn natural(value: impl Count, class: Class, what: &str) -> Result<usize> {
+    usize::try_from(value.get())
+        .map_err(|_| Error::new(class, format!("{what} is negative ({value})")))
 }
 
-fn count_of<T>(blocks: &[T], others: &[usize]) -> Result<i32> {
-    let count = i32::try_from(blocks.len()).ok();
+fn count_of<N: Count, T>(blocks: &[T], others: &[usize]) -> Result<N> {
+    let count = N::try_from(blocks.len()).ok();
     let count = count.filter(|_| others.iter().all(|&len| len == blocks.len()));
     count.ok_or_else(|| Error::new(Class::Arg, "the arrays differ in length, or are too long"))
 }
 
 impl Datatype {
+    /// The contents of a datatype that `combiner` makes of this one alone, before its numbers.
+    pub(super) fn used_by(&self, combiner: Combiner) -> Contents {
+        Contents::new(combiner, slice::from_ref(self))
+    }
+
     /// A datatype of `shape` that is made of this one alone.
-    pub(super) fn derive(
-        &self,
-        shape: Shape,
-        combiner: Combiner,
-        integers: &[&[i32]],
-        addresses: &[isize],
-    ) -> Result<Self> {
-        let contents = Contents::new(combiner, integers, addresses, slice::from_ref(self));
+    pub(super) fn derive(&self, shape: Shape, contents: Contents) -> Result<Self> {
         Self::define(shape, self.0.signature.clone(), self.basic(), contents)
     }
 
-    fn block(&self, length: i32) -> Result<Shape> {
+    fn block(&self, length: impl Count) -> Result<Shape> {
         self.0
             .shape
             .array(natural(length, Class::Arg, "a block's length")?)
     }
 
     /// Blocks of this datatype, each with a length and an offset in bytes.
-    fn blocks(&self, blocks: impl Iterator<Item = (i32, Result<isize>)>) -> Result<Shape> {
+    fn blocks<N: Count>(&self, blocks: impl Iterator<Item = (N, Result<isize>)>) -> Result<Shape> {
         Shape::joined(blocks.map(|(length, offset)| self.block(length)?.moved(offset?)))
     }
 
-    fn items(&self, count: i32) -> Result<isize> {
-        self.0.shape.extents(count as isize)
+    fn items(&self, count: impl Count) -> Result<isize> {
+        self.0.shape.extents(count.get())
     }
 
     /// `MPI_Type_dup`
     pub fn duplicate(&self) -> Result<Self> {
-        let copy = self.derive(self.0.shape.clone(), Combiner::Duplicate, &[], &[])?;
+        let copy = self.derive(self.0.shape.clone(), self.used_by(Combiner::Duplicate))?;
         copy.0
             .count_limit
             .store(self.0.count_limit.load(Relaxed), Relaxed);
@@ -60,71 +60,80 @@ impl Datatype {
     }
 
     /// `MPI_Type_contiguous`
-    pub fn contiguous(count: i32, old: &Self) -> Result<Self> {
+    pub fn contiguous(count: impl Count, old: &Self) -> Result<Self> {
         let shape = old
             .0
             .shape
             .array(natural(count, Class::Count, "the count")?)?;
-        old.derive(shape, Combiner::Contiguous, &[&[count]], &[])
+        old.derive(shape, old.used_by(Combiner::Contiguous).with(&[count]))
     }
 
     /// `MPI_Type_vector`
-    pub fn vector(count: i32, length: i32, stride: i32, old: &Self) -> Result<Self> {
+    pub fn vector<N: Count>(count: N, length: N, stride: N, old: &Self) -> Result<Self> {
         let blocks = natural(count, Class::Count, "the count")?;
         let shape = old.block(length)?.repeated(blocks, old.items(stride)?)?;
-        old.derive(shape, Combiner::Vector, &[&[count, length, stride]], &[])
-    }
-
-    /// `MPI_Type_create_hvector`
-    pub fn hvector(count: i32, length: i32, stride: isize, old: &Self) -> Result<Self> {
-        let blocks = natural(count, Class::Count, "the count")?;
-        let shape = old.block(length)?.repeated(blocks, stride)?;
-        old.derive(shape, Combiner::Hvector, &[&[count, length]], &[stride])
-    }
-
-    /// `MPI_Type_indexed`
-    pub fn indexed(lengths: &[i32], offsets: &[i32], old: &Self) -> Result<Self> {
-        let count = count_of(lengths, &[offsets.len()])?;
-        let bytes = offsets.iter().map(|&offset| old.items(offset));
-        let shape = old.blocks(lengths.iter().copied().zip(bytes))?;
-        old.derive(shape, Combiner::Indexed, &[&[count], lengths, offsets], &[])
-    }
-
-    /// `MPI_Type_create_hindexed`
-    pub fn hindexed(lengths: &[i32], offsets: &[isize], old: &Self) -> Result<Self> {
-        let count = count_of(lengths, &[offsets.len()])?;
-        let shape = old.blocks(lengths.iter().copied().zip(offsets.iter().copied().map(Ok)))?;
-        old.derive(shape, Combiner::Hindexed, &[&[count], lengths], offsets)
-    }
-
-    /// `MPI_Type_create_indexed_block`
-    pub fn indexed_block(length: i32, offsets: &[i32], old: &Self) -> Result<Self> {
-        let count = count_of(offsets, &[])?;
-        let shape = old.blocks(offsets.iter().map(|&offset| (length, old.items(offset))))?;
         old.derive(
             shape,
-            Combiner::IndexedBlock,
-            &[&[count, length], offsets],
-            &[],
+            old.used_by(Combiner::Vector).with(&[count, length, stride]),
         )
     }
 
+    /// `MPI_Type_create_hvector`
+    pub fn hvector<N: Count>(count: N, length: N, stride: impl Bytes, old: &Self) -> Result<Self> {
+        let blocks = natural(count, Class::Count, "the count")?;
+        let shape = old.block(length)?.repeated(blocks, stride.get())?;
+        let contents = old.used_by(Combiner::Hvector).with(&[count, length]);
+        old.derive(shape, contents.with(&[stride]))
+    }
+
+    /// `MPI_Type_indexed`
+    pub fn indexed<N: Count>(lengths: &[N], offsets: &[N], old: &Self) -> Result<Self> {
+        let count: N = count_of(lengths, &[offsets.len()])?;
+        let bytes = offsets.iter().map(|&offset| old.items(offset));
+        let shape = old.blocks(lengths.iter().copied().zip(bytes))?;
+        let contents = old.used_by(Combiner::Indexed).with(&[count]);
+        old.derive(shape, contents.with(lengths).with(offsets))
+    }
+
+    /// `MPI_Type_create_hindexed`
+    pub fn hindexed<N: Count>(lengths: &[N], offsets: &[impl Bytes], old: &Self) -> Result<Self> {
+        let count: N = count_of(lengths, &[offsets.len()])?;
+        let bytes = offsets.iter().map(|offset| Ok(offset.get()));
+        let shape = old.blocks(lengths.iter().copied().zip(bytes))?;
+        let contents = old.used_by(Combiner::Hindexed).with(&[count]);
+        old.derive(shape, contents.with(lengths).with(offsets))
+    }
+
+    /// `MPI_Type_create_indexed_block`
+    pub fn indexed_block<N: Count>(length: N, offsets: &[N], old: &Self) -> Result<Self> {
+        let count: N = count_of(offsets, &[])?;
+        let shape = old.blocks(offsets.iter().map(|&offset| (length, old.items(offset))))?;
+        let contents = old.used_by(Combiner::IndexedBlock).with(&[count, length]);
+        old.derive(shape, contents.with(offsets))
+    }
+
     /// `MPI_Type_create_hindexed_block`
-    pub fn hindexed_block(length: i32, offsets: &[isize], old: &Self) -> Result<Self> {
-        let count = count_of(offsets, &[])?;
-        let shape = old.blocks(offsets.iter().map(|&offset| (length, Ok(offset))))?;
-        old.derive(shape, Combiner::HindexedBlock, &[&[count, length]], offsets)
+    pub fn hindexed_block<N: Count>(length: N, offsets: &[impl Bytes], old: &Self) -> Result<Self> {
+        let count: N = count_of(offsets, &[])?;
+        let shape = old.blocks(offsets.iter().map(|&offset| (length, Ok(offset.get()))))?;
+        let contents = old.used_by(Combiner::HindexedBlock).with(&[count, length]);
+        old.derive(shape, contents.with(offsets))
     }
 
     /// `MPI_Type_create_struct`
-    pub fn structure(lengths: &[i32], offsets: &[isize], types: &[Self]) -> Result<Self> {
-        let count = count_of(lengths, &[offsets.len(), types.len()])?;
+    pub fn structure<N: Count>(
+        lengths: &[N],
+        offsets: &[impl Bytes],
+        types: &[Self],
+    ) -> Result<Self> {
+        let count: N = count_of(lengths, &[offsets.len(), types.len()])?;
         let fields = types.iter().zip(lengths.iter().copied());
         let placed = fields.clone().zip(offsets);
-        let placed = placed.map(|((field, length), &offset)| field.block(length)?.moved(offset));
+        let placed =
+            placed.map(|((field, length), &offset)| field.block(length)?.moved(offset.get()));
         let shape = Shape::joined(placed)?.padded()?;
 
-        let sized = fields.map(|(field, length)| (field.size() * length as usize, field));
+        let sized = fields.map(|(field, length)| (field.size() * length.get() as usize, field));
         let sized = sized.filter(|(bytes, _)| *bytes > 0);
         let mut basics = sized.clone().map(|(_, field)| field.basic());
         let basic = basics.next().flatten();
@@ -135,14 +144,26 @@ impl Datatype {
                 Signature::joined(sized.map(|(bytes, field)| (bytes, field.0.signature.clone())))
             }
         };
-        let contents = Contents::new(Combiner::Struct, &[&[count], lengths], offsets, types);
-        Self::define(shape, signature, basic, contents)
+        let contents = Contents::new(Combiner::Struct, types).with(&[count]);
+        Self::define(
+            shape,
+            signature,
+            basic,
+            contents.with(lengths).with(offsets),
+        )
     }
 
     /// `MPI_Type_create_resized`
-    pub fn resized(old: &Self, lower_bound: isize, extent: isize) -> Result<Self> {
-        let shape = old.0.shape.clone().resized(lower_bound, extent)?;
-        old.derive(shape, Combiner::Resized, &[], &[lower_bound, extent])
+    pub fn resized<B: Bytes>(old: &Self, lower_bound: B, extent: B) -> Result<Self> {
+        let shape = old
+            .0
+            .shape
+            .clone()
+            .resized(lower_bound.get(), extent.get())?;
+        old.derive(
+            shape,
+            old.used_by(Combiner::Resized).with(&[lower_bound, extent]),
+        )
     }
 
     /// `MPI_Type_create_f90_integer`
@@ -156,7 +177,7 @@ impl Datatype {
         };
         Ok(Self::alias(
             basic,
-            Contents::new(Combiner::F90Integer, &[&[range]], &[], &[]),
+            Contents::new(Combiner::F90Integer, &[]).with(&[range]),
         ))
     }
 
@@ -184,7 +205,7 @@ impl Datatype {
         let basic = kinds[kind.ok_or_else(|| no_kind(&wanted))?];
         Ok(Self::alias(
             basic,
-            Contents::new(combiner, &[&wanted], &[], &[]),
+            Contents::new(combiner, &[]).with(&wanted),
         ))
     }
 }

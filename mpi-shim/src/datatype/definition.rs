@@ -1,4 +1,4 @@
-//! A datatype, what it was made from, and the questions that can be asked of it.
+//! A datatype, and the questions that can be asked of it.
 #![forbid(unsafe_code)]
 
 use std::ops::Range;
@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
 use super::basic::{Basic, COUNT};
+use super::contents::{Combiner, Contents};
 use super::layout::Layout;
 use super::limits::{MAX_DEPTH, too_deep};
 use super::piece::Item;
@@ -34,57 +35,6 @@ pub(super) struct Definition {
     pub signature: Signature,
     contents: Contents,
     depth: usize,
-}
-
-/// The constructor that made a datatype. The numbers are those of the MPICH ABI.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum Combiner {
-    Named = 1,
-    Duplicate = 2,
-    Contiguous = 3,
-    Vector = 4,
-    Hvector = 6,
-    Indexed = 7,
-    Hindexed = 9,
-    IndexedBlock = 10,
-    Struct = 12,
-    Subarray = 13,
-    Darray = 14,
-    F90Real = 15,
-    F90Complex = 16,
-    F90Integer = 17,
-    Resized = 18,
-    HindexedBlock = 19,
-}
-
-/// How a datatype was made, in the order of `MPI_Type_get_contents`.
-#[derive(Clone, Debug)]
-pub struct Contents {
-    /// The constructor.
-    pub combiner: Combiner,
-    /// Its arguments that are integers.
-    pub integers: Vec<i32>,
-    /// Those that are addresses.
-    pub addresses: Vec<isize>,
-    /// Those that are datatypes.
-    pub datatypes: Vec<Datatype>,
-}
-
-impl Contents {
-    pub(super) fn new(
-        combiner: Combiner,
-        integers: &[&[i32]],
-        addresses: &[isize],
-        datatypes: &[Datatype],
-    ) -> Self {
-        Self {
-            combiner,
-            integers: integers.concat(),
-            addresses: addresses.into(),
-            datatypes: datatypes.into(),
-        }
-    }
 }
 
 impl Datatype {
@@ -117,7 +67,7 @@ impl Datatype {
     }
 
     fn predefined(basic: Basic) -> Self {
-        Self::alias(basic, Contents::new(Combiner::Named, &[], &[], &[]))
+        Self::alias(basic, Contents::new(Combiner::Named, &[]))
     }
 
     /// A committed datatype that is `basic` in all but its contents.

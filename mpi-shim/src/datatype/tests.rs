@@ -292,6 +292,35 @@ fn dense_data_is_contiguous_however_it_was_described() {
 }
 
 #[test]
+fn a_datatype_is_rebuilt_on_other_parts_whichever_width_made_it() {
+    type Constructor = fn(&Datatype) -> crate::Result<Datatype>;
+    const KINDS: &[i32] = &[BLOCK, CYCLIC];
+    let constructors: [Constructor; 12] = [
+        |old| Datatype::contiguous(3, old),
+        |old| Datatype::vector(2_i64, 3, 5, old),
+        |old| Datatype::hvector(2, 3, 40_isize, old),
+        |old| Datatype::indexed(&[1, 2], &[7, 3], old),
+        |old| Datatype::hindexed(&[1_i64, 2], &[56_i64, 8], old),
+        |old| Datatype::indexed_block(2, &[7, 3], old),
+        |old| Datatype::hindexed_block(2, &[56_isize, 8], old),
+        |old| Datatype::structure(&[2], &[8_isize], std::slice::from_ref(old)),
+        |old| Datatype::subarray(&[3, 4], &[2, 2], &[1, 2], ORDER_C, old),
+        |old| Datatype::subarray(&[3_i64, 4], &[2, 2], &[1, 2], ORDER_FORTRAN, old),
+        |old| Datatype::darray(6, 4, &[4, 7], KINDS, &[2, 1], &[2, 3], ORDER_C, old),
+        |old| Datatype::darray(6, 4, &[4_i64, 7], KINDS, &[2, 1], &[2, 3], ORDER_C, old),
+    ];
+    for constructor in constructors {
+        let of_longs = constructor(Basic::Long.datatype()).unwrap();
+        let rebuilt = of_longs.rebuilt_on(&[int().clone()]).unwrap();
+        let wanted = constructor(int()).unwrap();
+        assert_eq!(
+            (indices(&rebuilt), rebuilt.extent()),
+            (indices(&wanted), wanted.extent())
+        );
+    }
+}
+
+#[test]
 fn what_would_overflow_is_refused() {
     let huge = Datatype::vector(i32::MAX, i32::MAX, i32::MAX, Basic::Byte.datatype()).unwrap();
     assert_eq!(
@@ -308,8 +337,9 @@ fn what_would_overflow_is_refused() {
 
 #[test]
 fn nesting_has_a_limit_that_the_stack_can_bear() {
-    let wrap =
-        |inner: &Datatype| Datatype::structure(&[1, 1], &[1, 0], &[inner.clone(), int().clone()]);
+    let wrap = |inner: &Datatype| {
+        Datatype::structure(&[1, 1], &[1_isize, 0], &[inner.clone(), int().clone()])
+    };
     let deepest = (0..MAX_DEPTH).fold(Basic::Char.datatype().clone(), |it, _| wrap(&it).unwrap());
     assert_eq!(wrap(&deepest).unwrap_err().class(), Class::Type);
     let mut bytes = Vec::new();

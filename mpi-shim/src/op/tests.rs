@@ -83,7 +83,7 @@ fn of_equal_values_the_lower_location_wins_and_padding_is_kept() {
 
 #[test]
 fn gaps_are_left_alone_across_several_stages() {
-    let every_other = Datatype::resized(Basic::Int.datatype(), 0, 8).unwrap();
+    let every_other = Datatype::resized(Basic::Int.datatype(), 0, 8_isize).unwrap();
     every_other.commit();
     let sums = reduce(
         Sum,

@@ -126,7 +126,6 @@ impl Comm {
     ) -> Result<Request> {
         let Some(mode) = mode.direct() else {
             return self
-                .process()
                 .send_buffered(buffer, to)
                 .map(|()| Request::finished_send());
         };

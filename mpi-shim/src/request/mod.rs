@@ -121,7 +121,7 @@ impl Request {
 
     /// Whether it has a completion still to report.
     #[inline]
-    pub(crate) fn is_active(&self) -> bool {
+    pub fn is_active(&self) -> bool {
         match &self.0 {
             State::Inactive => false,
             State::Persistent(persistent) => !matches!(persistent.current.0, State::Inactive),

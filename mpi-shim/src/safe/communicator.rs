@@ -77,7 +77,7 @@ impl Communicator {
 
     /// A communicator of the ranks on this rank's host. Collective.
     pub fn split_by_host(&self) -> Result<Self> {
-        Ok(self.sibling(self.0.split_shared(true, 0)?.expect("every rank joins")))
+        Ok(self.sibling(self.0.split_shared(0)?.expect("every rank joins")))
     }
 
     /// Sends `data`. It may return before the message is received, or wait until it is.

@@ -36,7 +36,7 @@ fn a_split_orders_each_color_by_key_and_then_by_rank() {
         let host_of = |rank| world.engine().host_of(crate::engine::WorldRank(rank));
         let host = world.split(Some(host_of(me as u32) as _), 0)?.unwrap();
         assert_eq!(
-            world.split_shared(true, 0)?.unwrap().compare(&host),
+            world.split_shared(0)?.unwrap().compare(&host),
             Likeness::Congruent
         );
         Ok(())

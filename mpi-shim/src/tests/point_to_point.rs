@@ -27,7 +27,8 @@ fn every_mode_carries_data_between_any_two_layouts() {
     job(2, |world| {
         world
             .process()
-            .attach_buffer(std::ptr::dangling_mut(), 2 * 8 * LONG)?;
+            .attached()
+            .attach(std::ptr::dangling_mut(), 2 * 8 * LONG)?;
         for mode in [
             Mode::Standard,
             Mode::Synchronous,
@@ -56,7 +57,7 @@ fn every_mode_carries_data_between_any_two_layouts() {
                 room.assert_holds((1..=count as u64).chain([0]), (mode, count, strides));
             }
         }
-        world.process().detach_buffer().map(drop)
+        world.process().attached().detach(world.process()).map(drop)
     });
 }
 
@@ -142,14 +143,14 @@ fn a_buffered_send_needs_room_and_gives_it_back() {
         let send = || world.send(data.all(), Rank(0), Tag(0), Mode::Buffered);
         assert_fails(send(), Class::Buffer);
         let space = std::ptr::dangling_mut();
-        process.attach_buffer(space, 8 * LONG)?;
-        assert_fails(process.attach_buffer(space, 1), Class::Buffer);
+        process.attached().attach(space, 8 * LONG)?;
+        assert_fails(process.attached().attach(space, 1), Class::Buffer);
         for _ in 0..3 {
             send()?;
             world.receive(room.all(), Rank(0), Tag(0), &mut { Status::EMPTY })?;
         }
         room.assert_holds(data.items(), ());
-        assert_eq!(process.detach_buffer()?, (space, 8 * LONG));
+        assert_eq!(process.attached().detach(process)?, (space, 8 * LONG));
         Ok(())
     });
 }

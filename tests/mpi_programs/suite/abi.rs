@@ -13,6 +13,7 @@ use crate::{Program, SECONDS};
 const NEWER_CONSTANTS: &str = "
 #ifndef MPI_BUFFER_AUTOMATIC
 #define MPI_BUFFER_AUTOMATIC -2
+#define MPI_COMBINER_VALUE_INDEX 20
 #define MPI_COMM_TYPE_RESOURCE_GUIDED 4
 #define MPI_ERR_ERRHANDLER 80
 #endif
@@ -122,7 +123,8 @@ fn the_library_exports_each_declared_call_under_both_names_and_no_other() {
         let names = listing
             .lines()
             .filter_map(|line| Some(line.split_once(prefix)?.1));
-        let exported: BTreeSet<_> = names.filter(|name| name.starts_with("MPI_")).collect();
+        let is_mpi_4 = |name: &&str| name.starts_with("MPI_") && !name.starts_with("MPI_Abi_");
+        let exported: BTreeSet<_> = names.filter(is_mpi_4).collect();
         let differing: Vec<_> = declared.symmetric_difference(&exported).collect();
         assert!(differing.is_empty(), "{differing:?}");
     }
@@ -133,7 +135,19 @@ fn the_manual_lists_every_unsupported_call() {
     let manual = fs::read_to_string(repository().join("docs/libmpi.md")).unwrap();
     let header = repository().join("capi/mpi/include/farside/mpi_unsupported.h");
     let header = fs::read_to_string(header).unwrap();
-    let names: Vec<_> = calls(&header).map(|[_, name, _]| name).collect();
+    let extensions = fs::read_to_string(repository().join("capi/mpi/src/extensions.rs")).unwrap();
+    let refused = extensions
+        .split_once(
+            "
+refuse_on_comm! {",
+        )
+        .unwrap()
+        .1
+        .split_whitespace();
+    let declared = calls(&header).map(|[_, name, _]| name);
+    let names: Vec<_> = declared
+        .chain(refused.filter(|word| word.starts_with("MPI")))
+        .collect();
     assert!(names.contains(&"MPI_File_open"));
     let missing: Vec<_> = names
         .iter()

@@ -53,10 +53,41 @@ fn an_operation_outlives_the_handles_that_it_was_given() {
 
 #[test]
 #[ignore = "needs `cargo xtask dist` and 3 GiB of memory"]
-fn a_message_can_exceed_two_gibibytes() {
+fn a_message_can_have_more_items_than_an_int_counts() {
     let program = Program::of("huge.c");
-    let links = if runs_all() { &LINKS } else { &LINKS[..1] };
-    links.iter().for_each(|link| program.passes(2, link));
+    let (links, calls) = match runs_all() {
+        true => (&LINKS[..], "all"),
+        false => (&LINKS[..1], "message"),
+    };
+    for link in links {
+        let mut job = mpirun(2, link, &program.path);
+        all_passed(&job.arg(calls).succeeds_within(SECONDS), 2);
+    }
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist`"]
+fn large_count_calls_keep_all_64_bits() {
+    Program::of("large_counts.c").passes(2, "shm");
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist`"]
+fn a_buffered_send_uses_its_communicators_buffer_until_it_is_flushed() {
+    let program = Program::of("buffers.c");
+    LINKS.iter().for_each(|link| program.passes(2, link));
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist`"]
+fn info_objects_requests_and_error_codes_answer_mpi_4s_queries() {
+    Program::of("queries.c").passes(2, "shm");
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist`"]
+fn a_callback_gets_its_object_and_keeps_its_state() {
+    Program::of("callbacks.c").passes(2, "shm");
 }
 
 #[test]
