@@ -67,19 +67,28 @@ static bool changes_file(int flags)
     mode_t mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0; \
     va_end(rest)
 
+/* Before glibc 2.33 there is no such call, only the `old` one that takes a version of `struct stat`. */
+#define WRAP_STAT(name, old, folder, parameters, ...) \
+    NEXT(name) \
+    int name parameters \
+    { \
+        REDIRECT(folder, path); \
+        return next_##name() ? CALL_NEXT(name)(__VA_ARGS__) : CALL_NEXT(old)(0, __VA_ARGS__); \
+    }
+
 /* These have a second name that ends in 64. Binaries built before glibc 2.33 call `__xstat`. */
 #define WRAP_SIZED(bits) \
     WRAP_OPEN(open##bits, AT_FDCWD, (text path, int flags, ...), (real, flags, mode), TAKE_MODE) \
     WRAP_OPEN(openat##bits, at, (int at, text path, int flags, ...), (at, real, flags, mode), TAKE_MODE) \
     WRAP_OPEN(__open##bits##_2, AT_FDCWD, (text path, int flags), (real, flags), ) \
     WRAP_OPEN(__openat##bits##_2, at, (int at, text path, int flags), (at, real, flags), ) \
-    WRAP(int, stat##bits, AT_FDCWD, (text path, void *out), (real, out)) \
-    WRAP(int, lstat##bits, AT_FDCWD, (text path, void *out), (real, out)) \
-    WRAP(int, fstatat##bits, at, (int at, text path, void *out, int flags), (at, real, out, flags)) \
     WRAP_AT(FIRST_VERSION, int, __xstat##bits, AT_FDCWD, (int abi, text path, void *out), (abi, real, out)) \
     WRAP_AT(FIRST_VERSION, int, __lxstat##bits, AT_FDCWD, (int abi, text path, void *out), (abi, real, out)) \
     WRAP_AT(FIRST_AT_VERSION, int, __fxstatat##bits, at, (int abi, int at, text path, void *out, int flags), \
             (abi, at, real, out, flags)) \
+    WRAP_STAT(stat##bits, __xstat##bits, AT_FDCWD, (text path, void *out), real, out) \
+    WRAP_STAT(lstat##bits, __lxstat##bits, AT_FDCWD, (text path, void *out), real, out) \
+    WRAP_STAT(fstatat##bits, __fxstatat##bits, at, (int at, text path, void *out, int flags), at, real, out, flags) \
     WRAP(int, scandir##bits, AT_FDCWD, (text path, void *out, void *filter, void *order), (real, out, filter, order)) \
     NEXT(fopen##bits) \
     void *fopen##bits(text path, text mode) \

@@ -48,7 +48,7 @@ fn tarball(dist: &Dist, folder: &Path) -> Result {
 fn deb(dist: &Dist, folder: &Path) -> Result {
     let stage = Dist {
         folder: folder.join("stage"),
-        artifacts: dist.artifacts.clone(),
+        ..dist.clone()
     };
     command("cp")
         .arg("--archive")
@@ -60,7 +60,10 @@ fn deb(dist: &Dist, folder: &Path) -> Result {
         let script = farside.args(["completions", shell]).read()?;
         fs::write(stage.vacate(&format!("data/{file}"))?, script)?;
     }
-    fs::write(stage.vacate("control/control")?, control()?)?;
+    fs::write(
+        stage.vacate("control/control")?,
+        control(&dist.glibc.version()?),
+    )?;
     fs::write(stage.path("debian-binary"), "2.0\n")?;
     for part in ["control", "data"] {
         let file = stage.path(&format!("{part}.tar.gz"));
@@ -75,10 +78,8 @@ fn deb(dist: &Dist, folder: &Path) -> Result {
     Ok(fs::remove_dir_all(&stage.folder)?)
 }
 
-fn control() -> Result<String> {
-    let glibc = command("getconf").arg("GNU_LIBC_VERSION").read()?;
-    let glibc = glibc.trim().trim_start_matches("glibc ");
-    Ok(format!(
+fn control(glibc: &str) -> String {
+    format!(
         "Package: farside\n\
          Version: {VERSION}\n\
          Architecture: {}\n\
@@ -88,7 +89,7 @@ fn control() -> Result<String> {
          Depends: libc6 (>= {glibc}), libgcc-s1\n\
          Description: {DESCRIPTION}\n",
         architecture()
-    ))
+    )
 }
 
 /// Debian's name for this processor.

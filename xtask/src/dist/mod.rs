@@ -1,6 +1,7 @@
 //! `cargo xtask dist`: builds the relocatable tree `target/dist/{bin,lib,include}`, and packs it.
 
 mod archives;
+mod glibc;
 mod mpi;
 mod verbs;
 
@@ -13,6 +14,7 @@ use std::{env, io};
 
 use crate::Result;
 use crate::shell::{Run, cargo, command, root};
+use glibc::Glibc;
 
 /// What Rust's standard library needs from the system.
 const SYSTEM_LIBRARIES: [&str; 6] = ["-lgcc_s", "-lutil", "-lrt", "-lpthread", "-lm", "-ldl"];
@@ -42,13 +44,14 @@ pub fn run(mut options: &[&str]) -> Result {
         };
     }
 
+    let dist = Dist::new(debug)?;
     // One command, so that the packages share one build of their dependencies.
     cargo("build --package farside")
         .args(faces.iter().flat_map(|face| ["--package", face.1]))
         .args((!debug).then_some("--release"))
+        .envs((!debug).then(|| ("DIST_LINK_FLAGS", dist.glibc.cc_flags().join("\n"))))
         .run()?;
 
-    let dist = Dist::new(debug)?;
     let complete = faces.len() == FACES.len();
     if complete {
         unless_absent(fs::remove_dir_all(&dist.folder))?;
@@ -66,9 +69,11 @@ pub fn run(mut options: &[&str]) -> Result {
 }
 
 /// The tree being built. Destinations are relative to it, and sources to the repository.
+#[derive(Clone)]
 pub struct Dist {
     folder: PathBuf,
     artifacts: PathBuf,
+    glibc: Glibc,
 }
 
 impl Dist {
@@ -79,6 +84,11 @@ impl Dist {
         Ok(Self {
             folder: root().join("target/dist"),
             artifacts: target.join(if debug { "debug" } else { "release" }),
+            glibc: if debug {
+                Glibc::System
+            } else {
+                Glibc::oldest()
+            },
         })
     }
 
@@ -133,6 +143,7 @@ impl Dist {
         let library = self.vacate(destination)?;
         let mut cc = command("cc");
         cc.args(["-shared", "-fPIC", "-O2", "-Wall", "-Wextra", "-Werror"])
+            .args(self.glibc.cc_flags())
             .arg("-Wl,--gc-sections,-z,defs,-z,now,-z,noexecstack,--as-needed")
             .args(["-Xlinker", "-soname", "-Xlinker"])
             .arg(soname)
