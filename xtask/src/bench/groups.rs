@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::libraries::{FARSIDE, INTEL, Library, isolated, limited};
 use super::table::{FLOOR, Table};
-use super::{Figure, Reader, Selection, Trial, parse, targets, workshop};
+use super::{Figure, Reader, Selection, Trial, applications, parse, targets, workshop};
 use crate::Result;
 use crate::shell::{Run, command, root};
 
@@ -15,7 +15,8 @@ pub const GROUPS: &[(&str, Group)] = &[
     ("patterns", |chosen| on_each_link(chosen, patterns)),
     ("imb", |chosen| on_each_link(chosen, imb)),
     ("perftest", |chosen| on_each_link(chosen, perftest)),
-    ("nwchem", nwchem),
+    ("nwchem", applications::nwchem),
+    ("lammps", applications::lammps),
     ("confined", |chosen| on_each_link(chosen, confined)),
     ("io", io),
     ("instructions", instructions),
@@ -62,12 +63,12 @@ fn on_each_link(
         .collect()
 }
 
-fn libraries(chosen: &Selection) -> impl Iterator<Item = &'static Library> {
+pub fn libraries(chosen: &Selection) -> impl Iterator<Item = &'static Library> {
     [FARSIDE].into_iter().chain(chosen.peers.clone())
 }
 
 /// A run of an MPI program, less the rows in which the library does not use `link`.
-fn mpi_trial(
+pub fn mpi_trial(
     library: &Library,
     link: &str,
     ranks: usize,
@@ -216,27 +217,6 @@ fn perftest(chosen: &Selection, link: &str) -> Result<Table> {
         trials,
         target,
     ))
-}
-
-/// On `shm`, unless `tcp` alone was asked for.
-fn nwchem(chosen: &Selection) -> Result<Vec<Table>> {
-    let (link, program) = (chosen.links[0], Path::new("/usr/bin/nwchem.mpich"));
-    let mut trials = Vec::new();
-    for (ranks, row) in [(2, "nwchem_2_ranks"), (8, "nwchem_8_ranks")] {
-        for library in libraries(chosen).filter(|it| it.has_mpich_abi() && chosen.wants(row)) {
-            let read = Box::new(move |output: &str, seconds| {
-                Vec::from_iter(parse::nwchem(row, output, seconds))
-            });
-            let mut trial = mpi_trial(library, link, ranks, program, read)?;
-            trial.command.arg(root().join("benches/benzene.nw"));
-            trials.push(trial);
-        }
-    }
-    Ok(vec![Table::new(
-        format!("NWChem, {link}: benzene, RHF/6-31G"),
-        trials,
-        targets::nwchem,
-    )])
 }
 
 fn confined(chosen: &Selection, link: &str) -> Result<Table> {

@@ -79,7 +79,7 @@ pub const PEERS: &[Library] = &[
             "I_MPI_FABRICS=shm",
             "I_MPI_FABRICS=ofi FI_PROVIDER=tcp FI_TCP_IFACE=lo",
         ],
-        not_over_tcp: &["all", "All", "coll", "comm", "nwchem"],
+        not_over_tcp: &["all", "All", "coll", "comm", "nwchem", "lammps"],
     },
     Library {
         key: "mpich",
@@ -117,6 +117,16 @@ impl Library {
 
     pub fn is_farside(&self) -> bool {
         matches!(self.package, Package::Farside(_))
+    }
+
+    /// How the text of its `MPI_Get_library_version` starts.
+    pub fn version_text(&self) -> &'static str {
+        match self.package {
+            Package::Farside(_) => "Farside",
+            Package::OpenMpi => "Open MPI",
+            Package::Intel => "Intel(R) MPI",
+            Package::Mpich => "MPICH Version:      5.0",
+        }
     }
 
     pub fn has_mpich_abi(&self) -> bool {

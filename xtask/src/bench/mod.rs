@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: measures Farside, other MPI libraries and the machine's floor in
 //! interleaved rounds, and prints Markdown tables.
 
+mod applications;
 mod groups;
 mod libraries;
 mod parse;
@@ -24,6 +25,7 @@ groups (all by default):
   imb         Intel's PingPong, Allreduce and Alltoall over all sizes
   perftest    ib_send_lat and its kin on soft0
   nwchem      NWChem by wall clock, on 2 and 8 ranks
+  lammps      LAMMPS, the same way
   confined    the yardstick in a locked-down container, against outside it (needs root)
   io          io_uring against plain sockets, with 1 peer and with 32
   instructions  the instructions in an 8 B send, receive, and put with its flush

@@ -2,9 +2,6 @@
 
 use super::Figure;
 
-/// The energy of `benches/benzene.nw`, in hartrees.
-const BENZENE: f64 = -230.623_675_908;
-
 fn figure(row: impl Into<String>, value: f64, unit: &str) -> Figure {
     Figure {
         row: row.into(),
@@ -54,15 +51,6 @@ pub fn perftest(tool: &str, output: &str) -> Option<Figure> {
         true => figure(tool, line[4], "us"),
         false => figure(tool, line[3] * 1.048_576, "MB/s"),
     })
-}
-
-/// The run's time, if its energy is right.
-pub fn nwchem(row: &str, output: &str, seconds: f64) -> Option<Figure> {
-    let energy = output
-        .lines()
-        .find_map(|line| line.trim().strip_prefix("Total SCF energy ="))?;
-    let energy: f64 = energy.trim().parse().ok()?;
-    ((energy - BENZENE).abs() < 1e-6).then(|| figure(row, seconds, "s"))
 }
 
 /// The instructions that callgrind collected, for each of the program's calls.

@@ -52,7 +52,7 @@ pub fn perftest_shm(row: &str) -> Option<Target> {
     (row == "ib_send_lat").then_some(Target::Floor(2.5))
 }
 
-pub fn nwchem(_: &str) -> Option<Target> {
+pub fn application(_: &str) -> Option<Target> {
     Some(Target::BestPeer(1.0))
 }
 
