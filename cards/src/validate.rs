@@ -113,21 +113,11 @@ fn features(card: &Card) -> Checked {
 }
 
 fn costs(costs: &Costs) -> Checked {
-    let registration = [
-        ("registration_us", costs.registration_us),
-        ("registration_ns_per_byte", costs.registration_ns_per_byte),
-    ];
-    figures("costs", &registration, &costs.assumed)?;
+    figures("costs", &costs.figures(), &costs.assumed)?;
     let mut starts = FxHashMap::default();
     for (index, range) in costs.range.iter().enumerate() {
         let table = format!("costs.range.{index}");
-        let given = [
-            ("latency_us", range.latency_us),
-            ("overhead_us", range.overhead_us),
-            ("gap_us", range.gap_us),
-            ("gap_ns_per_byte", range.gap_ns_per_byte),
-        ];
-        figures(&table, &given, &range.assumed)?;
+        figures(&table, &range.figures(), &range.assumed)?;
         for verb in &range.verbs {
             let before = starts.insert(verb, range.from_bytes);
             require(

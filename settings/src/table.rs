@@ -156,6 +156,9 @@ table! {
     stats: Option<PathBuf>, with_stats(PathBuf), "stats", "FARSIDE_STATS",
         Value::parse,
         "A folder in which each MPI rank leaves its counters when it finishes";
+    record: Option<PathBuf>, with_record(PathBuf), "record", "FARSIDE_RECORD",
+        Value::parse,
+        "A folder in which each MPI rank records its calls and messages, for eval to replay";
     log: Option<LevelFilter>, with_log(LevelFilter), "log", "FARSIDE_LOG",
         Value::parse,
         "How much to say on standard error; info explains every failed call and completion";

@@ -52,6 +52,7 @@ pub fn run_job(flags: &SettingFlags, device: &str) -> anyhow::Result<()> {
     job.envs(flags.variables())
         .env("MPIEXEC_TIMEOUT", JOB_SECONDS)
         .env_remove("FARSIDE_STATS")
+        .env_remove("FARSIDE_RECORD")
         .env_remove("FARSIDE_LOG");
     let output = job.stdin(Stdio::null()).output()?;
     let complaints = String::from_utf8_lossy(&output.stderr);

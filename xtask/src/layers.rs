@@ -23,6 +23,11 @@ const LAYERS: &[(&str, &str)] = &[
          engine protocol mapping path pmi staging op datatype topology group types error base",
     ),
     ("cards", "model file validate card costs rounding"),
+    ("record", "recorder file event"),
+    (
+        "replay",
+        "job sensitivity simulation limits rank inbox script network ledger costs agenda results",
+    ),
     (
         "checker",
         "context shared queues send_queue receives request inspector regions marks buffer report budget",

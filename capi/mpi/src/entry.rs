@@ -65,7 +65,7 @@ macro_rules! entry {
     (@one $name:expr, ($($argument:ident: $type:ty),* $(,)?) $body:block) => {
         symbols! {
             $name, ($($argument: <$crate::argument::Converted<$type> as Argument>::Raw),*) -> c_int {
-                if let Some(_ignored) = $crate::entry::hide_from_sanitizer() {
+                if let Some(_observed) = $crate::entry::observe($name) {
                     // SAFETY: the arguments are this call's own.
                     return unsafe { profiled($($argument),*) };
                 }
@@ -122,16 +122,34 @@ macro_rules! symbols {
     };
 }
 
+/// Whether calls are recorded, or hidden from the sanitizer. A call tests only this.
+static IS_OBSERVED: AtomicBool = AtomicBool::new(false);
 /// ThreadSanitizer watches, and threads may call at once, which it cannot see the library put in order.
-pub static IS_HIDDEN_FROM_SANITIZER: AtomicBool = AtomicBool::new(false);
+static IS_HIDDEN_FROM_SANITIZER: AtomicBool = AtomicBool::new(false);
 
-/// `Some` if the call must be made again, now that the sanitizer ignores this thread.
+/// Has every later call of a process that has just started recorded, or hidden, if that is needed.
+pub fn start_observing(process: &raw::Process, has_threads: bool) {
+    let is_hidden = has_threads && runtime::sanitizer::is_present();
+    IS_HIDDEN_FROM_SANITIZER.fetch_or(is_hidden, Relaxed);
+    IS_OBSERVED.fetch_or(is_hidden || process.engine().recorder().is_on(), Relaxed);
+}
+
+/// `Some` if the call must be made again while that lives, as it is now recorded or hidden.
 #[inline(always)]
-pub fn hide_from_sanitizer() -> Option<runtime::sanitizer::Ignored> {
-    IS_HIDDEN_FROM_SANITIZER.load(Relaxed).then(|| {
-        std::hint::cold_path();
-        runtime::sanitizer::ignore()
-    })?
+pub fn observe(name: &'static str) -> Option<impl Sized> {
+    #[cold]
+    #[inline(never)]
+    fn start(name: &'static str) -> Option<impl Sized> {
+        let ignored = IS_HIDDEN_FROM_SANITIZER
+            .load(Relaxed)
+            .then(runtime::sanitizer::ignore)
+            .flatten();
+        let call = process()
+            .ok()
+            .and_then(|it| it.engine().recorder().call(name));
+        (call.is_some() || ignored.is_some()).then_some((call, ignored))
+    }
+    IS_OBSERVED.load(Relaxed).then(|| start(name))?
 }
 
 /// Runs the body of a call, and turns a panic into an error.

@@ -104,9 +104,8 @@ fn initialize(thread_level: c_int) -> Result<()> {
     if thread_level != MPI_THREAD_MULTIPLE {
         // SAFETY: below that level the program makes one call at a time, and only calls touch it.
         unsafe { Pending::table().serialize() };
-    } else if runtime::sanitizer::is_present() {
-        crate::entry::IS_HIDDEN_FROM_SANITIZER.store(true, Release);
     }
+    crate::entry::start_observing(job.process(), thread_level == MPI_THREAD_MULTIPLE);
     datatype::predefine(&starting);
     op::predefine(&starting);
     comm::predefine(job.process(), &starting);

@@ -1,5 +1,7 @@
 //! What the layers tell whoever waits: that something has happened, and what has gone wrong.
 
+use record::Recorder;
+
 use super::counters::Counters;
 use super::failure::Failure;
 
@@ -14,6 +16,7 @@ pub struct Activity {
     /// From now on a peer that goes away has finished, not failed.
     pub is_closing: bool,
     pub counters: Counters,
+    pub recorder: Recorder,
 }
 
 impl Activity {

@@ -95,6 +95,8 @@ counters! {
     mpi_nanoseconds,
     /// Nanoseconds since start-up.
     wall_nanoseconds,
+    /// Nanoseconds from the end of start-up to the call that finalizes; 0 until then.
+    application_nanoseconds,
 }
 
 impl Counters {

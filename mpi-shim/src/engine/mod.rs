@@ -10,6 +10,7 @@ mod lock;
 mod policy;
 mod progress_thread;
 mod rank;
+mod recording;
 mod sleepers;
 mod start;
 mod stats;

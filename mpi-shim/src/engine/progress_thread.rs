@@ -27,6 +27,7 @@ impl ProgressThread {
         let run = move || {
             let _ignored = runtime::sanitizer::ignore();
             os::become_helper();
+            record::become_progress_thread();
             let serve = || match progress {
                 Progress::Thread => stopping_on_panic(&mut lock.lock(), |core| core, serve_always),
                 _ => serve_on_demand(&lock),

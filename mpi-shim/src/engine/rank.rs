@@ -6,12 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use record::Recorder;
 use settings::{Progress, Settings};
 
 use super::lock::{Guard, Lock};
 use super::progress_thread::ProgressThread;
 use super::wait::{Cause, Waiter};
-use super::{start, stats};
+use super::{recording, start, stats};
 use crate::base::{
     Counters, Envelope, Failure, Lent, LentMut, Outcome, RequestId, Result, SendMode, WorldRank,
     locked,
@@ -34,7 +35,9 @@ pub struct Engine {
     device_name: String,
     is_crowded: bool,
     stats: Option<PathBuf>,
+    /// When start-up began, and when it ended.
     started: Instant,
+    joined: Instant,
     shared_operations: AtomicU64,
     /// How often it has tried to finalize.
     attempts: AtomicU64,
@@ -70,8 +73,10 @@ impl Engine {
             progress => progress == Progress::Thread,
         };
         let thread = has_thread.then(|| ProgressThread::start(&lock, settings.progress));
+        let thread = Mutex::new(thread.transpose()?);
+        registry.recorder.begin();
         Ok(Self {
-            thread: Mutex::new(thread.transpose()?),
+            thread,
             lock,
             waiter: Waiter::new(joined.policy, launcher.clone(), settings.stats.is_some()),
             launcher,
@@ -83,6 +88,7 @@ impl Engine {
             is_crowded: joined.is_crowded,
             stats: settings.stats.clone(),
             started,
+            joined: Instant::now(),
             shared_operations: 0.into(),
             attempts: 0.into(),
             process: std::process::id(),
@@ -146,6 +152,12 @@ impl Engine {
     /// The name of the device between hosts, or of that within the only one.
     pub fn device_name(&self) -> &str {
         &self.device_name
+    }
+
+    /// What records this rank, if anything does.
+    #[inline(always)]
+    pub fn recorder(&self) -> Recorder {
+        self.registry.recorder
     }
 
     /// The counters so far.
@@ -290,6 +302,11 @@ impl Engine {
     /// Serves peers until all have called this. Then it stops, unless any of them `goes_on`, and
     /// says whether it has.
     pub fn try_finalize(&self, goes_on: bool) -> Result<bool> {
+        if !goes_on {
+            self.recorder().finalize();
+            self.lock().counters_mut().application_nanoseconds =
+                self.joined.elapsed().as_nanos() as u64;
+        }
         self.lock().check()?;
         let veto = format!("farside-goes-on-{}", self.attempts.fetch_add(1, Relaxed));
         match goes_on {
@@ -312,6 +329,7 @@ impl Engine {
             return Ok(false);
         }
         self.stop();
+        recording::finish(self.recorder());
         if let Some(folder) = &self.stats {
             let (place, counters) = ((self.rank(), self.size()), self.counters());
             if let Err(error) =

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use settings::{Progress, Secret, Settings};
 
 use super::policy::Policy;
+use super::recording;
 use super::sleepers::Descriptors;
 use crate::base::{Failure, Result, WorldRank, os};
 use crate::mapping::{Channel, Plan, Transport, Wishes};
@@ -66,17 +67,22 @@ pub fn join(settings: &Settings, launcher: &Launcher) -> Result<Joined> {
     let is_crowded_here =
         is_crowded && launcher.get::<u8>(&crowded_key(machines[rank.index()]))? != 0;
     let is_slow = |path| hosts.uses(path) && attributes[path].needs_cpu && !attributes[path].direct;
-    let policy = Policy::new(
-        settings.progress,
-        is_crowded_here,
-        Locality::ALL.into_iter().any(is_slow),
-    );
+    let is_slow = Locality::ALL.into_iter().any(is_slow);
+    let policy = Policy::new(settings.progress, is_crowded_here, is_slow);
 
     let open_paths = || {
+        let recorder =
+            recording::start(&settings, (job, &hosts), plan.mapping, is_crowded, is_slow)?;
         let directory = Directory::new(launcher.clone(), job as u32);
         let sizes = ByLocality::from_fn(|path| plan.schemes[path].queues);
         let paths = Paths::new(
-            Registry::new(&devices, settings.registration, plan.pinned, hosts.fullest)?,
+            Registry::new(
+                &devices,
+                settings.registration,
+                plan.pinned,
+                hosts.fullest,
+                recorder,
+            )?,
             directory,
             hosts.clone(),
             attributes,

@@ -114,7 +114,7 @@ impl Waiter {
         cause: Cause,
         idle_since: &mut Option<Instant>,
     ) -> bool {
-        let seen = core.activity().events;
+        let (seen, _waiting) = (core.activity().events, core.recorder().waiting());
         if core.is_wanted() {
             step_aside(core, Guard::give_way);
         }
@@ -212,6 +212,7 @@ impl Waiter {
 
     #[inline(never)]
     fn test_round(&self, core: &mut Core) {
+        let _polling = core.recorder().polling();
         let started = self.is_timed.then(Instant::now);
         match self.policy.rounds {
             0 => core.follow_up(Round::Full),

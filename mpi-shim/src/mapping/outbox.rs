@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use record::{Mark, Recorder};
+
 use super::eager::Channel;
 use super::nudge::Urgent;
 use super::packet::{Header, Kind};
@@ -37,6 +39,8 @@ struct Outgoing {
     payload: Payload,
     /// The most bytes in that packet.
     piece: usize,
+    /// What that packet follows in the record.
+    after: Mark,
 }
 
 #[derive(Default)]
@@ -96,8 +100,15 @@ impl Outbox {
         &mut self.channel.paths.activity
     }
 
-    /// Lets [`Self::try_send_eager`] send `peer` messages below `len` bytes.
+    #[inline(always)]
+    pub fn recorder(&self) -> Recorder {
+        self.channel.paths.activity.recorder
+    }
+
+    /// Lets [`Self::try_send_eager`] send `peer` messages below `len` bytes. That call has no time
+    /// for a recorder, so with one they go through [`Self::enqueue`], as the same packets.
     pub fn set_eager_below(&mut self, peer: WorldRank, len: usize) {
+        let len = if self.recorder().is_on() { 0 } else { len };
         let peer = &mut self.peers[peer.index()];
         peer.eager_below = len.min(peer.packet);
     }
@@ -131,7 +142,7 @@ impl Outbox {
         let urgent = &mut self.peers[to.index()].urgent;
         urgent.sent = urgent.sent.wrapping_add(header.kind.is_urgent().into());
         if self.try_send(to, header, [prefix.into(), body], |peer| peer.packet) {
-            self.note_sent(to);
+            self.note_sent(to, header.kind, prefix.len() + body.len());
         } else {
             let copy = self.hold(to, prefix, body);
             self.enqueue(to, header, copy);
@@ -158,7 +169,10 @@ impl Outbox {
     /// Gives the bytes of a message for `peer` back to their owner.
     pub(super) fn finish(&mut self, peer: WorldRank, payload: Payload, is_cancelled: bool) {
         match payload.owner {
-            Owner::Request(request) => self.completed.push_back((request, is_cancelled)),
+            Owner::Request(request) => {
+                self.recorder().completes(request.0);
+                self.completed.push_back((request, is_cancelled))
+            }
             Owner::Copy(copy) => {
                 self.peers[peer.index()].held_bytes -= copy.len();
                 self.spare.give(copy);
@@ -183,9 +197,14 @@ impl Outbox {
             header,
             payload,
             piece,
+            after: Mark::default(),
         });
         if backlog.len() == 1 && self.send_waiting(to, |peer| &mut peer.backlog) {
             return;
+        }
+        let after = self.recorder().mark();
+        if let Some(waiting) = self.peers[to.index()].backlog.back_mut() {
+            waiting.after = after;
         }
         self.activity().counters.stalls += 1;
         self.channel.connect(to);
@@ -197,10 +216,12 @@ impl Outbox {
         let scheme = self.channel.scheme(to);
         let piece = scheme.segment_size.min(scheme.packet);
         header.len = piece as u32;
+        let after = self.recorder().mark();
         self.peers[to.index()].segments.push_back(Outgoing {
             header,
             payload,
             piece,
+            after,
         });
         self.note_blocked(to);
     }
@@ -216,6 +237,7 @@ impl Outbox {
         to: WorldRank,
         queue: fn(&mut Peer) -> &mut VecDeque<Outgoing>,
     ) -> bool {
+        let recorder = self.recorder();
         loop {
             let peer = &mut self.peers[to.index()];
             let (handled, packet) = (peer.urgent.handled, peer.packet);
@@ -229,20 +251,21 @@ impl Outbox {
                     ..message.header
                 },
             );
-            if !self
-                .channel
-                .post(to, header, [Lent::EMPTY, bytes.first(message.piece)])
-            {
+            let (piece, step) = (bytes.first(message.piece), recorder.resuming(message.after));
+            if !self.channel.post(to, header, [Lent::EMPTY, piece]) {
                 return false;
+            } else if step.is_some() {
+                message.after = recorder.mark();
             }
             message.payload.bytes = bytes.skip(message.piece);
             if header.kind != Kind::DATA {
                 (message.header.kind, message.piece) = (Kind::MORE, packet);
             }
-            if let Some(sent) = queue(peer).pop_front_if(|it| it.payload.bytes.is_empty()) {
+            let sent = queue(peer).pop_front_if(|it| it.payload.bytes.is_empty());
+            self.note_sent(to, header.kind, piece.len());
+            if let Some(sent) = sent {
                 self.finish(to, sent.payload, false);
             }
-            self.note_sent(to);
         }
     }
 
@@ -251,7 +274,8 @@ impl Outbox {
         self.channel.paths.note_pending(peer);
     }
 
-    fn note_sent(&mut self, peer: WorldRank) {
+    fn note_sent(&mut self, peer: WorldRank, kind: Kind, len: usize) {
+        self.recorder().sent(peer.0, kind.purpose(), len);
         self.activity().events += 1;
         self.peers[peer.index()].urgent.restart();
         self.watch(peer);

@@ -39,6 +39,18 @@ impl Kind {
     pub const WAKE: Self = Self(13);
     pub const RESEND: Self = Self(14);
 
+    /// What it is to a replay.
+    pub fn purpose(self) -> record::Purpose {
+        match self {
+            Self::EAGER => record::Purpose::Eager,
+            Self::ACTIVE => record::Purpose::Active,
+            Self::MORE | Self::DATA => record::Purpose::More,
+            Self::OFFER | Self::ACTIVE_OFFER => record::Purpose::Offer,
+            _ if self.is_urgent() => record::Purpose::Urgent,
+            _ => record::Purpose::Notice,
+        }
+    }
+
     /// Whether its sender needs it handled even while the application computes.
     pub fn is_urgent(self) -> bool {
         matches!(

@@ -45,6 +45,10 @@ impl Transport {
     /// Ends the transfers whose READs or WRITEs have completed.
     pub fn finish_transfers(&mut self) {
         while let Some(number) = self.paths().finished.pop_front() {
+            let _step = self
+                .outbox
+                .recorder()
+                .following(record::Key::Transfer(number));
             self.transfers.on_moved(&mut self.outbox, number);
         }
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 
+use record::Recorder;
 use settings::Registration;
 use verbs::raw::Region;
 use verbs::{Access, Buffer, Capability, Device, Exposed, LocalKey, ProtectionDomain, RemoteKey};
@@ -107,6 +108,7 @@ pub struct Registry {
     /// Locked after `allocations`.
     kept: Mutex<Kept>,
     may_keep_remote_keys: AtomicBool,
+    pub recorder: Recorder,
 }
 
 impl Registry {
@@ -116,6 +118,7 @@ impl Registry {
         policy: Registration,
         reserved: usize,
         ranks_per_host: usize,
+        recorder: Recorder,
     ) -> Result<Arc<Self>> {
         if policy == Registration::Cache {
             let refuse = |why| format!("FARSIDE_REGISTRATION=cache cannot work, since {why}");
@@ -138,6 +141,7 @@ impl Registry {
             policy,
             kept: Mutex::new(Kept::new(most_kept, policy == Registration::Cache)),
             may_keep_remote_keys: false.into(),
+            recorder,
         }))
     }
 
@@ -173,6 +177,8 @@ impl Registry {
     ) -> Result<(T, Option<Charge>)> {
         let Domain { pd, pins, .. } = &self.domains[device];
         pins.then(|| self.allowance.check(len)).transpose()?;
+        let is_card = device == self.device_of(Locality::BetweenHosts);
+        let _registering = is_card.then(|| self.recorder.registering(len));
         let pinned = self.making_room(|| -> Result<_> {
             let charge = pins.then(|| self.allowance.charge(len)).transpose()?;
             let short = |error: verbs::Error| Failure::Memory(error.to_string());

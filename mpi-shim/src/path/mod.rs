@@ -21,6 +21,7 @@ mod operations;
 mod paths;
 mod pinned;
 mod poster;
+mod recording;
 mod send_queue;
 mod setup;
 mod sizes;

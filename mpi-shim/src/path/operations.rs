@@ -64,6 +64,7 @@ pub struct Ticket {
 }
 
 /// What remains of an operation.
+#[derive(Clone, Copy)]
 pub(super) struct Operation {
     pub verb: Verb,
     pub remote: RemoteAddress,
@@ -223,7 +224,7 @@ impl Operations {
             return false;
         };
         let target = target(&mut self.target, qp, remote.key(poster.link.device));
-        let address = remote.address();
+        let (address, device) = (remote.address(), poster.activity.recorder.in_device());
         // SAFETY: the memory is lent until the operation is reported, or is a bounce buffer that
         // goes back, only once this request has completed.
         let posted = unsafe {
@@ -236,6 +237,7 @@ impl Operations {
                 }
             }
         };
+        drop(device);
         verb.count(&mut poster.activity.counters, len);
         let is_queued = poster.note(posted, is_signalled);
         let queue = &mut poster.link.queue;

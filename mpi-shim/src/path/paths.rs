@@ -84,12 +84,15 @@ impl Paths {
             adapters: (0..registry.domains.len())
                 .map(adapter)
                 .collect::<Result<_>>()?,
+            activity: Activity {
+                recorder: registry.recorder,
+                ..Activity::default()
+            },
             registry,
             directory,
             hosts,
             attributes,
             sizes,
-            activity: Activity::default(),
             arrivals: VecDeque::new(),
             finished: VecDeque::new(),
             pending: Vec::new(),
@@ -394,7 +397,10 @@ impl Paths {
         self.activity.counters.round_trips += 1;
         self.activity.may_need_waking = true;
         match self.try_now(peer.into(), &operation) {
-            true => self.finished.push_back(number),
+            true => {
+                self.activity.recorder.makes(record::Key::Transfer(number));
+                self.finished.push_back(number)
+            }
             false => _ = self.enqueue(peer.into(), operation),
         }
     }
@@ -431,6 +437,9 @@ impl Paths {
         self.adapters[link.device].awaited += 1;
         operations.push(operation);
         let is_copied = operations.waiting() == 1 && self.post_waiting(id);
+        if self.activity.recorder.is_on() {
+            self.record(id, &operation);
+        }
         if self.waiting(id) > 0 {
             self.activity.counters.stalls += 1;
             self.note_pending(id);
@@ -548,6 +557,7 @@ impl Paths {
     /// Empties a completion queue.
     #[inline(never)]
     fn reap(&mut self, device: usize) {
+        let _device = self.activity.recorder.in_device();
         let mut space = [const { MaybeUninit::uninit() }; BATCH];
         loop {
             // SAFETY: every request on this queue is raw.

@@ -128,7 +128,7 @@ impl Poster<'_> {
         let Some(packet) = self.gather(parts, parts[1]) else {
             return;
         };
-        let is_inline = packet.bounce.is_none();
+        let (is_inline, _device) = (packet.bounce.is_none(), self.activity.recorder.in_device());
         let (options, is_signalled) = self.options(signal, is_inline);
         let (address, segments) = (to.start + offset as u64, &packet.segments[..packet.count]);
         // SAFETY: inline bytes are read during the call, and a bounce buffer goes back only once
@@ -273,6 +273,7 @@ impl Poster<'_> {
             (_, Some(_)) => Signal::Often,
             _ => Signal::Seldom,
         };
+        let _device = self.activity.recorder.in_device();
         let (id, is_signalled) = self.next(signal, is_inline);
         let (flags, counters) = (
             [is_inline && len > 0, is_signalled, solicited],

@@ -125,6 +125,10 @@ impl Active {
             bytes,
             stage: offer.map_or(Stage::Ready { placed: false }, Stage::Offered),
         });
+        transport
+            .outbox
+            .recorder()
+            .handles_active(source.0, label.handler);
         transport.activity().events += 1;
         transport.paths().note_pending(source);
         Some(())

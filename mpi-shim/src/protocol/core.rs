@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use record::{Key, Recorder};
 use slab::Slab;
 
 use super::active::{ActiveMessage, HandlerId, Stage};
@@ -114,6 +115,12 @@ impl Core {
         &mut self.activity().counters
     }
 
+    /// What records this rank, if anything does.
+    #[inline(always)]
+    pub fn recorder(&self) -> Recorder {
+        self.messages.transport.outbox.recorder()
+    }
+
     /// Starts a send.
     #[inline(always)]
     pub fn isend(&mut self, to: Envelope, data: Lent<'static>, mode: SendMode) -> RequestId {
@@ -169,12 +176,14 @@ impl Core {
     /// A complete request's outcome; the request is then gone.
     #[inline(always)]
     pub fn take(&mut self, request: RequestId) -> Option<Outcome> {
-        self.messages.tagged.requests.take(request)
+        let outcome = self.messages.tagged.requests.take(request)?;
+        self.recorder().takes(request.0);
+        Some(outcome)
     }
 
     /// Lets a request finish by itself.
     pub fn detach(&mut self, request: RequestId) {
-        if self.take(request).is_none() {
+        if self.messages.tagged.requests.take(request).is_none() {
             self.messages.tagged.requests.slot(request).after = After::Forget;
         }
     }
@@ -186,7 +195,7 @@ impl Core {
         request: RequestId,
         then: impl FnOnce(&mut Core, Outcome) + Send + 'static,
     ) {
-        match self.take(request) {
+        match self.messages.tagged.requests.take(request) {
             Some(outcome) => then(self, outcome),
             None => {
                 let number = self.callbacks.insert(Box::new(then)) as u32;
@@ -197,10 +206,16 @@ impl Core {
 
     /// Starts a task. The request completes once the task has finished and been dropped.
     pub fn spawn(&mut self, mut task: Box<dyn Task>) -> RequestId {
+        let recorder = self.recorder();
+        let step = recorder.resuming(recorder.mark());
         if self.call_up(|core| task.advance(core)) {
+            let end = recorder.mark();
+            drop(step);
+            recorder.needs_mark(end);
             return RequestId::COMPLETE;
         }
         let request = self.messages.tagged.requests.start();
+        recorder.makes(Key::Request(request.0));
         self.tasks.push((task, request));
         self.activity().may_need_waking = true;
         request
@@ -293,7 +308,12 @@ impl Core {
     /// Whether a ticket is done.
     #[inline]
     pub fn is_done(&self, ticket: Ticket) -> bool {
-        self.messages.transport.outbox.channel.paths.is_done(ticket)
+        self.messages
+            .transport
+            .outbox
+            .channel
+            .paths
+            .vouches_for(ticket)
     }
 
     /// Whether so much is queued on `link` that a caller who can wait should, before sending more.
@@ -383,6 +403,7 @@ impl Core {
             let Some(packet) = self.transport().channel().next(std::mem::take(&mut looks)) else {
                 break;
             };
+            let _step = self.recorder().handling(packet.source.0);
             match self.messages.handle(&packet) {
                 Next::Nothing => {}
                 Next::RunInPlace => self.run_in_place(&{ packet }),
@@ -448,6 +469,7 @@ impl Core {
     #[inline(never)]
     fn run_in_place(&mut self, packet: &Packet) {
         let (source, id) = (packet.source, HandlerId(packet.header.handler));
+        self.recorder().handles_active(source.0, id.0);
         // SAFETY: a packet stays as it is until it is released, which comes after this.
         let bytes =
             unsafe { std::slice::from_raw_parts(packet.payload.as_ptr(), packet.payload.len()) };
@@ -475,6 +497,12 @@ impl Core {
             };
             self.activity().events += 1;
             let (id, message) = (waiting.handler, waiting.message(source));
+            let key = Key::Active {
+                from: source.0,
+                handler: id.0,
+            };
+            let _step = self.recorder().following(key);
+            self.recorder().handles_active(source.0, id.0);
             let Stage::Offered(offer) = waiting.stage else {
                 self.with_handler(id, |handler, core| handler.handle(core, message));
                 self.transport().outbox.spare.give(waiting.bytes);
@@ -490,6 +518,7 @@ impl Core {
             } = &mut self.messages;
             let request = tagged.requests.start();
             tagged.requests.slot(request).after = After::RunActive(source);
+            transport.outbox.recorder().fetches(request.0, key);
             active.fetch(transport, (source, offer), waiting, place, request);
         }
         self.messages.active.waiting(source) == 0
@@ -507,7 +536,9 @@ impl Core {
         let mut tasks = std::mem::take(&mut self.tasks);
         tasks.retain_mut(|(task, request)| {
             let may_run = !in_background || task.runs_in_background();
+            let _step = self.recorder().following(Key::Request(request.0));
             let is_finished = may_run && self.call_up(|core| task.advance(core));
+            self.recorder().completes(request.0);
             if is_finished {
                 // No one can see this before the task has been dropped, as the lock is held.
                 self.messages.tagged.requests.complete(*request);

@@ -28,7 +28,10 @@ pub struct Messages {
 impl Messages {
     pub fn new(mut transport: Transport) -> Self {
         Self {
-            tagged: Tagged::new(Flow::new(&mut transport.outbox)),
+            tagged: Tagged::new(
+                Flow::new(&mut transport.outbox),
+                transport.outbox.recorder(),
+            ),
             active: Active::new(transport.paths().hosts.ranks()),
             reassembly: Reassembly::default(),
             transport,
@@ -136,7 +139,10 @@ impl Messages {
         self.transport.activity().counters.count_copy(piece.len());
         match self.reassembly.add(source, piece)? {
             None => {}
-            Some(Pieces::Placed(receive, _)) => self.tagged.requests.complete(receive),
+            Some(Pieces::Placed(receive, _)) => {
+                self.transport.outbox.recorder().completes(receive.0);
+                self.tagged.requests.complete(receive)
+            }
             Some(Pieces::Gathered(header, bytes)) if header.kind == Kind::ACTIVE => {
                 self.note_handled(source);
                 self.active

@@ -1,5 +1,6 @@
 //! Tagged sends, receives and probes.
 
+use record::{Key, Recorder};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
@@ -43,10 +44,11 @@ pub struct Tagged {
     /// Where the offers among those are, for their senders to withdraw.
     offers: FxHashMap<(WorldRank, TransferId), Position>,
     matched: Slab<(Envelope, Message)>,
+    recorder: Recorder,
 }
 
 impl Tagged {
-    pub fn new(flow: Flow) -> Self {
+    pub fn new(flow: Flow, recorder: Recorder) -> Self {
         Self {
             requests: Requests::default(),
             flow,
@@ -55,6 +57,7 @@ impl Tagged {
             unexpected: Unexpected::default(),
             offers: FxHashMap::default(),
             matched: Slab::new(),
+            recorder,
         }
     }
 
@@ -129,7 +132,12 @@ impl Tagged {
         from: Envelope,
         sink: LentMut<'static>,
     ) -> RequestId {
-        let request = self.requests.insert(State::Posted, from, sink);
+        let (request, recorder) = (
+            self.requests.insert(State::Posted, from, sink),
+            self.recorder,
+        );
+        recorder.makes(Key::Request(request.0));
+        recorder.matches(from.peer == WorldRank::ANY);
         if self.unexpected.is_empty() || !self.claim_unexpected(transport, request) {
             self.receives += 1;
             self.posted.push(from, request);
@@ -143,6 +151,7 @@ impl Tagged {
         let Some(position) = self.unexpected.find(self.requests.slot(receive).envelope) else {
             return false;
         };
+        let _step = self.recorder.following(Key::Unexpected(position.0));
         let (envelope, message) = self.remove(position);
         self.claim(transport, receive, envelope, message);
         true
@@ -151,6 +160,8 @@ impl Tagged {
     pub fn probe(&mut self, from: Envelope) -> Option<Outcome> {
         let position = self.unexpected.find(from)?;
         let (envelope, message) = self.unexpected.get(position)?;
+        self.recorder.needs(Key::Unexpected(position.0));
+        self.recorder.matches(from.peer == WorldRank::ANY);
         Some(Outcome {
             source: envelope.peer,
             tag: envelope.tag,
@@ -174,6 +185,7 @@ impl Tagged {
         let request = self
             .requests
             .insert(State::Running, Envelope::default(), sink);
+        self.recorder.makes(Key::Request(request.0));
         // It is gone only if the engine has failed.
         if let Some((envelope, message)) = self.matched.try_remove(message.0 as usize) {
             self.claim(transport, request, envelope, message);
@@ -274,6 +286,7 @@ impl Tagged {
     /// Gives a receive a message of `len` bytes, and returns the part of its buffer that they fill.
     #[inline(always)]
     pub fn bind(&mut self, receive: RequestId, envelope: Envelope, len: usize) -> LentMut<'static> {
+        self.recorder.changes(Key::Request(receive.0));
         let slot = self.requests.slot(receive);
         let sink = slot.sink.first(len);
         slot.state = State::Running;
@@ -338,6 +351,7 @@ impl Tagged {
             }
             Message::Looped(data, send) => {
                 self.fill(transport, receive, envelope, data);
+                self.recorder.completes(send.0);
                 self.requests.complete(send);
                 transport.activity().note_work();
             }
@@ -347,6 +361,7 @@ impl Tagged {
     fn keep(&mut self, transport: &mut Transport, envelope: Envelope, message: Message) {
         transport.activity().counters.unexpected_messages += 1;
         let position = self.unexpected.push(envelope, message);
+        self.recorder.makes(Key::Unexpected(position.0));
         match self.unexpected.get(position) {
             Some((_, Message::Offered(offer))) => {
                 self.offers.insert((envelope.peer, offer.sender), position);

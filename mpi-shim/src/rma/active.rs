@@ -134,7 +134,9 @@ impl Endpoint {
     /// Runs handlers until `is_ready`, which must not call MPI, says yes.
     pub fn wait_until(&self, mut is_ready: impl FnMut() -> bool) -> Result<()> {
         check_not_handling()?;
-        Ok(self.engine().watch_until(|_| is_ready().then_some(()))?)
+        self.engine().watch_until(|_| is_ready().then_some(()))?;
+        self.engine().recorder().needs(record::Key::LastActive);
+        Ok(())
     }
 
     /// Runs the handlers of messages that have arrived.
@@ -144,7 +146,7 @@ impl Endpoint {
         Ok(())
     }
 
-    fn engine(&self) -> &Engine {
+    pub(crate) fn engine(&self) -> &Engine {
         self.comm.engine()
     }
 }

@@ -124,6 +124,7 @@ impl Locks<'_> {
         while self.0.run(engine, [(Self::ACCUMULATING, swap(0, 1))])? != [0] {
             backoff.pause(engine)?;
         }
+        drop(backoff);
         let outcome = work();
         self.0.start(engine, Self::ACCUMULATING, swap(1, 0), None);
         outcome
@@ -134,6 +135,8 @@ impl Locks<'_> {
 #[derive(Default)]
 pub(super) struct Backoff {
     tries: u32,
+    /// From the first pause on.
+    retrying: Option<record::Section>,
 }
 
 impl Backoff {
@@ -143,6 +146,9 @@ impl Backoff {
 
     #[cold]
     pub fn pause(&mut self, engine: &Engine) -> Result<()> {
+        if self.tries == 0 {
+            self.retrying = engine.recorder().retrying();
+        }
         self.tries = self.tries.saturating_add(1);
         match self.tries {
             tries if tries <= Self::SPINS => std::hint::spin_loop(),

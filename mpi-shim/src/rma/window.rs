@@ -213,7 +213,7 @@ impl Window {
     }
 
     #[inline(always)]
-    pub(super) fn engine(&self) -> &Engine {
+    pub(crate) fn engine(&self) -> &Engine {
         self.comm().engine()
     }
 

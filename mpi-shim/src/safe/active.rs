@@ -43,43 +43,54 @@ pub struct ActiveMessages(Endpoint);
 impl ActiveMessages {
     /// A set with no handlers yet. Collective.
     pub fn new(comm: &Communicator) -> Result<Self> {
+        let _call = comm.record("MPIX_Am_create");
         Endpoint::new(comm.raw()).map(Self)
     }
 
     /// Adds a handler. Collective, so that no message can arrive before its handler. If the
     /// handler panics, this rank's MPI calls fail from then on.
     pub fn register(&self, function: impl FnMut(Delivery<'_>) + Send + 'static) -> Result<Handler> {
+        let _call = self.record("MPIX_Am_register");
         self.0.register(function)
     }
 
     /// Sends `data` to `handler` on `rank`, without waiting for it to run.
     pub fn send<T: Element>(&self, rank: Rank, handler: Handler, data: &[T]) -> Result<()> {
+        let _call = self.record("MPIX_Am_send");
         self.0.send(rank, handler, source(data))
     }
 
     /// Waits until this rank's messages, and the replies to them, have been handled.
     pub fn flush(&self) -> Result<()> {
+        let _call = self.record("MPIX_Am_flush");
         self.0.flush()
     }
 
     /// Waits until every rank's messages, and the replies to them, have been handled. Collective.
     pub fn fence(&self) -> Result<()> {
+        let _call = self.record("MPIX_Am_fence");
         self.0.fence()
     }
 
     /// Runs the handlers of messages that have arrived.
     pub fn poll(&self) -> Result<()> {
+        let _call = self.record("MPIX_Am_poll");
         self.0.poll()
     }
 
     /// Runs handlers until `is_ready` says yes. It must not wait, or call MPI.
     pub fn wait_until(&self, is_ready: impl FnMut() -> bool) -> Result<()> {
+        let _call = self.record("MPIX_Am_wait");
         self.0.wait_until(is_ready)
     }
 
     /// Makes a [`fence`](Self::fence), and drops the handlers. Collective.
     pub fn free(self) -> Result<()> {
         self.fence()
+    }
+
+    fn record(&self, name: &'static str) -> Option<record::Section> {
+        self.0.engine().recorder().call(name)
     }
 }
 

@@ -24,11 +24,13 @@ impl Communicator {
 
     /// Waits until every rank has called it.
     pub fn barrier(&self) -> Result<()> {
+        let _call = self.record("MPI_Barrier");
         self.run(Collective::Barrier)
     }
 
     /// Copies the root's `data` to every other rank's.
     pub fn broadcast<T: Pod>(&self, data: &mut [T], root: Rank) -> Result<()> {
+        let _call = self.record("MPI_Bcast");
         self.run(Collective::Broadcast {
             buffer: Some(sink(data)),
             root,
@@ -37,6 +39,7 @@ impl Communicator {
 
     /// Fills the root's `all` with every rank's `own`, in the order of ranks.
     pub fn gather<T: Pod>(&self, own: &[T], all: &mut [T], root: Rank) -> Result<()> {
+        let _call = self.record("MPI_Gather");
         let receive = self.at(root, || self.blocks(sink(all), size_of_val(own)))?;
         self.run(Collective::Gather {
             send: Some(source(own)),
@@ -54,6 +57,7 @@ impl Communicator {
         counts: &[usize],
         root: Rank,
     ) -> Result<()> {
+        let _call = self.record("MPI_Gatherv");
         let list = self.at(root, || self.listed::<T>(sink(all), counts))?;
         let receive = list.as_deref().map(Blocks::Listed);
         self.run(Collective::Gather {
@@ -66,6 +70,7 @@ impl Communicator {
 
     /// Fills each rank's `own` with its piece of the root's `all`.
     pub fn scatter<T: Pod>(&self, all: &[T], own: &mut [T], root: Rank) -> Result<()> {
+        let _call = self.record("MPI_Scatter");
         let send = self.at(root, || self.blocks(source(all), size_of_val(own)))?;
         self.run(Collective::Scatter {
             send,
@@ -83,6 +88,7 @@ impl Communicator {
         own: &mut [T],
         root: Rank,
     ) -> Result<()> {
+        let _call = self.record("MPI_Scatterv");
         let list = self.at(root, || self.listed::<T>(source(all), counts))?;
         let send = list.as_deref().map(Blocks::Listed);
         self.run(Collective::Scatter {
@@ -95,6 +101,7 @@ impl Communicator {
 
     /// Fills every rank's `all` with every rank's `own`, in the order of ranks.
     pub fn all_gather<T: Pod>(&self, own: &[T], all: &mut [T]) -> Result<()> {
+        let _call = self.record("MPI_Allgather");
         self.run(self.all_gather_call(own, all)?)
     }
 
@@ -117,6 +124,7 @@ impl Communicator {
         all: &mut [T],
         counts: &[usize],
     ) -> Result<()> {
+        let _call = self.record("MPI_Allgatherv");
         let receive = Blocks::Listed(&self.listed::<T>(sink(all), counts)?);
         self.run(Collective::AllGather {
             send: Some(source(own)),
@@ -126,6 +134,7 @@ impl Communicator {
 
     /// Cuts `send` into a piece for each rank, and fills `receive` with the pieces for this one.
     pub fn all_to_all<T: Pod>(&self, send: &[T], receive: &mut [T]) -> Result<()> {
+        let _call = self.record("MPI_Alltoall");
         self.run(self.all_to_all_call(send, receive)?)
     }
 
@@ -150,6 +159,7 @@ impl Communicator {
         receive: &mut [T],
         receive_counts: &[usize],
     ) -> Result<()> {
+        let _call = self.record("MPI_Alltoallv");
         let send = Some(Blocks::Listed(
             &self.listed::<T>(source(send), send_counts)?,
         ));
@@ -165,6 +175,7 @@ impl Communicator {
         op: impl Reduction<T>,
         root: Rank,
     ) -> Result<()> {
+        let _call = self.record("MPI_Reduce");
         let (send, receive) = (
             Some(operands(&op, own)),
             Some(operands(&op, from_mut(result))),
@@ -196,6 +207,7 @@ impl Communicator {
         result: &mut [T],
         op: impl Reduction<T>,
     ) -> Result<()> {
+        let _call = self.record("MPI_Allreduce");
         let (send, receive) = (Some(operands(&op, own)), operands(&op, from_mut(result)));
         self.run(Collective::AllReduce {
             send,
@@ -206,6 +218,7 @@ impl Communicator {
 
     /// As [`all_reduce`](Self::all_reduce), with the result replacing `data`.
     pub fn all_reduce_in_place<T: Pod>(&self, data: &mut [T], op: impl Reduction<T>) -> Result<()> {
+        let _call = self.record("MPI_Allreduce");
         let receive = operands(&op, from_mut(data));
         self.run(Collective::AllReduce {
             send: None,
@@ -227,6 +240,7 @@ impl Communicator {
         own: &mut [T],
         op: impl Reduction<T>,
     ) -> Result<()> {
+        let _call = self.record("MPI_Reduce_scatter_block");
         self.blocks(source(all), size_of_val(own))?;
         let (send, receive) = (Some(operands(&op, all)), operands(&op, from_mut(own)));
         self.run(Collective::ReduceScatter {
@@ -239,6 +253,7 @@ impl Communicator {
 
     /// Combines the `own` of the ranks up to and including this one into `result`.
     pub fn scan<T: Pod>(&self, own: &[T], result: &mut [T], op: impl Reduction<T>) -> Result<()> {
+        let _call = self.record("MPI_Scan");
         self.prefix(
             operands(&op, own),
             operands(&op, from_mut(result)),
@@ -254,6 +269,7 @@ impl Communicator {
         result: &mut [T],
         op: impl Reduction<T>,
     ) -> Result<()> {
+        let _call = self.record("MPI_Exscan");
         self.prefix(
             operands(&op, own),
             operands(&op, from_mut(result)),

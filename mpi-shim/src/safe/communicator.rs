@@ -46,6 +46,12 @@ impl Communicator {
         &self.0
     }
 
+    /// Records a call under the standard's `name` for it, while the result lives.
+    #[inline(always)]
+    pub(super) fn record(&self, name: &'static str) -> Option<record::Section> {
+        self.0.engine().recorder().call(name)
+    }
+
     fn sibling(&self, comm: Comm) -> Self {
         Self(self.0.sibling(comm))
     }
@@ -64,12 +70,14 @@ impl Communicator {
 
     /// The same ranks, with a new space of messages. Collective.
     pub fn duplicate(&self) -> Result<Self> {
+        let _call = self.record("MPI_Comm_dup");
         Ok(self.sibling(self.0.duplicate()?))
     }
 
     /// A communicator of the ranks that give the same `color`, ordered by `key` and then by their
     /// ranks here. A rank that gives `None` joins none. Collective.
     pub fn split(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
+        let _call = self.record("MPI_Comm_split");
         let too_large = |_| Error::new(Class::Arg, "a color must be below 2^31");
         let color = color.map(i32::try_from).transpose().map_err(too_large)?;
         Ok(self.0.split(color, key)?.map(|comm| self.sibling(comm)))
@@ -77,17 +85,20 @@ impl Communicator {
 
     /// A communicator of the ranks on this rank's host. Collective.
     pub fn split_by_host(&self) -> Result<Self> {
+        let _call = self.record("MPI_Comm_split_type");
         Ok(self.sibling(self.0.split_shared(0)?.expect("every rank joins")))
     }
 
     /// Sends `data`. It may return before the message is received, or wait until it is.
     #[inline]
     pub fn send<T: Pod>(&self, data: &[T], to: Rank, tag: Tag) -> Result<()> {
+        let _call = self.record("MPI_Send");
         self.0.send(source(data), to, tag, Mode::Standard)
     }
 
     /// Sends `data`, and waits until a receive has matched it.
     pub fn send_synchronous<T: Pod>(&self, data: &[T], to: Rank, tag: Tag) -> Result<()> {
+        let _call = self.record("MPI_Ssend");
         self.0.send(source(data), to, tag, Mode::Synchronous)
     }
 
@@ -95,6 +106,7 @@ impl Communicator {
     /// its beginning and the error's class is [`Class::Truncate`].
     #[inline]
     pub fn receive<T: Pod>(&self, buffer: &mut [T], from: Rank, tag: Tag) -> Result<Status> {
+        let _call = self.record("MPI_Recv");
         let mut status = Status::EMPTY;
         self.0.receive(sink(buffer), from, tag, &mut status)?;
         Ok(status)
@@ -103,6 +115,7 @@ impl Communicator {
     /// Receives a message of any length. If that is not a whole number of items, the last one is
     /// padded with zeros, and the status has the true length.
     pub fn receive_vec<T: Pod>(&self, from: Rank, tag: Tag) -> Result<(Vec<T>, Status)> {
+        let _call = self.record("MPI_Mrecv");
         let message = self.0.claim(from, tag)?;
         let mut status = message.status();
         let mut items = vec![T::zeroed(); status.bytes.div_ceil(size_of::<T>().max(1))];
@@ -121,6 +134,7 @@ impl Communicator {
         from: Rank,
         receive_tag: Tag,
     ) -> Result<Status> {
+        let _call = self.record("MPI_Sendrecv");
         let (data, buffer, mut status) = (source(data), sink(buffer), Status::EMPTY);
         self.0
             .send_receive(data, to, send_tag, buffer, from, receive_tag, &mut status)?;
@@ -129,11 +143,13 @@ impl Communicator {
 
     /// Waits for a message that a receive would match, and leaves it where it is.
     pub fn probe(&self, from: Rank, tag: Tag) -> Result<Status> {
+        let _call = self.record("MPI_Probe");
         self.0.probe(from, tag)
     }
 
     /// As [`probe`](Self::probe), or `None` if no such message has arrived.
     pub fn try_probe(&self, from: Rank, tag: Tag) -> Result<Option<Status>> {
+        let _call = self.record("MPI_Iprobe");
         self.0.try_probe(from, tag)
     }
 

@@ -83,6 +83,7 @@ impl<'env, T: Element> Epoch<'env, T> {
 
     /// Starts to overwrite the target's items with `items`.
     pub fn put(&self, rank: Rank, at: usize, items: &'env [T]) -> Result<()> {
+        let _call = self.record("MPI_Put");
         self.start(rank, at, source(items), |origin, target| {
             self.window.put(origin, target)
         })
@@ -90,6 +91,7 @@ impl<'env, T: Element> Epoch<'env, T> {
 
     /// Starts to copy the target's items to `items`.
     pub fn get(&self, rank: Rank, at: usize, items: &'env mut [T]) -> Result<()> {
+        let _call = self.record("MPI_Get");
         self.start(rank, at, sink(items), |origin, target| {
             self.window.get(origin, target)
         })
@@ -98,6 +100,7 @@ impl<'env, T: Element> Epoch<'env, T> {
     /// Starts to combine `items` into the target's. Each item changes atomically with respect to
     /// other accumulates, updates, fetches and swaps.
     pub fn accumulate(&self, rank: Rank, at: usize, items: &'env [T], op: Op) -> Result<()> {
+        let _call = self.record("MPI_Accumulate");
         self.start(rank, at, source(items), |origin, target| {
             self.window.accumulate(origin, target, op.builtin())
         })
@@ -105,6 +108,7 @@ impl<'env, T: Element> Epoch<'env, T> {
 
     /// As [`Epoch::put`], and waits until `items` is free.
     pub fn write(&self, rank: Rank, at: usize, items: &[T]) -> Result<()> {
+        let _call = self.record("MPI_Put");
         self.finish(rank, at, source(items), |origin, target| {
             self.window.put(origin, target)
         })
@@ -112,6 +116,7 @@ impl<'env, T: Element> Epoch<'env, T> {
 
     /// As [`Epoch::get`], and waits until `items` is filled.
     pub fn read(&self, rank: Rank, at: usize, items: &mut [T]) -> Result<()> {
+        let _call = self.record("MPI_Get");
         self.finish(rank, at, sink(items), |origin, target| {
             self.window.get(origin, target)
         })
@@ -119,6 +124,7 @@ impl<'env, T: Element> Epoch<'env, T> {
 
     /// As [`Epoch::accumulate`], and waits until `items` is free.
     pub fn update(&self, rank: Rank, at: usize, items: &[T], op: Op) -> Result<()> {
+        let _call = self.record("MPI_Accumulate");
         self.finish(rank, at, source(items), |origin, target| {
             self.window.accumulate(origin, target, op.builtin())
         })
@@ -126,6 +132,7 @@ impl<'env, T: Element> Epoch<'env, T> {
 
     /// Atomically combines `value` into one item, and returns what the item was.
     pub fn fetch_and_op(&self, rank: Rank, at: usize, value: T, op: Op) -> Result<T> {
+        let _call = self.record("MPI_Fetch_and_op");
         let (origin, mut old) = (source(slice::from_ref(&value)), [T::zeroed()]);
         self.finish(rank, at, sink(&mut old), |result, target| {
             self.window
@@ -136,6 +143,7 @@ impl<'env, T: Element> Epoch<'env, T> {
 
     /// Atomically replaces one integer if it is `expected`, and returns what it was.
     pub fn compare_and_swap(&self, rank: Rank, at: usize, expected: T, new: T) -> Result<T> {
+        let _call = self.record("MPI_Compare_and_swap");
         let (compare, origin) = (
             source(slice::from_ref(&expected)),
             source(slice::from_ref(&new)),
@@ -150,11 +158,13 @@ impl<'env, T: Element> Epoch<'env, T> {
 
     /// Waits until the operations so far are complete at `rank`. Only locks have flushes.
     pub fn flush(&self, rank: Rank) -> Result<()> {
+        let _call = self.record("MPI_Win_flush");
         self.window.flush(rank)
     }
 
     /// As [`Epoch::flush`], for every rank.
     pub fn flush_all(&self) -> Result<()> {
+        let _call = self.record("MPI_Win_flush_all");
         self.window.flush_all()
     }
 
@@ -202,10 +212,18 @@ impl<'env, T: Element> Epoch<'env, T> {
 }
 
 impl<T> Epoch<'_, T> {
+    #[inline(always)]
+    fn record(&self, name: &'static str) -> Option<record::Section> {
+        self.window.engine().recorder().call(name)
+    }
+
     /// Waits until no operation uses a buffer. That holds even if the wait fails.
     fn give_back(&mut self) -> Result<()> {
+        if !std::mem::take(self.has_borrowed.get_mut()) {
+            return Ok(());
+        }
+        let _call = self.record("MPI_Win_flush_local");
         match self.only {
-            _ if !std::mem::take(self.has_borrowed.get_mut()) => Ok(()),
             Some(rank) => self.window.complete_locally(rank),
             None => self.window.complete_all_locally(),
         }

@@ -176,6 +176,7 @@ impl<'env> Scope<'env> {
     /// Starts a [`send`](Communicator::send).
     #[inline]
     pub fn send<T: Pod>(&self, data: &'env [T], to: Rank, tag: Tag) -> Result<Request<'_, ()>> {
+        let _call = self.comm.record("MPI_Isend");
         self.keep((), |()| {
             self.comm
                 .raw()
@@ -190,6 +191,7 @@ impl<'env> Scope<'env> {
         to: Rank,
         tag: Tag,
     ) -> Result<Request<'_, ()>> {
+        let _call = self.comm.record("MPI_Issend");
         self.keep((), |()| {
             self.comm
                 .raw()
@@ -205,6 +207,7 @@ impl<'env> Scope<'env> {
         from: Rank,
         tag: Tag,
     ) -> Result<Request<'_, &'env mut [T]>> {
+        let _call = self.comm.record("MPI_Irecv");
         self.keep(buffer, |buffer| {
             self.comm.raw().start_receive(sink(buffer), from, tag)
         })
@@ -218,6 +221,7 @@ impl<'env> Scope<'env> {
 
     /// Starts a [`barrier`](Communicator::barrier).
     pub fn barrier(&self) -> Result<Request<'_, ()>> {
+        let _call = self.comm.record("MPI_Ibarrier");
         self.keep((), |()| self.start(Collective::Barrier))
     }
 
@@ -227,6 +231,7 @@ impl<'env> Scope<'env> {
         data: &'env mut [T],
         root: Rank,
     ) -> Result<Request<'_, &'env mut [T]>> {
+        let _call = self.comm.record("MPI_Ibcast");
         self.keep(data, |data| {
             self.start(Collective::Broadcast {
                 buffer: Some(sink(data)),
@@ -241,6 +246,7 @@ impl<'env> Scope<'env> {
         own: &'env [T],
         all: &'env mut [T],
     ) -> Result<Request<'_, &'env mut [T]>> {
+        let _call = self.comm.record("MPI_Iallgather");
         self.keep(all, |all| self.start(self.comm.all_gather_call(own, all)?))
     }
 
@@ -250,6 +256,7 @@ impl<'env> Scope<'env> {
         send: &'env [T],
         receive: &'env mut [T],
     ) -> Result<Request<'_, &'env mut [T]>> {
+        let _call = self.comm.record("MPI_Ialltoall");
         self.keep(receive, |receive| {
             self.start(self.comm.all_to_all_call(send, receive)?)
         })
@@ -262,6 +269,7 @@ impl<'env> Scope<'env> {
         result: &'env mut [T],
         op: impl Reduction<T>,
     ) -> Result<Request<'_, &'env mut [T]>> {
+        let _call = self.comm.record("MPI_Iallreduce");
         self.keep(result, |result| {
             let (send, receive) = (Some(operands(&op, own)), operands(&op, from_mut(*result)));
             self.start(Collective::AllReduce {
@@ -274,6 +282,7 @@ impl<'env> Scope<'env> {
 
     /// Waits for every operation that has been started, and returns the first error among them.
     pub fn wait_all(&self) -> Result<()> {
+        let _call = self.comm.record("MPI_Waitall");
         let table = &mut *self.table.borrow_mut();
         if !table.entries.is_empty() {
             self.process().wait_all(table)?;
@@ -283,6 +292,7 @@ impl<'env> Scope<'env> {
 
     /// Waits until one of `requests`, which are this scope's, is complete, and returns its index.
     pub fn wait_any<B>(&self, requests: &[Request<'_, B>]) -> Result<usize> {
+        let _call = self.comm.record("MPI_Waitany");
         if requests.is_empty()
             || requests
                 .iter()
@@ -389,6 +399,7 @@ impl<B> Request<'_, B> {
     /// Waits until it is complete.
     #[inline]
     pub fn wait(mut self) -> Result<(B, Status)> {
+        let _call = self.process.engine().recorder().call("MPI_Wait");
         let mut status = Status::EMPTY;
         if let Some(key) = self.key.take() {
             let entries = &mut self.table.borrow_mut().entries;
@@ -410,6 +421,7 @@ impl<B> Request<'_, B> {
 
     /// Makes progress, and says whether [`wait`](Self::wait) would now return at once.
     pub fn test(&mut self) -> Result<bool> {
+        let _call = self.process.engine().recorder().call("MPI_Test");
         let Some(key) = self.key else { return Ok(true) };
         let (entry, mut status) = (&mut self.table.borrow_mut().entries[key], Status::EMPTY);
         if entry.outcome.is_none() {

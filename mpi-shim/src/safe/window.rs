@@ -51,6 +51,7 @@ impl<T: Element> Window<T> {
 
     /// As [`Window::allocate`], with promises about accumulates.
     pub fn allocate_with(comm: &Communicator, len: usize, hints: Hints) -> Result<Self> {
+        let _call = comm.record("MPI_Win_allocate");
         let (bytes, hints) = (Self::bytes(len), untrusting(hints));
         rma::Window::allocate(comm.raw(), bytes, size_of::<T>(), hints).map(Self::new)
     }
@@ -58,13 +59,25 @@ impl<T: Element> Window<T> {
     /// As [`Window::allocate`], for ranks of one host, which all map every part. Its operations
     /// are loads and stores under every mapping.
     pub fn allocate_shared(comm: &Communicator, len: usize) -> Result<Self> {
+        let _call = comm.record("MPI_Win_allocate_shared");
         let (bytes, hints) = (Self::bytes(len), untrusting(Hints::default()));
         rma::Window::allocate_shared(comm.raw(), bytes, size_of::<T>(), false, hints).map(Self::new)
     }
 
     /// A window in which this rank has `items`, where they are. Collective.
     pub fn create(comm: &Communicator, items: Vec<T>) -> Result<Self> {
+        let _call = comm.record("MPI_Win_create");
         rma::Window::adopt(comm.raw(), items, untrusting(Hints::default())).map(Self::new)
+    }
+
+    /// Makes a call, and records it under the standard's `name` for it.
+    fn call(
+        &self,
+        name: &'static str,
+        call: impl FnOnce(&rma::Window) -> Result<()>,
+    ) -> Result<()> {
+        let _call = self.raw.engine().recorder().call(name);
+        call(&self.raw)
     }
 
     fn new(raw: rma::Window) -> Self {
@@ -81,7 +94,7 @@ impl<T: Element> Window<T> {
 
     /// Waits for every rank, and frees the window. Collective.
     pub fn free(self) -> Result<()> {
-        self.raw.free()
+        self.call("MPI_Win_free", |raw| raw.free())
     }
 
     /// The items in this rank's part.
@@ -111,7 +124,7 @@ impl<T: Element> Window<T> {
     /// Makes progress, and orders this rank's reads and writes. Call it in any loop that reads
     /// this rank's part until another rank changes it.
     pub fn sync(&self) -> Result<()> {
-        self.raw.sync()
+        self.call("MPI_Win_sync", |raw| raw.sync())
     }
 
     /// Runs `work` between two fences. When it returns, every rank's operations are complete.
@@ -120,9 +133,12 @@ impl<T: Element> Window<T> {
         &'env self,
         work: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
-        self.raw.fence(Assertions::NO_PRECEDE)?;
+        self.call("MPI_Win_fence", |raw| raw.fence(Assertions::NO_PRECEDE))?;
         let outcome = Epoch::run(&self.raw, None, work);
-        both(outcome, self.raw.fence(Assertions::NO_SUCCEED))
+        both(
+            outcome,
+            self.call("MPI_Win_fence", |raw| raw.fence(Assertions::NO_SUCCEED)),
+        )
     }
 
     /// Runs `work` with the lock of `rank`, which is its only target. When it returns, its
@@ -133,10 +149,10 @@ impl<T: Element> Window<T> {
         rank: Rank,
         work: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
-        self.raw.lock(lock, rank, NONE)?;
+        self.call("MPI_Win_lock", |raw| raw.lock(lock, rank, NONE))?;
         ending(
             || Epoch::run(&self.raw, Some(rank), work),
-            || self.raw.unlock(rank),
+            || self.call("MPI_Win_unlock", |raw| raw.unlock(rank)),
         )
     }
 
@@ -145,10 +161,10 @@ impl<T: Element> Window<T> {
         &'env self,
         work: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
-        self.raw.lock_all(NONE)?;
+        self.call("MPI_Win_lock_all", |raw| raw.lock_all(NONE))?;
         ending(
             || Epoch::run(&self.raw, None, work),
-            || self.raw.unlock_all(),
+            || self.call("MPI_Win_unlock_all", |raw| raw.unlock_all()),
         )
     }
 
@@ -159,15 +175,18 @@ impl<T: Element> Window<T> {
         targets: &[Rank],
         work: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
-        self.raw.start(targets, NONE)?;
-        ending(|| Epoch::run(&self.raw, None, work), || self.raw.complete())
+        self.call("MPI_Win_start", |raw| raw.start(targets, NONE))?;
+        ending(
+            || Epoch::run(&self.raw, None, work),
+            || self.call("MPI_Win_complete", |raw| raw.complete()),
+        )
     }
 
     /// Lets `origins` [`access`](Window::access) this rank's part, runs `work`, and waits until
     /// their operations are complete: `MPI_Win_post` and `MPI_Win_wait`.
     pub fn expose<R>(&self, origins: &[Rank], work: impl FnOnce() -> Result<R>) -> Result<R> {
-        self.raw.post(origins, NONE)?;
-        both(work(), self.raw.wait())
+        self.call("MPI_Win_post", |raw| raw.post(origins, NONE))?;
+        both(work(), self.call("MPI_Win_wait", |raw| raw.wait()))
     }
 }
 

@@ -4,6 +4,7 @@ mod collectives;
 mod communicators;
 mod partitioned;
 mod point_to_point;
+mod recording;
 
 use std::fmt::Debug;
 

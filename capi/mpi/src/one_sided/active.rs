@@ -143,7 +143,7 @@ extern "C" fn mpix_am_register_(
         // SAFETY: the program gave a subroutine with these arguments.
         unsafe { function(payload.as_ptr(), &bytes, &source.0, state) }
     };
-    let _ignored = crate::entry::hide_from_sanitizer();
+    let _observed = crate::entry::observe("MPIX_Am_register");
     let outcome = crate::entry::guard(|| {
         *handler = register(Handle::new(*am).get()?, state, call)?;
         Ok(())

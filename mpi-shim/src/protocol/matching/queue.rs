@@ -12,7 +12,7 @@ use crate::base::Envelope;
 
 /// An entry's place in its queue, valid until the entry is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Position(u32);
+pub struct Position(pub u32);
 
 const NONE: Position = Position(u32::MAX);
 

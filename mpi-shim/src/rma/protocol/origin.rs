@@ -10,7 +10,9 @@ use std::sync::{Arc, Mutex};
 use bytemuck::bytes_of;
 use rustc_hash::FxHashMap;
 
-use super::header::{Opcode, Outcome, PartId, REQUEST, ReplyHeader, RequestHeader, Sequence};
+use super::header::{
+    Opcode, Outcome, PartId, REPLY, REQUEST, ReplyHeader, RequestHeader, Sequence,
+};
 use super::header::{decode, header_of, protocol_error};
 use crate::base::{Lent, LentMut, locked};
 use crate::engine::{self, ActiveMessage, Core, Engine, Handler, WorldRank};
@@ -214,10 +216,14 @@ impl Session {
     }
 
     /// Once `sequence` has been acknowledged: whether the peer has accepted every request.
-    pub fn outcome(&self, _: &mut Core, sequence: Sequence) -> Option<Result<()>> {
+    pub fn outcome(&self, core: &mut Core, sequence: Sequence) -> Option<Result<()>> {
         let refusal = self.outstanding.with(self.peer, |stream| {
             (stream.acknowledged >= sequence).then(|| stream.refusals.remove(&self.part))
         })?;
+        core.recorder().needs(record::Key::Active {
+            from: self.peer.0,
+            handler: REPLY.0,
+        });
         for last in &self.incomplete {
             if last.load(Relaxed) <= sequence.0 {
                 last.store(0, Relaxed);

@@ -83,6 +83,7 @@ impl Shared {
         while !control.try_lock_accumulates() {
             backoff.pause(engine)?;
         }
+        drop(backoff);
         accumulate.apply(target, self.0.may_conflict);
         control.unlock_accumulates();
         Ok(())

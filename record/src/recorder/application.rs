@@ -1,0 +1,161 @@
+//! Turns what the application's threads do into one sequence of events.
+
+use rustc_hash::FxHashMap;
+
+use crate::{Action, Awaited, Cause, Event, Nanos, Time, Writer};
+
+/// Fruitless tests with less than this between them are a spin: the program waits, and does not compute.
+const SPIN_GAP: Nanos = 1_000;
+
+/// The start of a call that may yet turn out to be part of a spin, and so is not written yet.
+struct Opening {
+    computed: Time,
+    name: u32,
+    /// The library's work before its round of progress, and the round's time.
+    poll: Option<(Time, Nanos)>,
+}
+
+struct Spin {
+    name: u32,
+    calls: u64,
+    wall: Nanos,
+}
+
+#[derive(Default)]
+pub struct Application {
+    /// By the address of the name.
+    names: FxHashMap<usize, u32>,
+    marks: u64,
+    /// The time since the last event. If it has waited, that came first.
+    waited: Nanos,
+    spent: Time,
+    opening: Option<Opening>,
+    /// The calls that have followed a fruitless test of the same name, if the last call was one.
+    spin: Option<Spin>,
+}
+
+impl Application {
+    #[inline]
+    pub fn spend(&mut self, wall: Nanos, excluded: Nanos) {
+        self.spent.wall += wall;
+        self.spent.excluded += excluded.min(wall);
+    }
+
+    pub fn enter(&mut self, out: &mut Writer, name: &'static str) {
+        let next = self.names.len() as u32;
+        let number = self.names.entry(name.as_ptr().addr()).or_insert_with(|| {
+            out.write(&Event::Name(name.into()));
+            next
+        });
+        self.opening = Some(Opening {
+            name: *number,
+            computed: std::mem::take(&mut self.spent),
+            poll: None,
+        });
+    }
+
+    pub fn leave(&mut self, out: &mut Writer) {
+        let Some(Opening {
+            computed,
+            name,
+            poll: Some((before, round)),
+        }) = self.opening
+        else {
+            return self.write(out, &Event::Leave);
+        };
+        let is_tight = computed.wall - computed.excluded < SPIN_GAP;
+        if let Some(spin) = self.spin.as_mut().filter(|it| is_tight && it.name == name) {
+            spin.calls += 1;
+            spin.wall += computed.wall + before.wall + round + self.spent.wall;
+            (self.opening, self.spent) = (None, Time::default());
+            return;
+        }
+        self.write(out, &Event::Leave);
+        let (calls, wall) = (0, 0);
+        self.spin = Some(Spin { name, calls, wall });
+    }
+
+    /// It stops working, and polls until something happens. With no event since it last did, this
+    /// is still the same wait.
+    pub fn start_waiting(&mut self, out: &mut Writer) {
+        if self.waited == 0 {
+            self.catch_up(out);
+        }
+    }
+
+    pub fn stop_waiting(&mut self) {
+        self.waited += std::mem::take(&mut self.spent).wall;
+    }
+
+    pub fn start_poll(&mut self, out: &mut Writer) {
+        match &mut self.opening {
+            Some(Opening {
+                poll: poll @ None, ..
+            }) => {
+                *poll = Some((std::mem::take(&mut self.spent), 0));
+            }
+            _ => self.catch_up(out),
+        }
+    }
+
+    pub fn stop_poll(&mut self, out: &mut Writer) {
+        let wall = std::mem::take(&mut self.spent).wall;
+        match self.opening.as_mut().and_then(|it| it.poll.as_mut()) {
+            Some((_, round)) => *round = wall,
+            None => self.write(out, &Event::Poll(wall)),
+        }
+    }
+
+    /// It could not have come this far without `cause`.
+    pub fn need(&mut self, out: &mut Writer, cause: Cause, awaited: Awaited) {
+        if self.waited == 0 {
+            self.catch_up(out);
+        }
+        let wall = std::mem::take(&mut self.waited);
+        out.write(&Event::Wait {
+            cause,
+            awaited,
+            wall,
+        });
+    }
+
+    pub fn mark(&mut self, out: &mut Writer) -> Cause {
+        self.write(out, &Event::Mark);
+        self.marks += 1;
+        Cause::Mark(self.marks)
+    }
+
+    pub fn act(&mut self, out: &mut Writer, action: Action) {
+        self.write(out, &Event::Act(action));
+    }
+
+    /// Writes an event behind all that came before it.
+    pub fn write(&mut self, out: &mut Writer, event: &Event) {
+        self.catch_up(out);
+        out.write(event);
+    }
+
+    fn catch_up(&mut self, out: &mut Writer) {
+        if let Some(Spin { name, calls, wall }) = self.spin.take().filter(|it| it.calls > 0) {
+            out.write(&Event::Spin { name, calls, wall });
+        }
+        if let Some(opening) = self.opening.take() {
+            write_run(out, opening.computed);
+            out.write(&Event::Enter(opening.name));
+            if let Some((before, round)) = opening.poll {
+                write_run(out, before);
+                out.write(&Event::Poll(round));
+            }
+        }
+        if self.waited > 0 {
+            out.write(&Event::Stall(std::mem::take(&mut self.waited)));
+        }
+        write_run(out, std::mem::take(&mut self.spent));
+    }
+}
+
+fn write_run(out: &mut Writer, time: Time) {
+    if time.wall > 0 {
+        out.write(&Event::Run(time));
+    }
+}

@@ -1,0 +1,95 @@
+//! A thread's clock, which also tells how long the thread has been off its core.
+//!
+//! The thread's CPU time takes a system call to read. But a thread that has lost its core leaves a
+//! gap between two readings of the wall clock, so the CPU time is read only after a gap.
+
+use std::cell::Cell;
+
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::Nanos;
+
+/// The gap after which the CPU time is read. Reading it then costs at most a fortieth of the time.
+const GAP: Nanos = 10_000;
+/// The same where ranks outnumber cores, and a yield can give a core away for less.
+const CROWDED_GAP: Nanos = 2_000;
+/// After so long off its core, the scheduler is asked whether the thread slept or waited for one.
+const LONG_ABSENCE: Nanos = 50_000;
+
+/// The time, and what has become of the thread since its last reading.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reading {
+    pub now: Nanos,
+    /// How long it did not run, or ran only to answer this.
+    pub absent: Nanos,
+    /// The part of that in which it slept or waited for a disk.
+    pub asleep: Nanos,
+}
+
+pub struct Clock {
+    last: Cell<Nanos>,
+    /// The wall clock less the CPU time, when that was last read.
+    lag: Cell<Nanos>,
+    /// How long the thread had waited for a core in all, when that was last read.
+    queued: Cell<Nanos>,
+    /// What the last reading took, if it asked the kernel.
+    asking: Cell<Nanos>,
+}
+
+impl Clock {
+    pub const fn new() -> Self {
+        Self {
+            last: Cell::new(0),
+            lag: Cell::new(0),
+            queued: Cell::new(0),
+            asking: Cell::new(0),
+        }
+    }
+
+    #[inline]
+    pub fn read(&self, is_crowded: bool) -> Reading {
+        let now = nanos(ClockId::Monotonic);
+        let reading = Reading {
+            now,
+            absent: self.asking.take(),
+            asleep: 0,
+        };
+        match now.saturating_sub(self.last.replace(now)) {
+            gap if gap < if is_crowded { CROWDED_GAP } else { GAP } => reading,
+            _ => self.ask_kernel(reading, is_crowded),
+        }
+    }
+
+    #[cold]
+    fn ask_kernel(&self, mut reading: Reading, is_crowded: bool) -> Reading {
+        let lag = reading.now.saturating_sub(nanos(ClockId::ThreadCPUTime));
+        let absent = lag.saturating_sub(self.lag.replace(lag));
+        reading.absent += absent;
+        if absent >= LONG_ABSENCE {
+            let since_last = |total: Nanos| total.saturating_sub(self.queued.replace(total));
+            let queued = time_queued().map_or(if is_crowded { absent } else { 0 }, since_last);
+            reading.asleep = absent.saturating_sub(queued);
+        }
+        let done = nanos(ClockId::Monotonic);
+        self.last.set(done);
+        self.asking.set(done - reading.now);
+        reading
+    }
+}
+
+/// The time since 1970.
+pub fn date() -> Nanos {
+    nanos(ClockId::Realtime)
+}
+
+#[inline]
+fn nanos(clock: ClockId) -> Nanos {
+    let time = clock_gettime(clock);
+    time.tv_sec as Nanos * 1_000_000_000 + time.tv_nsec as Nanos
+}
+
+/// How long this thread has waited for a core, if the kernel keeps count.
+fn time_queued() -> Option<Nanos> {
+    let figures = std::fs::read_to_string("/proc/thread-self/schedstat").ok()?;
+    figures.split(' ').nth(1)?.parse().ok()
+}

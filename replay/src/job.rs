@@ -1,0 +1,55 @@
+//! The records of all the ranks of one job.
+
+use std::path::Path;
+
+use cards::Card;
+use record::{Header, Reader};
+
+use crate::costs::{Change, Fabric};
+use crate::results::{Error, Observer, Run};
+use crate::sensitivity::{self, Sensitivity};
+use crate::simulation;
+
+/// What a job has left under `FARSIDE_RECORD`. Each replay reads the files anew, and holds only
+/// the part of them that lies between its ranks.
+#[derive(Debug)]
+pub struct Record {
+    ranks: Vec<(Header, Reader)>,
+}
+
+impl Record {
+    /// Opens the record in `folder`, if every rank has finished its file.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
+        let (first, _) = Reader::open(folder.as_ref(), 0)?;
+        let open = |rank| match Reader::open(folder.as_ref(), rank)? {
+            (own, reader) if (own.job, own.rank) == (first.job, rank) => Ok((own, reader)),
+            _ => Err(Error::Mixed(rank)),
+        };
+        let ranks = (0..first.ranks).map(open).collect::<Result<_, _>>()?;
+        Ok(Self { ranks })
+    }
+
+    /// The run itself, by the clock.
+    pub fn measured(&self, observer: &mut dyn Observer) -> Result<Run, Error> {
+        simulation::run(&self.ranks, &Fabric::as_recorded(), observer)
+    }
+
+    /// The same job on `card`, with a core for each rank.
+    pub fn predict(&self, card: &Card, observer: &mut dyn Observer) -> Result<Run, Error> {
+        simulation::run(&self.ranks, &Fabric::of(card, Change::NONE)?, observer)
+    }
+
+    /// How the prediction changes with the card's latency and bandwidth. It takes some 20 replays.
+    pub fn sensitivity(&self, card: &Card) -> Result<Sensitivity, Error> {
+        sensitivity::sweep(card, |change| self.time(card, change))
+    }
+
+    /// As [`Sensitivity::tolerated_latency`], which takes some 6 replays.
+    pub fn tolerated_latency(&self, card: &Card) -> Result<Option<f64>, Error> {
+        sensitivity::tolerated_latency(|change| self.time(card, change))
+    }
+
+    fn time(&self, card: &Card, change: Change) -> Result<f64, Error> {
+        Ok(simulation::run(&self.ranks, &Fabric::of(card, change)?, &mut ())?.seconds)
+    }
+}
