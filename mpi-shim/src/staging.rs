@@ -1,16 +1,22 @@
 //! Temporary memory, for data that must be packed or must outlive its caller's buffer.
 
-use std::mem::MaybeUninit;
-use std::ptr::NonNull;
+use std::sync::Mutex;
 
-use crate::base::LentMut;
+use crate::base::{LentMut, Spare, locked};
 use crate::datatype::Buffer;
 use crate::error::{Class, Error, Result};
 
+/// `malloc` gives long blocks back to the kernel, and faulting them in again takes longer than
+/// the message. A card also keeps the registration of a buffer that comes again.
+static SPARE: Mutex<Spare> = Mutex::new(Spare::new(32 << 20));
+/// `malloc` keeps shorter ones itself.
+const WORTH_KEEPING: usize = 16 << 10;
+
 /// Uninitialized bytes at a fixed address, aligned for any C type.
 pub(crate) struct Staging {
-    units: NonNull<[MaybeUninit<u128>]>,
-    /// Where the bytes begin. Starting on a cache line makes copies and reductions faster.
+    /// Empty. The bytes are in its spare capacity.
+    room: Vec<u8>,
+    /// Where they begin. Starting on a cache line makes copies and reductions faster.
     start: *mut u8,
     len: usize,
 }
@@ -23,20 +29,21 @@ impl Staging {
     pub(crate) const ALIGN: usize = 64;
 
     pub(crate) fn new(len: usize) -> Result<Self> {
-        let count = len.saturating_add(Self::ALIGN).div_ceil(size_of::<u128>());
-        let mut units = Vec::<MaybeUninit<u128>>::new();
-        units.try_reserve_exact(count).map_err(|_| {
-            Error::new(
-                Class::NoMem,
-                format!("no memory for a temporary buffer of {len} bytes"),
-            )
+        let kept = match len.saturating_add(Self::ALIGN) {
+            needed @ WORTH_KEEPING.. => locked(&SPARE).find(needed),
+            needed => Err(needed),
+        };
+        let mut room = kept.or_else(|capacity| {
+            let mut room = Vec::new();
+            room.try_reserve_exact(capacity)
+                .map(|()| room)
+                .map_err(|_| {
+                    let message = format!("no memory for a temporary buffer of {len} bytes");
+                    Error::new(Class::NoMem, message)
+                })
         })?;
-        // SAFETY: the room is reserved, and the units need no initialization.
-        unsafe { units.set_len(count) };
-        let units = NonNull::from(Box::leak(units.into_boxed_slice()));
-        let start = units.as_ptr().cast::<u8>();
-        let start = start.map_addr(|address| address.next_multiple_of(Self::ALIGN));
-        Ok(Self { units, start, len })
+        let start = (room.as_mut_ptr()).map_addr(|address| address.next_multiple_of(Self::ALIGN));
+        Ok(Self { room, start, len })
     }
 
     /// A packed copy of `buffer`.
@@ -55,7 +62,8 @@ impl Staging {
 
 impl Drop for Staging {
     fn drop(&mut self) {
-        // SAFETY: `new` leaked this box.
-        drop(unsafe { Box::from_raw(self.units.as_ptr()) });
+        if self.room.capacity() >= WORTH_KEEPING {
+            locked(&SPARE).give(std::mem::take(&mut self.room));
+        }
     }
 }

@@ -21,6 +21,9 @@ use crate::staging::Staging;
 /// Up to this many ranks, sending straight to each beats relaying through others.
 pub(super) const FEW_RANKS: usize = 8;
 
+/// Room for this many steps is the most that `malloc` gives from a thread's own cache.
+const USUAL_STEPS: usize = 1000 / size_of::<Step>();
+
 /// What a collective does with a buffer.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
@@ -266,7 +269,11 @@ impl<'a> Schedule<'a> {
 
     #[inline(never)]
     fn record(&mut self, step: Step) {
-        self.heap().steps.push(step);
+        let steps = &mut self.heap().steps;
+        if steps.capacity() == 0 {
+            steps.reserve_exact(USUAL_STEPS);
+        }
+        steps.push(step);
     }
 
     #[inline]

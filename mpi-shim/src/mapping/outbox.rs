@@ -91,7 +91,7 @@ impl Outbox {
             nudge_after,
             watched: Vec::new(),
             completed: VecDeque::new(),
-            spare: Spare::default(),
+            spare: Spare::new(8 << 20),
         }
     }
 

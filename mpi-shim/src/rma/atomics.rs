@@ -152,6 +152,7 @@ fn run_by_cpu(memory: LentMut, atomic: Atomic) -> u64 {
     // SAFETY: the word is lent and aligned, and lent memory is never behind a reference.
     let word = unsafe { AtomicU64::from_ptr(word) };
     match atomic {
+        Atomic::FetchAdd(0) => word.load(SeqCst),
         Atomic::FetchAdd(addend) => word.fetch_add(addend, SeqCst),
         Atomic::CompareSwap { expected, new } => word
             .compare_exchange(expected, new, SeqCst, SeqCst)

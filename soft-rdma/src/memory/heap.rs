@@ -73,6 +73,8 @@ pub struct Heap {
     free: FreeList,
     /// Each arena's address, and how much of its front has ever been handed out.
     used: [Option<(NonNull<u8>, usize)>; COUNT],
+    /// Freed pages that are zeroed and kept, as giving one to the kernel interrupts every core.
+    spare_pages: arrayvec::ArrayVec<NonNull<u8>, 8>,
     /// What the file had no room for, by address.
     private: BTreeMap<NonNull<u8>, Mapping>,
 }
@@ -98,6 +100,7 @@ impl Heap {
             len,
             free,
             used: [None; COUNT],
+            spare_pages: Default::default(),
             private: BTreeMap::new(),
         })
     }
@@ -115,7 +118,11 @@ impl Heap {
     pub fn allocate(&mut self, len: usize) -> Result<NonNull<u8>> {
         const LARGEST: u64 = 1 << (FIRST + COUNT as u32 - 1);
         let needed = whole_pages(len);
-        if let Some(offset) = self.free.take(needed) {
+        if needed == whole_pages(1)
+            && let Some(page) = self.spare_pages.pop()
+        {
+            return Ok(page);
+        } else if let Some(offset) = self.free.take(needed) {
             match self.arenas.map(offset, needed) {
                 Ok(address) => {
                     self.note_use(address, offset..offset + needed);
@@ -167,6 +174,10 @@ impl Heap {
             return drop(self.private.remove(&address));
         };
         let size = whole_pages(len);
+        if size == whole_pages(1) && self.spare_pages.try_push(address).is_ok() {
+            // SAFETY: the page is the heap's again.
+            return unsafe { address.write_bytes(0, size as usize) };
+        }
         let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         if fallocate(self.file(), punch, offset, size).is_err() {
             // The pages are not zero, so they cannot be handed out again.
@@ -221,7 +232,7 @@ mod tests {
     fn freed_memory_merges_and_comes_back_zeroed() {
         let mut heap = Heap::new().unwrap();
         let fresh = heap.free.clone();
-        let lengths = [1, 16 << 20, 5000, 8 << 20, 40 << 20];
+        let lengths = [100_000, 16 << 20, 5000, 8 << 20, 40 << 20];
         let pieces = lengths.map(|len| heap.allocate(len).unwrap());
         for order in [2, 0, 4, 1, 3] {
             // SAFETY: the piece is allocated.
@@ -231,6 +242,19 @@ mod tests {
         assert_eq!(heap.free, fresh);
         // SAFETY: the piece is allocated.
         assert_eq!(unsafe { heap.allocate(1).unwrap().read() }, 0);
+    }
+
+    #[test]
+    fn a_few_single_pages_are_kept_and_come_back_zeroed() {
+        let mut heap = Heap::new().unwrap();
+        for _ in 0..2 {
+            for page in [(); 20].map(|()| heap.allocate(100).unwrap()) {
+                // SAFETY: the whole page is allocated.
+                assert_eq!(unsafe { page.add(4095).replace(7) }, 0);
+                heap.free(page, 100);
+            }
+        }
+        assert_eq!(heap.spare_pages.len(), 8);
     }
 
     #[test]
