@@ -1,4 +1,4 @@
-/* Makes invalid calls on two ranks. With an argument, it makes one under the default handler. */
+/* Makes invalid calls on two ranks. With an argument, it makes one under a fatal handler. */
 
 #include "fails.h"
 
@@ -230,9 +230,13 @@ int main(int argc, char **argv) {
     start(MPI_THREAD_SINGLE);
     if (rank == 1 && strcmp(fatal, "rank") == 0) MPI_Send(data, 1, MPI_INT, 9, 0, WORLD);
     if (rank == 1 && strcmp(fatal, "abort") == 0) MPI_Abort(WORLD, 42);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    if (rank == 1 && strcmp(fatal, "self") == 0) {
+        MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_ABORT);
+        MPI_Type_size(MPI_DATATYPE_NULL, &number);
+    }
     MPI_Barrier(WORLD);
 
-    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     point_to_point();
     truncation(2);
     truncation(sizeof data / sizeof *data);

@@ -21,6 +21,7 @@ fn a_fatal_error_ends_the_job_with_its_cause() {
     let cases = [
         ("early", 15, "MPI_Barrier: called before MPI_Init"),
         ("rank", 6, "rank 1: MPI_Send: there is no rank 9"),
+        ("self", 3, "rank 1: MPI_Type_size: the datatype"),
         (
             "abort",
             42,
