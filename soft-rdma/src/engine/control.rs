@@ -135,6 +135,7 @@ impl Engine {
             lane.step(links, transport);
             transport.release_acks(&mut lane.lists);
             need(transport.sweep_timers(&mut lane.lists, now));
+            need(lane.rings.held_for().map(|wait| Instant::now() + wait));
             need((!lane.lists.blocked.is_empty()).then(|| now + self.tick()));
         });
         if let Some(mut plan) = self.fault_plan.as_ref().map(|plan| plan.lock()) {

@@ -268,7 +268,7 @@ impl Engine {
         let (sweeps, mut has_woken) = (home.swept.elapsed(now) >= LONG_WAIT, false);
         for lane in self.lanes.of(lanes) {
             let served = &mut *lane.served.lock();
-            has_woken |= served.rings.wake_late_peers();
+            has_woken |= served.rings.wake_late_peers(Some(WAKE_PEERS_AFTER));
             if sweeps {
                 home.swept.set(now);
                 self.transport.sweep_timers(&mut served.lists, now);
@@ -296,7 +296,12 @@ impl Engine {
         self.presence.count_armed(earlier, armed);
         self.presence.leave();
         let steps = (0..MOST_STEPS).take_while(|_| self.step_all(false)).count() as u32;
-        self.visit_lanes(|lane| _ = lane.rings.wake_late_peers());
+        self.visit_lanes(|lane| {
+            lane.rings.wake_late_peers(None);
+            if let Some(wait) = lane.rings.held_for() {
+                self.ticker.start(wait);
+            }
+        });
         if steps == MOST_STEPS {
             self.ticker.start(Duration::ZERO);
         } else if has_moved || steps > 0 {

@@ -10,6 +10,8 @@ use crate::wire::{Flags, Header, Opcode};
 const PROBE: u8 = 1;
 const ANSWER: u8 = 2;
 const MESSAGE: u8 = 3;
+/// Only in a ring, whose link takes it.
+pub const HOLD: u8 = 4;
 
 pub enum Frame {
     Probe(u64),

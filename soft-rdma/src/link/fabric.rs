@@ -96,7 +96,7 @@ impl Output {
         let transmit = &mut |header: &Header, payload: &[Span<'_>]| {
             transmit(&mut self.sockets, peer, header, payload)
         };
-        let outcome = tap.send(peer.source.address, delayed, header, payload, transmit);
+        let outcome = tap.send(peer, delayed, header, payload, transmit);
         if tap.due.is_some() {
             self.sockets.status.has_kept_packets.set(true);
         }
@@ -235,7 +235,7 @@ impl Fabric {
                 let transmit = &mut |header: &Header, payload: &[Span<'_>]| {
                     transmit(sockets, peer, header, payload)
                 };
-                tap.release(peer.source.address, delayed, now, transmit);
+                tap.release(peer, delayed, now, transmit);
             }
         }
         let has_more = !self.backlogged.is_empty() || self.delayed_until().is_some();

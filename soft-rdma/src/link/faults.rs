@@ -79,6 +79,11 @@ impl Injector {
         self.faults.drop > 0.0 || self.faults.reorder > 0.0 || self.faults.down.is_some()
     }
 
+    /// Whether a packet may overtake an earlier one.
+    pub fn reorders(&self) -> bool {
+        self.faults.reorder > 0.0
+    }
+
     pub fn inject(
         &mut self,
         now: Instant,

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::Duration;
 
 use super::Failure;
 use super::dispatch::Dispatcher;
 use super::links::Links;
 use super::peer::Peer;
-use super::shm::{BATCHES_PER_RING, Consumer};
+use super::shm::{BATCHES_PER_RING, Consumer, ShmLink};
 use super::tcp::input::Recipient;
 use crate::limits::LANES;
 use crate::transport::{Intake, Transport, WorkLists};
@@ -65,9 +66,17 @@ impl Rings {
         let _ = (0..BATCHES_PER_RING).all(|_| self.receive(links, transport, lists));
     }
 
+    /// How soon the first of the packets that faults hold in the rings is due.
+    pub fn held_for(&mut self) -> Option<Duration> {
+        let consumers = self.links.iter_mut().map(|(consumer, _)| consumer);
+        consumers.filter_map(ShmLink::held_for).min()
+    }
+
     /// Wakes the peers that have left this lane's requests unserved, and says whether there were any.
-    pub fn wake_late_peers(&self) -> bool {
+    /// A caller that will look again has some `patience`, which counts from when delayed packets are due.
+    pub fn wake_late_peers(&self, patience: Option<Duration>) -> bool {
         let links = self.links.iter().filter_map(|(_, peer)| peer.shm.get());
+        let links = links.filter(|link| patience.is_none_or(|it| link.has_been_due_for(it)));
         links.fold(false, |woke, link| woke | link.wake_if_late(self.lane))
     }
 }
@@ -93,11 +102,13 @@ fn receive_batch(
     let outcome = link.receive(
         lane,
         consumer,
+        // The last packets of a peer that is gone are taken at once.
+        || !peer.is_lost.get(),
         #[inline(always)]
         |header, payload| dispatcher.take(header, payload),
     );
     if outcome.is_err() {
         links.fail(peer, Failure::Refused("its ring is corrupt".into()));
     }
-    outcome.is_ok()
+    outcome.unwrap_or(false)
 }

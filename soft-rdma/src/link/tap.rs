@@ -8,6 +8,8 @@ use settings::Settings;
 
 use super::capture::Capture;
 use super::faults::{DelayLine, Injector};
+use super::peer::Peer;
+use super::shm::LONGEST_HOLD;
 use crate::address::Address;
 use crate::memory::Span;
 use crate::transport::{Refusal, Source};
@@ -67,11 +69,11 @@ impl Tap {
         !self.is_down
     }
 
-    /// Takes a packet for the peer at `to`, whose delayed packets are in `line`.
+    /// Takes a packet for `peer`, whose delayed packets are in `line`.
     #[cold]
     pub fn send(
         &mut self,
-        to: Address,
+        peer: &Peer,
         line: &mut DelayLine,
         header: &Header,
         payload: &[Span<'_>],
@@ -88,11 +90,11 @@ impl Tap {
             .try_for_each(|piece| piece.append_to(&mut bytes));
         copied.map_err(|_| Refusal::Fault)?;
         let Some(injector) = &mut self.injector else {
-            return self.record(to, header, &bytes, transmit);
+            return self.record(peer.source.address, header, &bytes, transmit);
         };
         let now = Instant::now();
         injector.inject(now, header, bytes, line);
-        self.release(to, line, now, transmit);
+        self.release(peer, line, now, transmit);
         Ok(())
     }
 
@@ -112,21 +114,28 @@ impl Tap {
         Ok(())
     }
 
-    /// Sends the packets of `line` whose time has come.
+    /// Sends the packets of `line` whose time has come, or that can wait for it in the peer's ring.
     pub fn release(
         &mut self,
-        to: Address,
+        peer: &Peer,
         line: &mut DelayLine,
         now: Instant,
         transmit: &mut Transmit<'_>,
     ) {
-        line.release(now, |packet| {
-            self.record(to, &packet.header, &packet.payload, transmit)
+        let keeps_order = !self.injector.as_ref().is_some_and(Injector::reorders);
+        let ring = peer.shm.get().filter(|_| keeps_order);
+        let early = ring.map_or(Duration::ZERO, |_| LONGEST_HOLD);
+        line.release(now + early, |packet| {
+            let to = peer.source.address;
+            ring.map_or(Ok(()), |ring| ring.hold(&packet.header, packet.due))
+                .and_then(|()| self.record(to, &packet.header, &packet.payload, transmit))
                 .is_ok()
         });
-        let next = line
-            .next_due()
-            .map(|due| if due > now { due } else { now + NO_ROOM });
+        let next = line.next_due().map(|due| match due {
+            _ if due > now + early => due - early,
+            _ if due > now => due.min(now + NO_ROOM),
+            _ => now + NO_ROOM,
+        });
         self.due = self.due.into_iter().chain(next).min();
     }
 }

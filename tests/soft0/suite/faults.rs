@@ -74,11 +74,16 @@ fn faults_on_either_side_reach_one_sided_requests() {
 
 #[test]
 fn nothing_arrives_before_its_delay_or_faster_than_the_rate() {
-    for (faults, len) in [("delay=100ms", 1), ("rate=80Mbit", 1_000_000)] {
+    // The short delay passes wholly in the receiver's ring, and the long one mostly in the sender.
+    for (faults, len, least) in [
+        ("delay=3ms", 1, 3),
+        ("delay=100ms", 1, 100),
+        ("rate=80Mbit", 1_000_000, 100),
+    ] {
         let (mut a, mut b) = pair(&with(on(Link::Shm), faults), &on(Link::Shm), 14);
         let start = Instant::now();
         exchange(&mut a, &mut b, &noise(1, len));
-        assert!(start.elapsed() >= Duration::from_millis(100), "{faults}");
+        assert!(start.elapsed() >= Duration::from_millis(least), "{faults}");
     }
 }
 

@@ -2,6 +2,7 @@
 //! the doorbell and tells of the peer's death.
 
 pub mod handshake;
+mod hold;
 #[cfg(test)]
 mod model;
 mod ring;
@@ -12,16 +13,18 @@ use std::mem::offset_of;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, atomic};
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
 
+pub use self::hold::LONGEST_HOLD;
 pub use self::ring::{Consumer, MAX_PAYLOAD};
 use self::ring::{Producer, Ring, RingMemory};
 use crate::limits::LANES;
 use crate::memory::{Hazards, Interest, PeerMemory, Span};
-use crate::os::{Descriptor, Lock, Mapping};
+use crate::os::{Descriptor, Lock, Mapping, clock};
 use crate::transport::Refusal;
 use crate::wire::{Flags, Header, Malformed, Opcode, Syndrome, Traits};
 
@@ -70,6 +73,8 @@ pub struct ShmLink {
     /// For each of this side's lanes, an [`Awaited`]. Threads that share a lane may lose an update,
     /// which leaves the peer to wake by its own clock.
     awaited: [Line<atomic::AtomicU64>; LANES],
+    /// The device's clock when the last packet that faults delayed is due, or 0.
+    last_due: atomic::AtomicU64,
     outgoing: [RingMemory; LANES],
     incoming: [RingMemory; LANES],
     /// Also keeps the rings mapped.
@@ -108,6 +113,7 @@ impl ShmLink {
             // SAFETY: the rings started as zeros, and live as long as the link. The peer consumes them.
             producers: outgoing.map(|memory| Line(Lock::new(unsafe { Producer::new(memory) }))),
             awaited: std::array::from_fn(|_| Line(0.into())),
+            last_due: 0.into(),
             outgoing,
             incoming: std::array::from_fn(|lane| memory(dialled, lane)),
             peer: Arc::new(PeerMemory::new(peer_heap, mapping, !dialled)?),
@@ -130,14 +136,33 @@ impl ShmLink {
         word.store(bytemuck::must_cast(awaited), Relaxed);
     }
 
+    #[inline(always)]
+    fn ring_of(&self, header: &Header) -> usize {
+        let doorbell = self.peer.directory.doorbell();
+        doorbell.served_lane(header.dest.lane())
+    }
+
+    /// Keeps the peer from taking the packet with `header`, which is sent next, before it is `due`.
+    #[cold]
+    pub fn hold(&self, header: &Header, due: Instant) -> Result<(), Refusal> {
+        let Some(stamp) = hold::stamp(due) else {
+            return Ok(());
+        };
+        self.last_due.store(stamp, Relaxed);
+        let mut producer = self.producers[self.ring_of(header) % LANES].0.lock();
+        producer.push(&hold::header(), &[Span::from(&stamp.to_ne_bytes()[..])])
+    }
+
+    /// Whether every packet that was held has been due for as long as `patience`.
+    pub fn has_been_due_for(&self, patience: Duration) -> bool {
+        let due = self.last_due.load(Relaxed);
+        due == 0 || clock() >= due + patience.as_nanos() as u64
+    }
+
     /// Sends a packet from `lane`, through the ring of the lane that it is for.
     #[inline(always)]
     pub fn send(&self, lane: usize, header: &Header, payload: &[Span<'_>]) -> Result<(), Refusal> {
-        let ring = self
-            .peer
-            .directory
-            .doorbell()
-            .served_lane(header.dest.lane());
+        let ring = self.ring_of(header);
         let mut producer = self.producers[ring % LANES].0.lock();
         let (outcome, count) = (producer.push(header, payload), producer.produced());
         drop(producer);
@@ -202,24 +227,47 @@ impl ShmLink {
         is_late
     }
 
-    /// Hands over a batch of packets from the `consumer` of `lane`.
+    /// Hands over a batch of packets from the `consumer` of `lane`, and says whether it took any. If it
+    /// `respects_holds`, it stops at a packet that is not yet due.
     #[inline(always)]
     pub fn receive(
         &self,
         lane: usize,
         consumer: &mut Consumer,
+        respects_holds: impl Fn() -> bool,
         mut take: impl FnMut(&Header, Span<'_>),
-    ) -> Result<(), Malformed> {
+    ) -> Result<bool, Malformed> {
         self.update_awaited(lane, |awaited| awaited.is_unanswered = 0);
-        for _ in 0..BATCH {
-            if !consumer.pop(&mut take)? {
-                break;
-            }
+        let mut taken = 0;
+        while taken < BATCH
+            && consumer.pop(
+                #[inline(always)]
+                |header, payload| {
+                    if hold::is_hold(header) {
+                        return hold::remaining(payload).is_none() || !respects_holds();
+                    }
+                    take(header, payload);
+                    true
+                },
+            )?
+        {
+            taken += 1;
         }
         if consumer.take_wish_for_room() {
             self.ring_for(Interest::SERVICE);
         }
-        Ok(())
+        Ok(taken > 0)
+    }
+
+    /// How soon the next packet of `consumer` is due, if it is held.
+    pub fn held_for(consumer: &mut Consumer) -> Option<Duration> {
+        let mut wait = None;
+        // A corrupt ring is for `receive` to report.
+        let _ = consumer.pop(|header, payload| {
+            wait = hold::is_hold(header).then(|| hold::remaining(payload).unwrap_or_default());
+            false
+        });
+        wait
     }
 
     pub fn is_alive(&self) -> bool {

@@ -55,6 +55,7 @@ fn drain(consumer: &mut Consumer, count: &mut u8) {
         *count += 1;
         assert_eq!(header.psn.get(), u32::from(*count));
         assert!(payload.to_vec().iter().all(|byte| byte == count));
+        true
     };
     while consumer.pop(&mut check).unwrap() {}
 }

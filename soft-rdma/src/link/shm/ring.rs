@@ -271,9 +271,9 @@ impl Consumer {
         self.ring().slot(self.consumed).first.load(Relaxed) as u8 == stamp(self.consumed)
     }
 
-    /// Hands the next packet to `take`, and says whether there was one.
+    /// Offers the next packet to `take`, and says whether there was one that it took.
     #[inline]
-    pub fn pop(&mut self, take: impl FnOnce(&Header, Span<'_>)) -> Result<bool, Malformed> {
+    pub fn pop(&mut self, take: impl FnOnce(&Header, Span<'_>) -> bool) -> Result<bool, Malformed> {
         let slot = self.ring().slot(self.consumed);
         // Acquire pairs with the release in `Producer::push`.
         let first = slot.first.load(Acquire);
@@ -293,7 +293,9 @@ impl Consumer {
             let position = unsafe { slot.body(&header).cast::<u32>().read() };
             self.memory.bulk(position, header.len).ok_or(Malformed)?
         };
-        take(&header, payload);
+        if !take(&header, payload) {
+            return Ok(false);
+        }
         self.consumed = self.consumed.wrapping_add(1);
         self.ring().consumed.0.store(self.consumed, Release);
         Ok(true)

@@ -42,7 +42,7 @@ fn packets_of_any_size_arrive_whole_and_in_order() {
         for _ in 0..random.usize(..400) {
             let mut arrived = None;
             consumer
-                .pop(|header, payload| arrived = Some((*header, payload.to_vec())))
+                .pop(|header, payload| arrived.replace((*header, payload.to_vec())).is_none())
                 .unwrap();
             assert_eq!(
                 arrived,
