@@ -15,7 +15,7 @@ use crate::mpirun;
 
 const REPORT_FOLDER: &str = "farside-report";
 /// The status that a shell gives a command that Ctrl-C ended.
-const INTERRUPTED: u8 = 130;
+pub const INTERRUPTED: u8 = 130;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -1,5 +1,6 @@
 //! The `farside` command: its arguments, and the choice of subcommand.
 
+mod calibrate;
 mod completions;
 mod devices;
 mod doctor;
@@ -49,10 +50,16 @@ enum Command {
     Mpirun(Box<mpirun::Arguments>),
     Eval(eval::Arguments),
     Report(eval::ReportArguments),
+    Calibrate(calibrate::Arguments),
     Completions(completions::Arguments),
     #[command(name = farside_eval::RANK_SUBCOMMAND, hide = true)]
     EvalRank {
         order: String,
+    },
+    #[command(name = calibrate::RANK_SUBCOMMAND, hide = true)]
+    CalibrateRank {
+        #[arg(long)]
+        quick: bool,
     },
 }
 
@@ -64,6 +71,8 @@ fn main() -> ExitCode {
         Command::Mpirun(arguments) => mpirun::main(&arguments),
         Command::Eval(arguments) => eval::main(arguments),
         Command::Report(arguments) => eval::report(arguments),
+        Command::Calibrate(arguments) => calibrate::main(arguments),
+        Command::CalibrateRank { quick } => calibrate::rank(quick).map(|()| ExitCode::SUCCESS),
         Command::Completions(arguments) => completions::main(arguments),
         Command::EvalRank { order } => farside_eval::run_rank(&order).map(|()| ExitCode::SUCCESS),
     };

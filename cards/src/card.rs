@@ -151,6 +151,14 @@ pub struct Features {
     pub write_with_imm: bool,
     /// Whether a WRITE's bytes land in order, in a region without relaxed ordering.
     pub data_in_order: bool,
+    /// Whether one region can cover the whole address space.
+    pub implicit_region: bool,
+    /// Whether registering pins nothing.
+    pub cheap_registration: bool,
+    /// Whether a thread of the peer's process serves each request, as on `soft0`.
+    pub needs_peer_cpu: bool,
+    /// Whether the caller's processor does one-sided requests itself, as on `soft0`'s shared memory.
+    pub direct: bool,
 }
 
 /// The values of `atomic_cap`.

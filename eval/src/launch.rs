@@ -223,7 +223,7 @@ fn messages(job: &Job, finished: &Finished, folder: Option<&Folder>) -> Result<V
 }
 
 /// Splits `line` into words as a shell would, and expands nothing.
-fn command_line(line: &str) -> Result<Command> {
+pub fn command_line(line: &str) -> Result<Command> {
     let words = shlex::split(line).with_context(|| format!("{line:?} has an unclosed quote"))?;
     ensure!(!words.is_empty(), "{line:?} names no launcher");
     let mut command = Command::new(&words[0]);

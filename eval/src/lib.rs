@@ -8,6 +8,7 @@
 mod advice;
 mod axes;
 mod baseline;
+pub mod calibration;
 mod catalogue;
 mod experiments;
 mod job;

@@ -2,14 +2,15 @@
 //! is sent.
 
 use cards::{Atomics, Behaviour, Card, Fabric, Features, Limits, Memlock, QueueSizes, Rounding};
-use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use verbs::{
-    Capability, CompletionQueue, Device, DeviceCaps, ErrorKind, LINK_LAYER_ETHERNET,
+    Capability, CompletionQueue, Device, DeviceCaps, ErrorKind, LINK_LAYER_ETHERNET, Locality,
     ProtectionDomain, QpCap, QpOptions, Rc, Result, Transport,
 };
 
 const HEAD: &str = "\
 # Written by `farside devices --card-file`, from the device's attributes and from making queues on it.
+";
+const UNKNOWN: &str = "\
 # It could not find these, which have their usual values: [cm], and in [behaviour] all but
 # flushes_posts_in_error. On iWARP it leaves cq_resize, send_with_imm and write_with_imm false.
 ";
@@ -21,6 +22,21 @@ const MOST_REQUESTS: u32 = 1 << 15;
 const MOST_INLINE: u32 = 1 << 12;
 
 pub fn write(device: &Device) -> anyhow::Result<String> {
+    let (card, notes) = describe(device)?;
+    Ok(text(&format!("{HEAD}{notes}"), &card))
+}
+
+/// The file of `card`, after the `comments`.
+pub fn text(comments: &str, card: &Card) -> String {
+    let text = format!("{comments}\n{}", card.to_toml());
+    if let Err(error) = Card::parse("as written", &text) {
+        eprintln!("farside: warning: the file needs correcting by hand: {error}");
+    }
+    text
+}
+
+/// The device as a card without costs, and comments on what could not be found.
+pub fn describe(device: &Device) -> anyhow::Result<(Card, String)> {
     let probe = Probe {
         pd: device.create_pd()?,
         cq: device.create_cq(16)?,
@@ -31,14 +47,13 @@ pub fn write(device: &Device) -> anyhow::Result<String> {
         (_, LINK_LAYER_ETHERNET) => Fabric::Roce,
         _ => Fabric::InfiniBand,
     };
-    let (limits, mut notes) = (probe.limits(port.max_msg_sz)?, String::new());
-    let (memlock, _) = getrlimit(Resource::RLIMIT_MEMLOCK)?;
+    let (limits, mut notes) = (probe.limits(port.max_msg_sz)?, String::from(UNKNOWN));
     let card = Card {
         format: cards::FORMAT,
         extends: None,
         description: format!("The figures of {}", device.name()),
         fabric,
-        memlock: Memlock((memlock != RLIM_INFINITY && !device.is_software()).then_some(memlock)),
+        memlock: Memlock(device.lockable_bytes()),
         port: cards::Port {
             mtu: port.active_mtu.bytes().unwrap_or(256),
             gid_tbl_len: port.gid_tbl_len as u32,
@@ -54,11 +69,7 @@ pub fn write(device: &Device) -> anyhow::Result<String> {
         limits,
         costs: None,
     };
-    let text = format!("{HEAD}{notes}\n{}", card.to_toml());
-    if let Err(error) = Card::parse("as written", &text) {
-        eprintln!("farside: warning: the file needs correcting by hand: {error}");
-    }
-    Ok(text)
+    Ok((card, notes))
 }
 
 struct Probe {
@@ -119,6 +130,7 @@ impl Probe {
         let window_flags = DeviceCaps::MEM_WINDOW
             | DeviceCaps::MEM_WINDOW_TYPE_2A
             | DeviceCaps::MEM_WINDOW_TYPE_2B;
+        let path = device.path_properties(Locality::SameHost);
         Features {
             atomic_cap: match (has(Capability::Atomics), has(Capability::GlobalAtomics)) {
                 (_, true) => Atomics::Glob,
@@ -138,6 +150,10 @@ impl Probe {
             send_with_imm: has(Capability::Immediate),
             write_with_imm: has(Capability::Immediate),
             data_in_order: has(Capability::WriteInOrder),
+            implicit_region: has(Capability::ImplicitRegion),
+            cheap_registration: has(Capability::CheapRegistration),
+            needs_peer_cpu: path.needs_peer_cpu,
+            direct: path.is_direct,
         }
     }
 

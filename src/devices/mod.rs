@@ -1,6 +1,6 @@
 //! `farside devices`: lists the hardware devices, the software device and the card models.
 
-mod card_file;
+pub mod card_file;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -87,9 +87,18 @@ pub fn check_command(command: &[OsString], must_be_here: bool) -> Result<()> {
     foreign::check(&program)
 }
 
+/// A `FARSIDE_KEY` for one job.
+pub fn random_key() -> Result<String> {
+    Ok(format!(
+        "{:016x}{:016x}",
+        getrandom::u64()?,
+        getrandom::u64()?
+    ))
+}
+
 /// Each program, with the job's settings and key among its variables.
 fn programs(flags: &[&ProgramFlags], arguments: &Arguments) -> Result<Vec<Program>> {
-    let key = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
+    let key = random_key()?;
     let prepare = |flags: &&ProgramFlags| {
         let mut program = Program::new(flags, &arguments.job)?;
         let settings = arguments.settings.variables();

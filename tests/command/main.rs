@@ -1,6 +1,7 @@
 //! The `farside` command, as a user runs it.
 
 mod basics;
+mod calibrate;
 mod cards;
 mod doctor;
 mod eval;

@@ -17,6 +17,10 @@ impl Model {
         features.set(Features::GATHERS_INLINE, self.card.behaviour.gathers_inline);
         features.set(Features::IMMEDIATE, has.send_with_imm && has.write_with_imm);
         features.set(Features::WRITE_IN_ORDER, has.data_in_order);
+        features.set(Features::IMPLICIT_REGION, has.implicit_region);
+        features.set(Features::CHEAP_REGISTRATION, has.cheap_registration);
+        features.set(Features::NEEDS_PEER_CPU, has.needs_peer_cpu);
+        features.set(Features::DIRECT_WITHIN_HOST, has.direct);
         let acknowledged = Features::RNR_RETRY | Features::WRITE_COMPLETION_PLACES;
         features.set(acknowledged, !self.is_iwarp());
         features

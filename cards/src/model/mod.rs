@@ -150,10 +150,13 @@ impl Model {
     }
 
     fn region(&self, memory: *mut u8, len: usize, access: Access) -> Result<Region> {
-        if access.contains(Access::ON_DEMAND) {
-            return Err(lacks("paging on demand, and so no implicit region"));
-        }
-        let _pages = Locked::new(self.card.memlock, memory.addr(), len)?;
+        let _pages = if access.contains(Access::ON_DEMAND) {
+            let has = self.card.features.implicit_region;
+            require(has, "paging on demand, and so no implicit region")?;
+            Locked::default()
+        } else {
+            Locked::new(self.card.memlock, memory.addr(), len)?
+        };
         Ok(Region { access, _pages })
     }
 

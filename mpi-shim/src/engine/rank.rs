@@ -33,6 +33,7 @@ pub struct Engine {
     paths: ByLocality<PathAttributes>,
     mapping: Mapping,
     device_name: String,
+    device_address: Option<std::net::IpAddr>,
     is_crowded: bool,
     stats: Option<PathBuf>,
     /// When start-up began, and when it ended.
@@ -85,6 +86,7 @@ impl Engine {
             paths,
             mapping: joined.plan.mapping,
             device_name: joined.device_name,
+            device_address: joined.device_address,
             is_crowded: joined.is_crowded,
             stats: settings.stats.clone(),
             started,
@@ -158,6 +160,11 @@ impl Engine {
     #[inline(always)]
     pub fn recorder(&self) -> Recorder {
         self.registry.recorder
+    }
+
+    /// That device's IP address, if it has one.
+    pub fn device_address(&self) -> Option<std::net::IpAddr> {
+        self.device_address
     }
 
     /// The counters so far.

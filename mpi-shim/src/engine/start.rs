@@ -44,6 +44,7 @@ pub struct Joined {
     pub is_crowded: bool,
     /// The device of the job's widest path.
     pub device_name: String,
+    pub device_address: Option<std::net::IpAddr>,
 }
 
 /// If a step fails on any rank, it fails on all, with the reason.
@@ -102,7 +103,8 @@ pub fn join(settings: &Settings, launcher: &Launcher) -> Result<Joined> {
         plan,
         policy,
         is_crowded,
-        device_name: devices.name(hosts.widest()).into(),
+        device_name: devices.of(hosts.widest()).name().into(),
+        device_address: devices.of(hosts.widest()).ip_address().ok(),
     })
 }
 

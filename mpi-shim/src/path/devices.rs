@@ -59,8 +59,8 @@ impl Devices {
         (locality as usize).min(self.open.len() - 1)
     }
 
-    pub fn name(&self, locality: Locality) -> &str {
-        self.open[self.index_of(locality)].name()
+    pub fn of(&self, locality: Locality) -> &Device {
+        &self.open[self.index_of(locality)]
     }
 
     pub fn survey(&self, hosts: &Hosts) -> Result<ByLocality<Survey>> {
@@ -69,7 +69,7 @@ impl Devices {
                 true => verbs::Locality::OtherHost,
                 false => verbs::Locality::SameHost,
             };
-            Survey::new(&self.open[self.index_of(locality)], peers)
+            Survey::new(self.of(locality), peers)
         })
     }
 }

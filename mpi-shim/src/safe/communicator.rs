@@ -168,6 +168,11 @@ impl Communicator {
         self.0.engine().device_name()
     }
 
+    /// The IP address of that device, if it has one.
+    pub fn device_address(&self) -> Option<std::net::IpAddr> {
+        self.0.engine().device_address()
+    }
+
     /// Ends every rank of the job, with `code` as the exit status.
     pub fn abort(&self, code: i32) -> ! {
         self.0.process().abort(code)

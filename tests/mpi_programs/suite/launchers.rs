@@ -9,6 +9,30 @@ use crate::{Program, SECONDS, all_passed, mpirun, source};
 
 #[test]
 #[ignore = "needs root, `cargo xtask dist` and mpich"]
+fn calibrate_measures_the_fabric_between_two_hosts_of_hydra() {
+    let (folder, hosts) = (testkit::scratch(), Host::pair());
+    for host in &hosts {
+        let file = folder.path().join(host.address().to_string());
+        fs::write(file, host.id().to_string()).unwrap();
+    }
+    let [first, second] = hosts.each_ref().map(Host::address);
+    let launcher = format!(
+        "mpiexec.hydra -hosts {first},{second} -localhost {first} -launcher rsh -launcher-exec {:?}",
+        source("in-namespace")
+    );
+    let mut calibrate = hosts[0].command(testkit::dist().join("bin/farside"));
+    calibrate.args(["calibrate", "--quick", "--launcher", &launcher, "--out"]);
+    let card = folder.path().join("card.toml");
+    (calibrate.arg(&card).env("HOSTS", folder.path())).succeeds_within(SECONDS);
+
+    let text = fs::read_to_string(card).unwrap();
+    for line in ["needs_peer_cpu = true", "direct = false", "[[costs.range]]"] {
+        assert!(text.contains(line), "{text}");
+    }
+}
+
+#[test]
+#[ignore = "needs root, `cargo xtask dist` and mpich"]
 fn hydra_runs_a_job_on_two_hosts_over_both_links() {
     let (program, hosts) = (Program::of("job.c"), Host::pair());
     for host in &hosts {
