@@ -11,6 +11,10 @@ pub struct Costs {
     pub registration_us: f64,
     /// What each of its bytes adds.
     pub registration_ns_per_byte: f64,
+    /// What MPI's first message between two ranks takes beyond a later one: connecting, and making
+    /// the connection's buffers.
+    #[serde(default)]
+    pub connection_us: f64,
     /// A poll of an empty completion queue.
     #[serde(default)]
     pub poll_us: f64,
@@ -90,6 +94,7 @@ impl Costs {
         vec![
             ("registration_us", self.registration_us),
             ("registration_ns_per_byte", self.registration_ns_per_byte),
+            ("connection_us", self.connection_us),
             ("poll_us", self.poll_us),
             ("wakeup_us", self.wakeup_us),
             ("service_us", self.service_us),

@@ -225,7 +225,7 @@ pub enum Event {
         /// How long it did here.
         wall: Nanos,
     },
-    /// It waited so long for room to send, a connection or a lock, none of which is replayed.
+    /// It waited so long for room to send or for a lock, which a prediction leaves out.
     Stall(Nanos),
     /// It makes one round of progress, which took so long here.
     Poll(Nanos),

@@ -65,6 +65,7 @@ pub struct Fabric {
     pub needs_peer_cpu: bool,
     /// Whether a WRITE completes once it has left.
     pub writes_complete_early: bool,
+    pub connection: f64,
     pub poll: f64,
     pub wakeup: f64,
     pub service: f64,
@@ -78,6 +79,7 @@ impl Fabric {
             change: Change::NONE,
             needs_peer_cpu: false,
             writes_complete_early: false,
+            connection: 0.0,
             poll: 0.0,
             wakeup: 0.0,
             service: 0.0,
@@ -91,6 +93,7 @@ impl Fabric {
             change,
             needs_peer_cpu: costs.service_us > 0.0,
             writes_complete_early: card.fabric == cards::Fabric::Iwarp,
+            connection: costs.connection_us / 1e6,
             poll: costs.poll_us / 1e6,
             wakeup: costs.wakeup_us / 1e6,
             service: costs.service_us / 1e6,

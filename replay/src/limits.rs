@@ -8,7 +8,7 @@ use crate::results::CallTime;
 pub const LEFT_OUT: &[&str] = &[
     "Contention in the network: a message waits only for its own queue pair and its own host's port.",
     "A card's caches, which make it slower with many queue pairs or much registered memory.",
-    "Making connections, acknowledgements and credits, and waiting for room in a peer's buffers.",
+    "The mappings' own acknowledgements and credits, and waiting for room in a peer's buffers.",
     "Waiting for a window's lock, or for a flag that a peer sets in a window.",
     "Another processor: the program computes as fast as it did here, with this machine's caches, memory and disks.",
     "Noise from the operating system, which grows with the number of hosts.",

@@ -62,6 +62,8 @@ pub struct Network<'a> {
     /// By host, when its port is free.
     ports: FxHashMap<u32, f64>,
     links: FxHashMap<(usize, usize), Link>,
+    /// When each pair of ranks is connected, the lower rank first.
+    connected: FxHashMap<(usize, usize), f64>,
     pub deliveries: Agenda<Delivery>,
 }
 
@@ -72,6 +74,7 @@ impl<'a> Network<'a> {
             headers,
             ports: FxHashMap::default(),
             links: FxHashMap::default(),
+            connected: FxHashMap::default(),
             deliveries: Agenda::new(),
         }
     }
@@ -86,6 +89,9 @@ impl<'a> Network<'a> {
     ) -> Result<f64, Error> {
         let (own, peer) = (self.headers[post.rank], self.header(post.rank, to)?);
         let cost = (self.fabric).cost(own.packet_verb, own.host != peer.host, len + FRAME, 1)?;
+        if own.host != peer.host && own.packet_verb != Verb::Datagram {
+            self.connect(post, to);
+        }
         let bytes = if purpose.has_payload() { len } else { 0 };
         self.count((post.rank, to), purpose.starts_message(), bytes);
         let is_urgent = purpose.is_urgent();
@@ -111,6 +117,9 @@ impl<'a> Network<'a> {
             self.cost(operation)?,
             Content::Request(operation, completion),
         );
+        if operation.uses_card {
+            self.connect(post, target);
+        }
         let is_message = matches!(completion, Completion::Ticket { .. });
         if operation.verb != Verb::Write {
             let is_read = operation.verb == Verb::Read;
@@ -202,6 +211,17 @@ impl<'a> Network<'a> {
 
     fn completes_early(&self, operation: Operation) -> bool {
         self.fabric.writes_complete_early && operation.uses_card
+    }
+
+    /// Holds a link's requests until its two ranks have connected, which they do on first use.
+    fn connect(&mut self, post: Post, to: usize) {
+        let pair = (post.rank.min(to), post.rank.max(to));
+        let connected = self
+            .connected
+            .entry(pair)
+            .or_insert(post.time + self.fabric.connection);
+        let link = self.links.entry((post.rank, to)).or_default();
+        link.free = link.free.max(*connected);
     }
 
     fn count(&mut self, pair: (usize, usize), is_message: bool, bytes: u64) {

@@ -180,6 +180,16 @@ fn a_ping_pong_takes_the_latency_each_way() {
 }
 
 #[test]
+fn a_pair_of_ranks_connects_once() {
+    let (job, mut card) = (ping_pong(Progress::Poll, 2), card());
+    card.costs.as_mut().unwrap().connection_us = 500.0;
+    assert_micros(
+        [job.record().predict(&card, &mut ()).unwrap().seconds],
+        [544.0],
+    );
+}
+
+#[test]
 fn with_interrupts_each_message_wakes_the_thread_and_then_the_caller() {
     let run = ping_pong(Progress::Thread, 1).predicted();
     assert_micros([run.seconds], [2.0 * (11.0 + 7.0 + 7.0)]);

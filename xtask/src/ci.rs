@@ -42,7 +42,7 @@ const LONG_STEPS: &[Step] = &[
 
 /// The crates that other projects can depend on.
 const LIBRARIES: &str = "--package farside-provider --package farside-runtime --package farside-settings \
-    --package farside-cards --package farside-checker \
+    --package farside-cards --package farside-checker --package farside-record --package farside-replay \
     --package farside-soft-rdma --package farside-verbs --package mpi-shim";
 
 /// The names that [`run`] takes.

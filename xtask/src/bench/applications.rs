@@ -48,7 +48,7 @@ pub fn lammps(chosen: &Selection) -> Result<Vec<Table>> {
     })
 }
 
-fn install_lammps() -> Result<PathBuf> {
+pub fn install_lammps() -> Result<PathBuf> {
     let prefix = workshop().join("lammps");
     let lmp = prefix.join("bin/lmp");
     if !lmp.exists() {

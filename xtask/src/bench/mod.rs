@@ -5,6 +5,7 @@ mod applications;
 mod groups;
 mod libraries;
 mod parse;
+mod prediction;
 mod table;
 mod targets;
 
@@ -30,6 +31,7 @@ groups (all by default):
   io          io_uring against plain sockets, with 1 peer and with 32
   instructions  the instructions in an 8 B send, receive, and put with its flush
   idle        the CPU time of a connected rank that sleeps
+  prediction  predicted against measured times, and what recording adds (rows: 'PROGRAM MAPPING', 'recording')
 
 options:
   --link shm|tcp   only this link
@@ -87,12 +89,17 @@ impl<'a> Selection<'a> {
                     chosen.rounds = rounds.ok_or("--rounds takes a number from 1 up")?;
                 }
                 "--no-build" => chosen.build = false,
+                prediction::NAME => chosen.groups.push(word),
                 _ if GROUPS.iter().any(|(name, _)| *name == word) => chosen.groups.push(word),
                 _ => return Err(format!("{word:?} is no group or option\n{USAGE}").into()),
             }
         }
         chosen.peers.extend(earlier);
         Ok(chosen)
+    }
+
+    fn has_group(&self, name: &str) -> bool {
+        self.groups.is_empty() || self.groups.contains(&name)
     }
 
     fn wants(&self, row: &str) -> bool {
@@ -140,7 +147,7 @@ pub fn run(words: &[&str]) -> Result {
     // Everything is installed and compiled before anything is timed.
     let mut tables = Vec::new();
     for (name, group) in GROUPS {
-        if selection.groups.is_empty() || selection.groups.contains(name) {
+        if selection.has_group(name) {
             tables.extend(group(&selection)?);
         }
     }
@@ -155,6 +162,9 @@ pub fn run(words: &[&str]) -> Result {
         table.measure(&selection)?;
         println!("\n{table}");
         complete &= table.subject_ran();
+    }
+    if selection.has_group(prediction::NAME) {
+        prediction::run(&selection)?;
     }
     if complete {
         Ok(())

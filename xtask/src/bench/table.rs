@@ -129,9 +129,7 @@ impl Table {
     }
 
     fn median(&self, row: &str, column: &'static str) -> Option<f64> {
-        let mut samples = self.samples.get(&(row.into(), column))?.clone();
-        samples.sort_by(f64::total_cmp);
-        Some(samples[(samples.len() - 1) / 2].midpoint(samples[samples.len() / 2]))
+        Some(median(self.samples.get(&(row.into(), column))?))
     }
 
     fn best_peer(&self, row: &str, is_rate: bool) -> Option<f64> {
@@ -183,8 +181,15 @@ fn judgement(is_met: bool) -> &'static str {
     if is_met { "met" } else { "**missed**" }
 }
 
+/// There must be a sample.
+pub fn median(samples: &[f64]) -> f64 {
+    let mut samples = samples.to_vec();
+    samples.sort_by(f64::total_cmp);
+    samples[(samples.len() - 1) / 2].midpoint(samples[samples.len() / 2])
+}
+
 /// Three significant digits, or all the whole ones.
-fn digits(value: f64) -> String {
+pub fn digits(value: f64) -> String {
     let decimals = (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize;
     format!("{value:.decimals$}")
 }
