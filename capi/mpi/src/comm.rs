@@ -19,13 +19,12 @@ pub fn predefine(process: &Arc<raw::Process>, starting: &Starting) {
     Handle::predefine(MPI_COMM_SELF, raw::Comm::alone(process), starting);
     notes::set_name(MPI_COMM_WORLD, b"MPI_COMM_WORLD");
     notes::set_name(MPI_COMM_SELF, b"MPI_COMM_SELF");
-    attribute::describe_world(process.application());
 }
 
-/// Ends every handle, so that a call after `MPI_Finalize` is refused.
-pub fn forget_all() {
-    for handle in raw::Comm::table().handles() {
-        // SAFETY: the standard lets no other call run during or after `MPI_Finalize`.
+/// Ends `handles`, whose world or session is being finalized, so that a later call is refused.
+pub fn forget(handles: impl IntoIterator<Item = c_int>) {
+    for handle in handles {
+        // SAFETY: the standard lets no other call use them during or after that.
         drop(unsafe { Handle::<raw::Comm>::new(handle).remove() });
     }
 }

@@ -13,6 +13,9 @@ const ASSERTIONS: [&str; 5] = [
     "mpi_assert_strict_persistent_collective_ordering",
 ];
 
+/// The key and value that say which kinds of memory calls take.
+pub const MEMORY_KINDS: (&str, &str) = ("mpi_memory_alloc_kinds", "mpi,system");
+
 const RESOURCE: &str = "mpi_hw_resource_type";
 /// The standard's name for a host's memory.
 const SHARED_MEMORY: &str = "mpi_shared_memory";
@@ -34,7 +37,7 @@ pub fn amend(handle: c_int, hints: &Hints) {
 fn describe(handle: c_int) -> Info {
     let made = notes::read(handle, |notes| Some(notes.assertions.clone())).unwrap_or_default();
     let assertions = ASSERTIONS.map(|key| (key, made.contains(&key).to_string()));
-    let memory = ("mpi_memory_alloc_kinds", "mpi,system".into());
+    let memory = (MEMORY_KINDS.0, MEMORY_KINDS.1.into());
     Info::from_pairs(assertions.into_iter().chain([memory]))
 }
 

@@ -1,11 +1,14 @@
 //! Error handlers, and raising an error on one.
 
+use std::marker::PhantomData;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use crate::error::{class_of, string_of};
 use crate::extra_state::ExtraState;
 use crate::prelude::*;
+use crate::prototype::CType;
+use crate::table::is_of_kind;
 use crate::{environment, notes};
 
 // Both get the handle as a whole word, which also reads as an `int`, since `MPI_File` is a pointer.
@@ -110,6 +113,29 @@ impl Drop for Reference {
     }
 }
 
+/// The handler that a call is to give its new `T`. It gets that call's errors too.
+pub struct Initial<T> {
+    pub reference: Reference,
+    kind: PhantomData<T>,
+}
+
+impl<T: Object> Argument for Initial<T> {
+    type Raw = Handle<Handler>;
+
+    unsafe fn convert(raw: Self::Raw, _: &'static str) -> Result<Self> {
+        let (reference, kind) = (Reference::new::<T>(raw)?, PhantomData);
+        Ok(Self { reference, kind })
+    }
+
+    unsafe fn culprit(raw: Self::Raw) -> Option<c_int> {
+        Reference::new::<T>(raw).ok().map(|_| raw.0)
+    }
+}
+
+impl<T> CType for Initial<T> {
+    const NAME: &str = Handler::NAME;
+}
+
 /// Makes a handler for the kind of object that `T` is.
 pub fn create<T: Object>(callback: Callback, handler: &New<Handler>) -> Result<()> {
     let (kind, references) = (T::NULL, 1.into());
@@ -165,17 +191,26 @@ fn default_culprit() -> c_int {
     assigned_to(MPI_COMM_SELF).map_or(MPI_COMM_WORLD, |_| MPI_COMM_SELF)
 }
 
+/// The handler for an error that blames `culprit`, and the handle to give it.
+fn responsible(culprit: Option<c_int>) -> (Reference, c_int) {
+    if let Some(initial) = culprit.filter(|&it| is_of_kind(it, MPI_ERRHANDLER_NULL)) {
+        let null = find(initial).ok().flatten().map_or(0, |it| it.kind);
+        return (Reference::add(initial), null);
+    }
+    // A request can outlive its window.
+    let culprit = culprit
+        .filter(|&handle| notes::read(handle, |_| Some(())).is_some())
+        .unwrap_or_else(default_culprit);
+    (handler_of(culprit), culprit)
+}
+
 /// Reports that `call` failed, and returns the code for it if the handler returns.
 #[cold]
 #[inline(never)]
 pub fn raise(call: &str, error: Error) -> c_int {
     let code = error.publish(call);
-    // A request can outlive its window.
-    let culprit = error
-        .culprit()
-        .filter(|&handle| notes::read(handle, |_| Some(())).is_some())
-        .unwrap_or_else(default_culprit);
-    handler_of(culprit).invoke(culprit, code, || match code == error.code() {
+    let (handler, culprit) = responsible(error.culprit());
+    handler.invoke(culprit, code, || match code == error.code() {
         true => format!("{call}: {}", error.message()),
         false => text_of(code),
     });

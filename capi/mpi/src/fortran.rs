@@ -22,6 +22,7 @@ unchanged! {
     crate::point_to_point::Claimed: MPI_Message_c2f MPI_Message_f2c;
     crate::op::Operation: MPI_Op_c2f MPI_Op_f2c;
     Pending: MPI_Request_c2f MPI_Request_f2c;
+    crate::session::Session: MPI_Session_c2f MPI_Session_f2c;
     raw::Datatype: MPI_Type_c2f MPI_Type_f2c;
     mpi_shim::rma::Window: MPI_Win_c2f MPI_Win_f2c;
 }

@@ -182,7 +182,7 @@ impl<T: Object> Argument for Ref<T> {
     }
 
     unsafe fn culprit(raw: c_int) -> Option<c_int> {
-        let has_handler = matches!(T::NULL, MPI_COMM_NULL | MPI_WIN_NULL);
+        let has_handler = matches!(T::NULL, MPI_COMM_NULL | MPI_SESSION_NULL | MPI_WIN_NULL);
         (has_handler && is_live::<T>(raw)).then_some(raw)
     }
 }

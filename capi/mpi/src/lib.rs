@@ -33,6 +33,7 @@ mod generalized;
 mod group;
 mod hold;
 mod info;
+mod lifecycle;
 mod notes;
 mod one_sided;
 mod op;
@@ -41,11 +42,14 @@ mod partitioned;
 mod peek;
 mod point_to_point;
 mod request;
+mod session;
 mod status;
 mod stdout;
 mod table;
+mod thread_level;
 mod topology;
 mod unsupported;
+mod world;
 
 /// What every module of entry points uses.
 mod prelude {

@@ -116,12 +116,12 @@ impl<T: Send + Sync> Table<T> {
         }
     }
 
-    /// Makes insertion and removal cheaper.
+    /// Makes insertion and removal cheaper, or safe for threads again.
     ///
     /// # Safety
-    /// From now on, only one thread at a time inserts or removes.
-    pub unsafe fn serialize(&self) {
-        self.is_serial.store(true, Relaxed);
+    /// While it `is_serial`, and during the call that ends that, only one thread at a time uses it.
+    pub unsafe fn set_serial(&self, is_serial: bool) {
+        self.is_serial.store(is_serial, Relaxed);
     }
 
     /// Replaces the free list with what `change` makes of it, and returns the old one.

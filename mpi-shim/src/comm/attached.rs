@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use crate::base::locked;
 use crate::error::{Class, Error, Result};
 
-/// The place for the buffer of a process or a communicator. A clone is the same place. Its lock is
+/// The place for the buffer of a process, a session or a communicator. A clone is the same place. Its lock is
 /// taken after the engine's.
 #[derive(Clone, Default)]
 pub struct Attached(Arc<Mutex<Space>>);

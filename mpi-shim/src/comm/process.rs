@@ -1,10 +1,14 @@
 //! One rank's share of a job: its engine, and what all its communicators have in common.
 
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use rustc_hash::FxHashMap;
+
 use super::attached::Attached;
 use super::context::Contexts;
+use crate::base::locked;
 use crate::engine::{Engine, Failure, MatchTag, WorldRank};
 use crate::error::Result;
 use crate::group::{Group, SessionId};
@@ -18,6 +22,8 @@ pub struct Process {
     pub(crate) is_crowded: bool,
     pub(crate) contexts: Contexts,
     attached: Attached,
+    /// That of each open session.
+    pub(super) session_buffers: Mutex<FxHashMap<SessionId, Attached>>,
     /// How many sessions and tags have been numbered.
     numbered: AtomicU64,
 }
@@ -31,6 +37,7 @@ impl Process {
             is_crowded: engine.is_crowded(),
             contexts: Contexts::default(),
             attached: Attached::default(),
+            session_buffers: Mutex::default(),
             numbered: AtomicU64::new(0),
             engine,
         }
@@ -58,8 +65,23 @@ impl Process {
         Ok(has_stopped)
     }
 
+    /// Tells the launcher that this rank, which [`Process::try_finish`] has stopped, is ending.
+    pub fn leave_launcher(&self) -> Result<()> {
+        Ok(self.engine.leave_launcher()?)
+    }
+
+    /// Waits until this rank's sends have left, those of freed requests too.
+    pub fn finish_sends(&self) -> Result<()> {
+        Ok(self.engine.finish_sends()?)
+    }
+
+    /// The place for the buffer of `session`, while that is open.
+    pub(crate) fn attached_to(&self, session: SessionId) -> Option<Attached> {
+        locked(&self.session_buffers).get(&session).cloned()
+    }
+
     /// A number for a new session.
-    pub(crate) fn new_session(&self) -> SessionId {
+    pub(super) fn new_session(&self) -> SessionId {
         SessionId(self.numbered.fetch_add(1, Relaxed))
     }
 

@@ -3,7 +3,9 @@
 
 use std::sync::Arc;
 
+use super::attached::Attached;
 use super::process::Process;
+use crate::base::locked;
 use crate::error::{Class, Error, Result};
 use crate::group::{Group, SessionId};
 
@@ -11,6 +13,7 @@ use crate::group::{Group, SessionId};
 pub struct Session {
     process: Arc<Process>,
     id: SessionId,
+    attached: Attached,
 }
 
 impl Session {
@@ -19,10 +22,18 @@ impl Session {
 
     /// A new session of `process`.
     pub fn new(process: &Arc<Process>) -> Self {
+        let (id, attached) = (process.new_session(), Attached::default());
+        locked(&process.session_buffers).insert(id, attached.clone());
         Self {
             process: Arc::clone(process),
-            id: process.new_session(),
+            id,
+            attached,
         }
+    }
+
+    /// The place for the buffer of `MPI_Session_attach_buffer`.
+    pub fn attached(&self) -> &Attached {
+        &self.attached
     }
 
     /// `MPI_Group_from_session_pset`.
@@ -37,5 +48,11 @@ impl Session {
             return Err(Error::new(Class::Arg, message));
         };
         Ok(Group::in_session(Some(self.id), members))
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        locked(&self.process.session_buffers).remove(&self.id);
     }
 }

@@ -41,15 +41,23 @@ impl Operation for Flush {
 }
 
 impl Comm {
-    /// Where its buffered sends go: its own buffer if it has one, or else the process's.
-    fn attached_in_use(&self) -> &Attached {
-        let own = Some(self.attached()).filter(|own| own.has_buffer());
-        own.unwrap_or(self.process().attached())
+    /// Where its buffered sends go: its own buffer, or else its session's, or else the process's.
+    fn attached_in_use(&self) -> Attached {
+        let process = self.process();
+        let of_session = self
+            .group()
+            .session()
+            .and_then(|it| process.attached_to(it));
+        let mut nearer = [self.attached()].into_iter().chain(&of_session);
+        nearer
+            .find(|it| it.has_buffer())
+            .unwrap_or(process.attached())
+            .clone()
     }
 
     pub(super) fn send_buffered(&self, buffer: Buffer<'_>, to: Envelope) -> Result<()> {
         let (copy, len) = (Staging::packed(buffer)?, buffer.bytes());
-        let space = self.attached_in_use().clone();
+        let space = self.attached_in_use();
         let ticket = space.reserve(len).or_else(|_| {
             // Earlier messages may have been received without this rank noticing.
             self.engine().progress()?;

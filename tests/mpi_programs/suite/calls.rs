@@ -100,6 +100,13 @@ fn threads_call_at_once() {
 
 #[test]
 #[ignore = "needs `cargo xtask dist`"]
+fn persistent_partitioned_and_combined_requests_work() {
+    let program = Program::of("persistent.c");
+    LINKS.iter().for_each(|link| program.passes(3, link));
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist`"]
 fn a_profiler_sees_only_the_programs_own_calls() {
     Program::of("profiled.c").passes(2, "shm");
 }

@@ -13,6 +13,7 @@ mod launchers;
 mod mpi4py;
 mod preload;
 mod process_states;
+mod sessions;
 mod two_hosts;
 mod waiting;
 
