@@ -1,7 +1,7 @@
 //! Makes a rank's queue pairs and memory, and connects them to the other rank's.
 
 use std::net::SocketAddr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use mpi_shim::{Communicator, Op, Rank, Tag};
@@ -22,6 +22,22 @@ pub fn swap(world: &Communicator, own: &[u8]) -> Result<Vec<u8>> {
         scope.send(own, peer, Tag(0))?;
         Ok(world.receive_vec(peer, Tag(0))?.0)
     })?)
+}
+
+/// What MPI's first exchange takes beyond a later one, as it connects. It must be the job's first.
+pub fn time_first_contact(world: &Communicator) -> Result<Duration> {
+    let (peer, leads) = (Rank(1 - world.rank().0), world.rank() == Rank(0));
+    let exchange = || -> Result<_> {
+        let start = Instant::now();
+        for is_sending in [leads, !leads] {
+            match is_sending {
+                true => world.send::<u8>(&[], peer, Tag(0))?,
+                false => _ = world.receive::<u8>(&mut [], peer, Tag(0))?,
+            }
+        }
+        Ok(start.elapsed())
+    };
+    Ok(exchange()?.saturating_sub(exchange()?))
 }
 
 /// Both ranks call it, and may post once it has returned. Their waits fail at the `deadline`.

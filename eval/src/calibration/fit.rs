@@ -1,5 +1,7 @@
 //! Turns samples into a card's costs: a straight line between each two lengths that were measured.
 
+use std::time::Duration;
+
 use cards::{Costs, Range, Verb};
 
 use super::endpoint::is_answered;
@@ -34,7 +36,7 @@ fn rounded(value: f64) -> f64 {
     format!("{value:.3e}").parse().unwrap_or(value)
 }
 
-pub fn costs(samples: &Samples) -> Costs {
+pub fn costs(samples: &Samples, first_contact: Duration) -> Costs {
     let registration = samples.registration.each_ref();
     let registration = Line::through(registration.map(|(bytes, times)| (*bytes, times.median())));
     let mut assumed = Vec::new();
@@ -58,6 +60,7 @@ pub fn costs(samples: &Samples) -> Costs {
     Costs {
         registration_us: registration.us,
         registration_ns_per_byte: registration.ns_per_byte,
+        connection_us: rounded(first_contact.as_secs_f64() * 1e6),
         poll_us: rounded(samples.poll.median() * 1e6),
         wakeup_us,
         service_us,
@@ -131,8 +134,6 @@ fn assumed(range: Range) -> Range {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     /// A point of a fabric with 2 µs of latency and 1 ns for each byte, in which one sample stalled.
@@ -173,10 +174,11 @@ mod tests {
             Point::new(Verb::Send, 16384),
             Point::new(Verb::Read, 8),
         ];
-        let costs = costs(&Samples {
+        let samples = Samples {
             points,
             ..Samples::default()
-        });
+        };
+        let costs = costs(&samples, Duration::ZERO);
         let found = (costs.range.iter())
             .map(|it| (it.verbs[0], it.from_bytes, it.latency_us, it.assumed.len()));
         let expected = [

@@ -28,7 +28,9 @@ pub fn launch(
     eprint!("{}", finished.stderr);
     match finished.ending {
         Ending::Interrupted => Ok(None),
-        Ending::TimedOut => bail!("the ranks had not finished after {LIMIT:?}"),
+        Ending::TimedOut => bail!(
+            "the ranks had not finished after {LIMIT:?}: the launcher or the fabric is stuck, or too slow to measure"
+        ),
         Ending::Exited(status) if !status.success() => bail!("the ranks failed ({status})"),
         Ending::Exited(_) => Ok(Some(finished.stdout)),
     }

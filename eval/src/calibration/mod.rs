@@ -1,6 +1,6 @@
 //! Measures what a fabric's verbs cost, between two ranks, for `farside calibrate`.
 //!
-//! MPI chooses the device and introduces the ranks, and carries nothing that is timed. Rank 1 is
+//! MPI chooses the device and introduces the ranks, and only its first contact is timed. Rank 1 is
 //! the `responder`, which does as it is told. Rank 0 runs the `trials` in the order of the
 //! `schedule`, and `fit` turns their samples into a card's costs.
 
@@ -54,6 +54,7 @@ pub fn run_rank(quick: bool) -> Result<Option<Calibration>> {
         "this rank's job has {} ranks, not 2; does the launcher serve PMI-1?",
         world.size()
     );
+    let first_contact = connect::time_first_contact(&world)?;
     // An opening of its own, whose queues MPI neither polls nor arms.
     let mut settings = settings.with_device(world.device_name().into());
     let address = || Some(world.device_address()?.to_string());
@@ -74,7 +75,7 @@ pub fn run_rank(quick: bool) -> Result<Option<Calibration>> {
     };
     mpi.finalize()?;
     Ok(samples.map(|samples| {
-        let costs = fit::costs(&samples);
+        let costs = fit::costs(&samples, first_contact);
         let mut assumed = costs.range.iter().map(|range| &range.assumed);
         let cautions = [
             (
@@ -87,7 +88,7 @@ pub fn run_rank(quick: bool) -> Result<Option<Calibration>> {
             ),
             (
                 samples.is_noisy(),
-                "Times varied widely, as they do on a busy machine.",
+                "The machine was busy, so these times may be those of its scheduler.",
             ),
             (
                 cfg!(debug_assertions),

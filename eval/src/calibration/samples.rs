@@ -99,16 +99,19 @@ pub struct Samples {
     /// Whether the peer's processor serves one-sided requests.
     pub needs_peer_cpu: bool,
     pub poll: Series,
+    /// The share of the time in which the first rank did not have its core.
+    pub descheduled: f64,
     /// Registering and deregistering, by the region's length.
     pub registration: [(usize, Series); 2],
 }
 
 impl Samples {
-    /// Whether stalls took more time than the work itself, for over a third of the points.
+    /// Whether the first rank often lost its core, or stalls took more time than the work itself
+    /// for over a third of the points.
     pub fn is_noisy(&self) -> bool {
         let measured = self.points.iter().filter(|it| !it.latency.is_empty());
         let (noisy, calm): (Vec<_>, Vec<_>) =
             measured.partition(|it| it.latency.mean() > 2.0 * it.latency.median());
-        2 * noisy.len() > calm.len()
+        self.descheduled > 0.2 || 2 * noisy.len() > calm.len()
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cards::Verb;
+use nix::time::ClockId;
 
 use super::responder::Role;
 use super::samples::{Point, Samples};
@@ -63,6 +64,8 @@ pub fn run(mut leader: Leader<'_>, start: Instant, quick: bool) -> Result<Sample
     // The first order may have to wait for a link to be made.
     leader.order(Role::Poll)?;
 
+    let running = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from);
+    let (began, had_run) = (Instant::now(), running()?);
     let left = || BUDGET.saturating_sub(start.elapsed());
     let mut taken: Vec<(Trial, Duration)> = Vec::new();
     time_locally(&mut leader, &mut samples)?;
@@ -83,6 +86,7 @@ pub fn run(mut leader: Leader<'_>, start: Instant, quick: bool) -> Result<Sample
             perform(&mut leader, trial, &mut samples)?;
         }
     }
+    samples.descheduled = 1.0 - (running()? - had_run).div_duration_f64(began.elapsed());
     leader.order(Role::Quit)?;
     Ok(samples)
 }
