@@ -94,9 +94,9 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
             .timeout
             .map(|seconds| Duration::from_secs(seconds.into())),
         launcher: arguments.launcher,
-        library_path: Libraries::Mpi
-            .search_path(std::env::var_os("LD_LIBRARY_PATH"))
-            .ok(),
+        libraries: Libraries::Mpi
+            .environment(std::env::var_os)
+            .unwrap_or_default(),
         baseline: arguments.baseline,
         command: arguments.command,
         expected: arguments.expect,

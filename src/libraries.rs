@@ -81,7 +81,7 @@ impl Libraries {
     }
 
     /// A value for `LD_LIBRARY_PATH` that has their folder first, then the `rest`.
-    pub fn search_path(self, rest: Option<OsString>) -> anyhow::Result<OsString> {
+    fn search_path(self, rest: Option<OsString>) -> anyhow::Result<OsString> {
         let folder = self.folder()?;
         let mut path = std::env::join_paths([&folder])
             .with_context(|| format!("{} cannot be on a library path", folder.display()))?;

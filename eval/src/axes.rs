@@ -95,16 +95,19 @@ impl Usage<'_> {
     /// The nearest limit on each side of the present one that changes how some message is sent.
     fn eager_limits(&self, has_rendezvous: bool) -> Vec<String> {
         let (present, limits) = (self.eager_limit, EAGER_LIMITS.into_iter());
-        let lower = limits.clone().rfind(|&limit| self.moves(limit, present));
+        // Sizes in the bucket that starts at a lower limit may all be equal to it.
+        let lower = limits
+            .clone()
+            .rfind(|&limit| self.moves(2 * limit, present));
         let mut higher = limits.filter(|&limit| has_rendezvous && self.moves(present, limit));
         let both = lower.into_iter().chain(higher.next());
         both.map(|limit| limit.to_string()).collect()
     }
 
-    /// Whether some message is in a bucket that has sizes above `low` and up to `high`. The buckets
-    /// also hold one-sided operations that are no messages.
+    /// Whether some message is in a bucket that has sizes above `low`, and none above `high`. The
+    /// buckets also hold one-sided operations that are no messages.
     fn moves(&self, low: u64, high: u64) -> bool {
-        let overlaps = |least: u64| least <= high && least.saturating_mul(2) > low + 1;
+        let overlaps = |least: u64| least < high && least.saturating_mul(2) > low + 1;
         let between = self.sum(Metric::MessageSizes, |it| it.x.is_some_and(overlaps));
         low < high && between > self.count(&["rma_shared", "rma_native"])
     }
@@ -158,7 +161,8 @@ mod tests {
         assert_eq!(limits("eager_messages", 512), "");
         assert_eq!(limits("eager_messages", 4096), "1024");
         assert_eq!(limits("rendezvous_messages", 64 << 10), "262144");
-        assert_eq!(limits("rendezvous_messages", 1 << 20), "4194304");
+        assert_eq!(limits("eager_messages", 16 << 10), "1024");
+        assert_eq!(limits("rendezvous_messages", 256 << 10), "4194304");
         assert_eq!(limits("rendezvous_messages", 64 << 20), "");
     }
 }

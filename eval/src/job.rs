@@ -1,7 +1,7 @@
 //! One launch: what its ranks run, and under which settings.
 
 use crate::axes::Axis;
-use crate::catalogue::Experiment;
+use crate::catalogue::{Experiment, PUT, TWO_SIDED};
 use crate::experiments::Workload;
 
 /// What a job's ranks run.
@@ -100,6 +100,15 @@ impl Job {
     /// Its variant, and then its aliases.
     pub fn names(&self) -> impl Iterator<Item = &String> {
         [&self.variant].into_iter().chain(&self.aliases)
+    }
+
+    /// The case of the times that are predicted from its record.
+    pub fn case(&self) -> &'static str {
+        match self.work {
+            Work::BuiltIn(Workload::HaloByWindows) => PUT,
+            Work::BuiltIn(_) => TWO_SIDED,
+            Work::Program | Work::Baseline => "",
+        }
     }
 
     /// Whether one run is enough: it gives the same counts every time.

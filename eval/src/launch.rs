@@ -1,5 +1,6 @@
 //! Turns a job into a launcher's command line, and what the ranks leave into samples.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -171,12 +172,7 @@ impl<'a> Launcher<'a> {
         } else if let Some(launcher) = &options.launcher {
             command = command_line(launcher)?;
             command.args(["-n", &self.processes(job).to_string()]);
-            command.envs(
-                options
-                    .library_path
-                    .iter()
-                    .map(|path| ("LD_LIBRARY_PATH", path)),
-            );
+            command.envs(options.libraries.iter().cloned());
         } else {
             command = Command::new(&farside);
             command.args(["mpirun", "-n", &job.ranks.to_string(), "--"]);
@@ -238,11 +234,13 @@ fn detail(finished: &Finished, cause: &str) -> String {
     } else {
         &finished.stderr
     };
-    let lines = said
-        .lines()
-        .filter(|line| !line.trim().is_empty())
-        .rev()
-        .take(DETAIL_LINES);
+    // The ranks of a large job all say the same, apart from their numbers.
+    let mut seen = HashSet::new();
+    let is_new = |line: &&str| {
+        !line.starts_with("farside: ") || seen.insert(line.replace(char::is_numeric, ""))
+    };
+    let lines = said.lines().rev().filter(|line| !line.trim().is_empty());
+    let lines = lines.filter(is_new).take(DETAIL_LINES);
     let mut lines: Vec<String> = lines.map(|line| line.chars().take(400).collect()).collect();
     lines.reverse();
     lines.push(cause.into());

@@ -3,15 +3,20 @@
 use std::path::Path;
 
 use anyhow::Result;
+use cards::Card;
+use replay::Record;
 
-use crate::Options;
+use crate::catalogue::{ADVISED, DEFAULTS, Metric};
 use crate::experiments::Sample;
 use crate::job::Job;
 use crate::machine::Machine;
-use crate::results::{FORMAT, Key, Prediction, Problem, ProblemKind, Results};
+use crate::results::{Attribution, FORMAT, Key, Problem, ProblemKind, Results};
+use crate::{Options, prediction};
 
 pub struct Ledger {
     pub results: Results,
+    /// The card that records are replayed for.
+    card: Option<Card>,
     /// Each measurement's key, with the job that it came from.
     sources: Vec<(Key, Job)>,
 }
@@ -20,6 +25,8 @@ impl Ledger {
     pub fn new(options: &Options) -> Result<Self> {
         let words = Vec::from_iter(options.command.iter().map(|word| word.to_string_lossy()));
         let command = shlex::try_join(words.iter().map(|word| &**word)).ok();
+        let card = options.predicted_card().map(prediction::card);
+        let (card, prediction) = card.transpose()?.unzip();
         let given = options.settings.iter();
         let results = Results {
             format: FORMAT,
@@ -34,11 +41,12 @@ impl Ledger {
                 .collect(),
             quick: options.quick,
             unoptimised: cfg!(debug_assertions),
-            prediction: None::<Prediction>,
+            prediction,
             ..Results::default()
         };
         Ok(Self {
             results,
+            card,
             sources: Vec::new(),
         })
     }
@@ -79,7 +87,38 @@ impl Ledger {
     }
 
     /// Takes in the record that `job` left in `folder`, and returns what it predicts.
-    pub fn replay(&mut self, _job: &Job, _folder: &Path) -> Result<Vec<Sample>> {
-        Ok(Vec::new())
+    pub fn replay(&mut self, job: &Job, folder: &Path) -> Result<Vec<Sample>> {
+        let record = Record::open(folder)?;
+        let run = match &self.card {
+            Some(card) => record.predict(card, &mut ())?,
+            None => record.measured(&mut ())?,
+        };
+        let mut samples = Vec::new();
+        if let (Some(card), Some(basis)) = (&self.card, &mut self.results.prediction) {
+            samples.extend(prediction::times(&run, job.ranks, job.case()));
+            let is_new = |warning: &&String| !basis.left_out.contains(warning);
+            if job.variant == DEFAULTS {
+                let warnings = Vec::from_iter(run.warnings.iter().filter(is_new).cloned());
+                basis.left_out.splice(..0, warnings);
+            }
+            // A sweep takes many replays, so only the two that a user chooses between get one.
+            let mut swept = self.results.of(Metric::TimeByLatency, &job.link);
+            if [DEFAULTS, ADVISED].contains(&&*job.variant)
+                && !swept.any(|it| it.key.variant == job.variant && it.key.case == job.case())
+            {
+                samples.extend(prediction::sweeps(&record, card, job.case())?);
+            }
+        }
+        if job.variant == DEFAULTS && self.results.attribution.is_none() {
+            self.results.attribution = Some(Attribution {
+                predicted: self.card.is_some(),
+                calls: run.calls,
+                ranks: run.ranks,
+                traffic: run.traffic,
+                warnings: run.warnings,
+                timeline: None,
+            });
+        }
+        Ok(samples)
     }
 }

@@ -16,6 +16,7 @@ mod launch;
 mod ledger;
 mod machine;
 mod plan;
+mod prediction;
 mod profile;
 mod report;
 mod resolver;
@@ -33,6 +34,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 pub use catalogue::EXPERIMENTS;
+use catalogue::Experiment;
 pub use experiments::{RANK_SUBCOMMAND, run_rank};
 use results::{ProblemKind, Results};
 
@@ -53,8 +55,8 @@ pub struct Options {
     pub timeout: Option<Duration>,
     /// The start of a command line that takes `-n N PROGRAM`, in place of `farside mpirun`.
     pub launcher: Option<String>,
-    /// The library path that gives Farside's `libmpi` to the ranks of `launcher`.
-    pub library_path: Option<OsString>,
+    /// The variables that give Farside's `libmpi` to the ranks of `launcher`.
+    pub libraries: Vec<(&'static str, OsString)>,
     /// The start of a command line that runs the user's program on another MPI.
     pub baseline: Option<String>,
     /// The user's program and its arguments; empty for the built-in experiments.
@@ -69,6 +71,16 @@ impl Options {
     fn setting(&self, name: &str) -> Option<&str> {
         let found = self.settings.iter().find(|(given, _)| *given == name);
         found.map(|(_, value)| value.as_str())
+    }
+
+    fn asks_for(&self, experiment: Experiment) -> bool {
+        self.only.is_empty() || self.only.iter().any(|name| name == experiment.name())
+    }
+
+    /// The card to predict times for. Of the built-in experiments, only an algorithm has a prediction.
+    fn predicted_card(&self) -> Option<&str> {
+        self.setting("card")
+            .filter(|_| self.asks_for(Experiment::Algorithms))
     }
 
     /// The value that the user has given `axis`, unless that leaves the choice open.

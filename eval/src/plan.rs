@@ -22,14 +22,9 @@ pub fn links<'a>(options: &'a Options, device: &'a str, hosts: usize) -> Vec<&'a
 
 /// The jobs of the built-in experiments that the user has asked for, on no link yet.
 pub fn built_in(options: &Options, ranks: usize) -> Vec<Job> {
-    let is_asked = |experiment: Experiment| {
-        options.only.is_empty() || options.only.iter().any(|name| name == experiment.name())
-    };
     let chosen = Experiment::ALL.into_iter().filter(|&it| match it {
-        Experiment::Prediction => {
-            options.setting("card").is_some() && is_asked(Experiment::Algorithms)
-        }
-        _ => is_asked(it),
+        Experiment::Prediction => options.predicted_card().is_some(),
+        _ => options.asks_for(it),
     });
     chosen.flat_map(|it| variants(it, options, ranks)).collect()
 }

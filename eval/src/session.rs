@@ -228,8 +228,13 @@ impl Session<'_> {
                 Ok(predicted) => samples.extend(predicted),
                 Err(error) => {
                     let detail = format!("cannot replay its record: {error:#}");
-                    self.ledger.fail(job, ProblemKind::Failed, detail);
-                    return Ok(None);
+                    if self.ledger.results.prediction.is_some() {
+                        self.ledger.fail(job, ProblemKind::Failed, detail);
+                        return Ok(None);
+                    }
+                    // The comparison goes on without.
+                    let attribution = job.clone().called("attribution");
+                    self.ledger.fail(&attribution, ProblemKind::Failed, detail);
                 }
             },
             None => {}

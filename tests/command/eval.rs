@@ -77,6 +77,40 @@ fn small_program() {
     mpi.finalize().unwrap();
 }
 
+/// A card so far away that its latency is all of a prediction, however busy this machine is.
+const FAR_CARD: &str = r#"
+format = 1
+extends = "chelsio-t6"
+
+[[costs.range]]
+verbs = ["send", "write"]
+latency_us = 2e6
+overhead_us = 0.1
+gap_us = 0.1
+gap_ns_per_byte = 0.1
+
+[[costs.range]]
+verbs = ["read"]
+latency_us = 4e6
+overhead_us = 0.1
+gap_us = 0.1
+gap_ns_per_byte = 0.1
+assumed = ["latency_us"]
+"#;
+
+/// Sends 300 kB there and back, twice.
+fn rally() {
+    let mpi = Mpi::init().unwrap();
+    let (world, mut ball) = (mpi.world(), vec![7_u8; 300_000]);
+    for server in [0, 1, 0, 1] {
+        match world.rank() == Rank(server) {
+            true => world.send(&ball, Rank(1 - server), Tag(0)).unwrap(),
+            false => drop(world.receive(&mut ball, Rank(server), Tag(0)).unwrap()),
+        }
+    }
+    mpi.finalize().unwrap();
+}
+
 #[test]
 fn every_experiment_runs_and_the_report_can_be_drawn_again() {
     let folder = scratch();
@@ -163,6 +197,10 @@ fn a_program_is_profiled_and_its_failures_are_shown_as_such() {
     assert!(datagrams("defaults") == 0.0 && datagrams("eager=datagram") >= 10.0);
     assert!(sample(&results, "mpi_time", "defaults", "", None) > 0.0);
     assert!(sample(&results, "wall_time", "baseline", "", None) > 0.0);
+    let attribution = &results["attribution"];
+    let mut traffic = attribution["traffic"].as_array().unwrap().iter();
+    let sent = traffic.find(|it| it["from"] == 0 && it["to"] == 1).unwrap();
+    assert!(attribution["predicted"] == false && sent["bytes"] == 10_000);
     let page = fs::read_to_string(folder.path().join("index.html")).unwrap();
     assert!(!page.contains("<b>broken"));
 }
@@ -191,6 +229,55 @@ fn only_plans_that_differ_on_an_axis_that_the_program_used_are_run() {
     let mut changed = results["variants"].as_array().unwrap().iter();
     let thread = changed.find(|it| it["name"] == "progress=thread").unwrap();
     assert_eq!(thread["changes"][0], "eager=send");
+}
+
+#[test]
+fn each_mapping_gets_one_predicted_time_from_the_costs_of_a_card() {
+    if role().is_some() {
+        return rally();
+    }
+    let folder = scratch();
+    fs::write(folder.path().join("far.toml"), FAR_CARD).unwrap();
+    let command = eval(folder.path(), "-n 2 --card far.toml --progress poll");
+    on_this_test(command, &[])
+        .succeeds_within(SECONDS)
+        .says("eager=datagram: does not start on this device")
+        .says("Predicted time, by rendezvous mapping")
+        .says("latency of read 4 s")
+        .says("Contention in the network");
+    let results = results(folder.path());
+    let run = "advised defaults eager-limit=4194304 registration=cache registration=each \
+               rendezvous=copy rendezvous=write";
+    let mut run = Vec::from_iter(run.split(' '));
+    // A kernel without userfaultfd keeps no registration.
+    run.retain(|it| *it != "registration=cache" || mpi_shim::engine::check_monitor().is_ok());
+    assert_eq!(variants(&results, "predicted_time"), run);
+
+    // Each of the four messages takes a trip to be offered and two to be read, or one if it is eager.
+    let trips = |variant| (sample(&results, "predicted_time", variant, "", None) / 2.0).floor();
+    assert!(trips("defaults") >= 12.0 && trips("advised") < trips("defaults"));
+    let registrations = |variant| sample(&results, "counter", variant, "registrations", None);
+    assert!(registrations("registration=each") >= registrations("rendezvous=copy") + 4.0);
+    let later = |added| sample(&results, "time_by_latency", "defaults", "", Some(added));
+    assert!(later(300_000) > later(0) + 0.003);
+    assert!(sample(&results, "tolerated_latency", "defaults", "", None) > 0.05);
+    assert_eq!(results["attribution"]["predicted"], true);
+}
+
+#[test]
+fn the_halo_exchange_is_predicted_by_messages_and_by_puts() {
+    let folder = scratch();
+    let flags =
+        "--repeats 1 --only algorithms -n 2 --card connectx6-ib --rma native --progress poll";
+    eval(folder.path(), flags)
+        .succeeds_within(SECONDS)
+        .says("the halo exchange takes")
+        .says("are assumed");
+    let results = results(folder.path());
+    for (variant, case) in [("defaults", "send/receive"), ("rma=native", "put")] {
+        // Each of 100 sweeps waits for at least 1.2 µs of latency.
+        assert!(sample(&results, "predicted_time", variant, case, None) > 120e-6);
+    }
 }
 
 fn shell_word(text: &str) -> String {

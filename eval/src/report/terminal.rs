@@ -6,10 +6,11 @@ use anstyle::AnsiColor;
 use anstyle::Style;
 
 use super::advice::advice;
+use super::contest::NO_BREAK;
 use super::findings::findings;
 use super::tables;
 use super::text::{HEADING, STRONG, Text};
-use crate::results::Results;
+use crate::results::{Prediction, Results};
 
 const ALARM: Style = AnsiColor::Red.on_default().bold();
 
@@ -44,13 +45,12 @@ pub fn summary(results: &Results, page: &Path) -> String {
             .into_iter()
             .map(|note| ("Note", note)),
     );
-    if let Some(prediction) = &results.prediction {
-        conditions.extend(
-            prediction
-                .left_out
-                .iter()
-                .map(|it| ("Left out", it.clone())),
-        );
+    match (&results.prediction, &results.attribution) {
+        (Some(prediction), _) => conditions.extend(model(prediction)),
+        (None, Some(measured)) => {
+            conditions.extend(measured.warnings.iter().map(|it| ("Note", it.clone())))
+        }
+        (None, None) => {}
     }
     text.pairs(&conditions);
     if !results.measurements.is_empty() {
@@ -59,4 +59,18 @@ pub fn summary(results: &Results, page: &Path) -> String {
         text.pairs(&advice(results));
     }
     text.into()
+}
+
+/// The costs that are only assumed, and what the model leaves out.
+fn model(prediction: &Prediction) -> Vec<(&'static str, String)> {
+    let assumed = prediction.costs.iter().filter(|cost| cost.assumed);
+    let assumed = Vec::from_iter(
+        assumed.map(|cost| format!("{} {}", cost.name, cost.value).replace(' ', NO_BREAK)),
+    );
+    let mut rows = vec![
+        ("Assumed", assumed.join(", ")),
+        ("Left out", prediction.left_out.join("\n")),
+    ];
+    rows.retain(|(_, text)| !text.is_empty());
+    rows
 }

@@ -16,7 +16,7 @@ use crate::machine::Machine;
 pub use attribution::Attribution;
 pub use file::FORMAT;
 pub use measurement::{Key, Measurement};
-pub use prediction::Prediction;
+pub use prediction::{Cost, Prediction};
 pub use problem::{Problem, ProblemKind};
 
 /// Everything that a report is drawn from.

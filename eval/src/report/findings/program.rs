@@ -56,6 +56,9 @@ fn baseline(link: Link<'_>) -> Option<String> {
         Some(library) if library.is_farside => {
             format!("the baseline ran on Farside itself, so this compares two launchers; {verdict}")
         }
+        _ if link.results.prediction.is_some() => {
+            format!("the card's model and the recording slow Farside here; {verdict}")
+        }
         _ => verdict,
     })
 }
