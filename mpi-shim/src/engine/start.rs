@@ -90,7 +90,11 @@ pub fn join(settings: &Settings, launcher: &Launcher) -> Result<Joined> {
             sizes,
         )?;
         let nudge_after = (settings.progress == Progress::Hybrid).then_some(policy.nudge_after);
-        let mut core = Core::new(Transport::new(Channel::new(paths, &plan)?, nudge_after));
+        let mut core = Core::new(Transport::new(
+            Channel::new(paths, &plan)?,
+            nudge_after,
+            is_crowded,
+        ));
         let pmi = launcher.lock().descriptor();
         Ok((Descriptors::new(&mut core, settings.progress, pmi)?, core))
     };

@@ -16,7 +16,7 @@ impl Kind {
     pub const MORE: Self = Self(1);
     /// An active message, or the first piece of one: `tag` bytes of header, and then the payload.
     pub const ACTIVE: Self = Self(2);
-    /// A tagged message whose payload waits at the sender.
+    /// A tagged message whose sender waits for the receive. A short payload follows the offer.
     pub const OFFER: Self = Self(3);
     /// The same for an active message, whose header follows the offer.
     pub const ACTIVE_OFFER: Self = Self(4);

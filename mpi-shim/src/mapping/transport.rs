@@ -15,10 +15,10 @@ pub struct Transport {
 }
 
 impl Transport {
-    pub fn new(channel: Channel, nudge_after: Option<Duration>) -> Self {
+    pub fn new(channel: Channel, nudge_after: Option<Duration>, is_crowded: bool) -> Self {
         Self {
             outbox: Outbox::new(channel, nudge_after),
-            transfers: Transfers::default(),
+            transfers: Transfers::new(is_crowded),
         }
     }
 

@@ -13,6 +13,8 @@ use crate::base::{Counters, Lent, LentMut};
 
 /// The bytes of an atomic's word.
 const WORD: usize = 8;
+/// Shorter READs are faster as packets, many of which can be in flight.
+const WORTH_A_SYSTEM_CALL: usize = 4 << 10;
 
 /// An operation, with this side's memory. An atomic's `old` is 8 bytes, or empty if unwanted.
 #[derive(Clone, Copy, Debug)]
@@ -70,6 +72,8 @@ pub(super) struct Operation {
     pub remote: RemoteAddress,
     /// The most bytes in one work request.
     pub segment_size: usize,
+    /// Whether the peer's CPU is likely to have other work than to help with it.
+    pub is_unaided: bool,
     /// The number to report when it is complete, unless it has a ticket.
     pub transfer: Option<u32>,
 }
@@ -128,7 +132,12 @@ impl Operations {
             },
             // SAFETY: as for a WRITE.
             Verb::Read(sink) => unsafe {
-                target.try_read(qp, address, &[unregistered(sink.into())])
+                let (is_long, sink) =
+                    (sink.len() >= WORTH_A_SYSTEM_CALL, unregistered(sink.into()));
+                target.try_read(qp, address, &[sink])
+                    || (operation.is_unaided
+                        && is_long
+                        && target.try_read_unaided(qp, address, &sink))
             },
             Verb::FetchAdd { add, old } => store(old, target.try_fetch_add(qp, address, add)),
             Verb::CompareSwap { expected, new, old } => {

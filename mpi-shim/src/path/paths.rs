@@ -357,6 +357,7 @@ impl Paths {
             verb,
             remote,
             segment_size: LARGEST_REQUEST,
+            is_unaided: true,
             transfer: None,
         };
         if verb.len() > 0 {
@@ -385,13 +386,14 @@ impl Paths {
         &mut self,
         peer: WorldRank,
         (verb, remote): (Verb, RemoteAddress),
-        segment_size: usize,
+        (segment_size, is_unaided): (usize, bool),
         number: u32,
     ) {
         let operation = Operation {
             verb,
             remote,
             segment_size,
+            is_unaided,
             transfer: Some(number),
         };
         self.activity.counters.round_trips += 1;

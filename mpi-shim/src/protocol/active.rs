@@ -100,7 +100,10 @@ impl Active {
                 .outbox
                 .send_copy(to, label(Kind::ACTIVE), header, payload);
         } else {
-            let (payload, header) = (keep(transport), (to, label(Kind::ACTIVE_OFFER), header));
+            let (payload, header) = (
+                keep(transport),
+                (to, label(Kind::ACTIVE_OFFER), header.into()),
+            );
             if !transport.activity().has_failed() {
                 transport
                     .transfers

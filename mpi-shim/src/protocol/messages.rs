@@ -101,7 +101,12 @@ impl Messages {
             Kind::EAGER | Kind::ACTIVE => self.begin_pieces(packet)?,
             Kind::MORE => self.add_piece(source, payload)?,
             Kind::OFFER => {
-                let message = Message::Offered(offer(payload)?);
+                let (offer, enclosed) = (offer(payload)?, payload.skip(size_of::<Offer>()));
+                let message = match enclosed.is_empty() {
+                    true => Message::Offered(offer),
+                    false => Message::Enclosed(offer.sender, outbox.spare.copy(&[], enclosed)),
+                };
+                outbox.activity().counters.count_copy(enclosed.len());
                 self.tagged.arrive(transport, packet.envelope(), message);
             }
             Kind::ACTIVE_OFFER => {

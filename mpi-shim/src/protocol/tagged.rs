@@ -20,6 +20,8 @@ pub struct Matched(u32);
 pub enum Message {
     Buffered(Vec<u8>),
     Offered(Offer),
+    /// A short synchronous send, whose payload came with its offer.
+    Enclosed(TransferId, Vec<u8>),
     /// A send to this rank.
     Looped(Lent<'static>, RequestId),
 }
@@ -27,9 +29,17 @@ pub enum Message {
 impl Message {
     fn len(&self) -> usize {
         match self {
-            Self::Buffered(bytes) => bytes.len(),
+            Self::Buffered(bytes) | Self::Enclosed(_, bytes) => bytes.len(),
             Self::Offered(offer) => offer.len as usize,
             Self::Looped(data, _) => data.len(),
+        }
+    }
+
+    /// Its sender's name for it, if the sender may withdraw it.
+    fn transfer(&self) -> Option<TransferId> {
+        match *self {
+            Self::Offered(Offer { sender, .. }) | Self::Enclosed(sender, _) => Some(sender),
+            Self::Buffered(_) | Self::Looped(..) => None,
         }
     }
 }
@@ -90,8 +100,8 @@ impl Tagged {
         mode: SendMode,
     ) -> RequestId {
         let to = Envelope { context, tag, peer };
-        let is_eager =
-            mode == SendMode::Standard && self.flow.is_eager(transport.channel(), to.peer, data);
+        let is_short = self.flow.is_eager(transport.channel(), to.peer, data);
+        let is_eager = is_short && mode == SendMode::Standard;
         let request = self.requests.insert(State::Running, to, LentMut::EMPTY);
         let (payload, counters) = (
             Payload::lent(data, request),
@@ -113,7 +123,10 @@ impl Tagged {
                 .outbox
                 .enqueue(to.peer, Header::tagged(Kind::EAGER, to), payload);
         } else {
-            let header = (to.peer, Header::tagged(Kind::OFFER, to), &[][..]);
+            let packet = transport.channel().scheme(to.peer).packet;
+            let fits = is_short && size_of::<Offer>() + data.len() < packet;
+            let enclosed = if fits { data } else { Lent::EMPTY };
+            let header = (to.peer, Header::tagged(Kind::OFFER, to), enclosed);
             let transfer = transport
                 .transfers
                 .offer(&mut transport.outbox, header, payload);
@@ -257,7 +270,7 @@ impl Tagged {
 
     /// Gives a message to its receive, or keeps it for one.
     pub fn arrive(&mut self, transport: &mut Transport, envelope: Envelope, message: Message) {
-        if let Message::Buffered(bytes) = &message {
+        if let Message::Buffered(bytes) | Message::Enclosed(_, bytes) = &message {
             self.flow
                 .keep(&mut transport.outbox, envelope.peer, bytes.len());
         }
@@ -270,7 +283,9 @@ impl Tagged {
     /// Drops an offer that its sender withdraws, unless it has matched.
     pub fn on_cancel(&mut self, transport: &mut Transport, source: WorldRank, id: TransferId) {
         if let Some(&position) = self.offers.get(&(source, id)) {
-            self.remove(position);
+            if let (_, Message::Enclosed(_, bytes)) = self.remove(position) {
+                self.flow.release(&mut transport.outbox, bytes.len());
+            }
             transport.outbox.signal(source, Kind::CANCELLED, id.0);
         }
     }
@@ -331,8 +346,11 @@ impl Tagged {
         message: Message,
     ) {
         transport.activity().events += 1;
+        if let Message::Enclosed(id, _) = message {
+            transport.outbox.signal(envelope.peer, Kind::DONE, id.0);
+        }
         match message {
-            Message::Buffered(bytes) => {
+            Message::Buffered(bytes) | Message::Enclosed(_, bytes) => {
                 self.fill(transport, receive, envelope, bytes[..].into());
                 self.flow.release(&mut transport.outbox, bytes.len());
                 transport.outbox.spare.give(bytes);
@@ -363,11 +381,11 @@ impl Tagged {
         let position = self.unexpected.push(envelope, message);
         self.recorder.makes(Key::Unexpected(position.0));
         match self.unexpected.get(position) {
-            Some((_, Message::Offered(offer))) => {
-                self.offers.insert((envelope.peer, offer.sender), position);
-            }
             Some((_, &Message::Looped(_, send))) => {
                 self.requests.slot(send).state = State::Looped(position);
+            }
+            Some((_, message)) if let Some(id) = message.transfer() => {
+                self.offers.insert((envelope.peer, id), position);
             }
             _ => {}
         }
@@ -376,10 +394,10 @@ impl Tagged {
     /// Takes an unexpected message out of the queue. Its sender can then no longer withdraw it.
     fn remove(&mut self, position: Position) -> (Envelope, Message) {
         let (envelope, message) = self.unexpected.remove(position);
-        match message {
-            Message::Buffered(_) => {}
-            Message::Offered(offer) => _ = self.offers.remove(&(envelope.peer, offer.sender)),
-            Message::Looped(_, send) => self.requests.slot(send).state = State::Running,
+        if let Some(id) = message.transfer() {
+            self.offers.remove(&(envelope.peer, id));
+        } else if let Message::Looped(_, send) = message {
+            self.requests.slot(send).state = State::Running;
         }
         (envelope, message)
     }

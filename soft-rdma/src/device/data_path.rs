@@ -3,11 +3,12 @@
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use provider::abi::Wc;
+use provider::abi::{Sge, Wc};
 use provider::{CqHandle, QpHandle, Result};
 
 use super::context::{completion_queue, number};
 use super::{Device, Shared};
+use crate::memory::Span;
 use crate::transport::DirectTarget;
 use crate::wire::Key;
 
@@ -28,6 +29,18 @@ impl DataPath {
     /// Says whether it is worth asking again.
     pub fn prepare(&self, qp: QpHandle, key: u32, target: &mut DirectTarget) -> bool {
         (self.0.engine()).is_ok_and(|engine| engine.prepare(number(qp), Key(key), target))
+    }
+
+    /// Has the kernel READ a same-host peer's private memory now if it can, and says whether it did.
+    ///
+    /// # Safety
+    /// The bytes of `sink` must be writable.
+    pub unsafe fn read_private(&self, qp: QpHandle, key: u32, address: u64, sink: &Sge) -> bool {
+        // SAFETY: the caller's promise.
+        let (source, sink) = ((Key(key), address), unsafe { Span::unregistered(sink) });
+        let transport = self.0.engine().ok().map(|engine| &engine.transport);
+        let found = transport.and_then(|it| it.with_qp(number(qp), |qp| qp.direct_link()).ok()?);
+        found.is_some_and(|(link, ends)| link.read_private(ends, source, sink))
     }
 
     /// Whether the peer of `qp` is on this host.

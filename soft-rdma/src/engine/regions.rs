@@ -6,7 +6,7 @@ use provider::abi::Access;
 use provider::{Error, Result};
 
 use super::state::Engine;
-use crate::memory::{Domain, Held, Published, Terms, guard};
+use crate::memory::{Domain, Held, PRIVATE, Published, Terms, guard};
 use crate::wire::Key;
 
 /// How long a peer that is in the middle of a direct access is waited for.
@@ -117,7 +117,7 @@ pub fn deregister(engine: &Engine, key: Key) -> Result<Domain> {
     Ok(domain)
 }
 
-/// Lets same-host peers reach a region directly, if it lies in the heap.
+/// Lets same-host peers reach a region directly. One outside the heap they can only read.
 fn publish(engine: &Engine, key: Key, domain: Domain, extent: &Extent) {
     let (
         &Extent {
@@ -130,8 +130,9 @@ fn publish(engine: &Engine, key: Key, domain: Domain, extent: &Extent) {
     ) = (extent, &engine.transport.shared);
     if rights.intersects(Access::REMOTE)
         && !(engine.links.is_tapped || shared.rules.is_card || shared.meter.is_some())
-        && let Some(offset) = engine.links.fabric().node.heap.offset_of(memory, len)
     {
+        let offset = engine.links.fabric().node.heap.offset_of(memory, len);
+        let offset = offset.unwrap_or(PRIVATE | memory.addr() as u64);
         let (terms, len) = (Terms { domain, rights }, len as u64);
         shared.directory.open_key(
             key,

@@ -16,7 +16,7 @@ use crate::address::Address;
 use crate::memory::{PeerMemory, Span};
 use crate::os::{Guard, Lock};
 use crate::transport::{Link, Network, Path, Refusal, Source};
-use crate::wire::Header;
+use crate::wire::{Header, Key, Qpn};
 
 /// A queue pair's packets in flight when faults lose some.
 const LOSSY_WINDOW: u32 = 64;
@@ -185,6 +185,10 @@ impl Link for PeerLink {
     fn memory(&self) -> Option<&Arc<PeerMemory>> {
         let link = self.peer.shm.get().filter(|_| !self.is_tapped)?;
         Some(&link.peer)
+    }
+
+    fn read_private(&self, ends: [Qpn; 2], source: (Key, u64), sink: Span<'_>) -> bool {
+        (self.peer.shm.get()).is_some_and(|link| link.read_private(ends, source, sink))
     }
 
     fn is_established(&self) -> bool {

@@ -65,12 +65,15 @@ impl Terms {
     }
 }
 
-/// A region in the heap.
+/// Set in the offset of a region that is outside the heap. The other bits are then its address.
+pub const PRIVATE: u64 = 1 << 63;
+
+/// A region that peers may reach without the owner's help.
 pub struct Published {
     pub terms: Terms,
     pub iova: u64,
     pub len: u64,
-    /// Where it starts in the heap file.
+    /// Where it starts in the heap file, unless it is [`PRIVATE`].
     pub offset: u64,
 }
 
@@ -142,9 +145,10 @@ impl Directory {
         entry.gate.open(region.terms.encode(key.0));
     }
 
-    /// Says whether it was open.
+    /// Says whether a peer may have a hazard raised for it.
     pub fn close_key(&self, key: Key) -> bool {
-        self.layout().keys[key.index()].gate.close()
+        let entry = &self.layout().keys[key.index()];
+        entry.gate.close() && entry.offset.load(Acquire) & PRIVATE == 0
     }
 
     /// Makes a closed key count as open for [`Self::close_key`], while it admits nothing.

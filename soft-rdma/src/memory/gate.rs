@@ -23,6 +23,25 @@ pub struct Seen<'a> {
     epoch: u64,
 }
 
+/// The gates of a key and of a connection, as they were once seen.
+#[derive(Clone, Copy)]
+pub struct Gates<'a>(pub [Seen<'a>; 2]);
+
+impl Gates<'_> {
+    /// Whether neither has been closed since, not even during this thread's loads so far.
+    pub fn are_unchanged(&self) -> bool {
+        super::atomic::fence(SeqCst);
+        self.0.iter().all(Seen::holds)
+    }
+}
+
+impl Seen<'_> {
+    #[inline(always)]
+    fn holds(&self) -> bool {
+        self.gate.epoch.load(SeqCst) == self.epoch
+    }
+}
+
 impl Gate {
     /// Opens a closed gate. Whoever reads `terms` also sees what was stored before.
     pub fn open(&self, terms: u64) {
@@ -62,8 +81,7 @@ impl Hazard {
         self.0.compare_exchange(0, name, SeqCst, Relaxed).ok()?;
         let raised = Raised(self);
         super::after_seq_cst();
-        let holds = |seen: &Seen<'_>| seen.gate.epoch.load(SeqCst) == seen.epoch;
-        (holds(&gates[0]) && holds(&gates[1])).then_some(raised)
+        (gates[0].holds() && gates[1].holds()).then_some(raised)
     }
 
     pub fn name(&self) -> u64 {

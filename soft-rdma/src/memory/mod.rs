@@ -17,7 +17,7 @@ mod window;
 
 use std::sync::atomic;
 
-pub use directory::{Directory, Published, Terms};
+pub use directory::{Directory, PRIVATE, Published, Terms};
 pub use doorbell::Interest;
 pub use guard::Fault;
 pub use heap::Heap;

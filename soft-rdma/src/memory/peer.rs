@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use provider::Result;
 use provider::abi::Access;
 
-use super::gate::{Hazard, Raised, Seen};
+use super::gate::{Gates, Hazard, Raised, Seen};
 use super::heap::Arenas;
-use super::{Chooser, Directory, Fault, LINE, Span, Stores};
+use super::{Chooser, Directory, Fault, LINE, PRIVATE, Published, Span, Stores};
 use crate::os::{Descriptor, Mapping};
 use crate::wire::{Key, Qpn};
 
@@ -122,22 +122,46 @@ impl PeerMemory {
     /// packets, and the responder either serves it or fails it in the usual way.
     #[inline(always)]
     pub fn grant(&self, requester: Qpn, responder: Qpn, key: Key) -> Option<Grant<'_>> {
-        let (region, seen_key) = self.directory.region(key)?;
-        let (connection, seen_qp) = self.directory.connection(responder, requester)?;
-        let start = self.arenas.map(region.offset, region.len).ok()?;
-        let hazards = self.hazards(self.side);
-        if connection.domain != region.terms.domain {
+        let (region, Gates(gates)) = self.region([requester, responder], key)?;
+        if region.offset & PRIVATE != 0 {
             return None;
         }
+        let start = self.arenas.map(region.offset, region.len).ok()?;
+        let hazards = self.hazards(self.side);
         Some(Grant {
             hazard: &hazards[requester.index() % hazards.len()],
             name: u64::from(responder.get()) << 32 | u64::from(key.0),
-            gates: [seen_key, seen_qp],
-            rights: connection.rights & region.terms.rights,
+            gates,
+            rights: region.terms.rights,
             iova: region.iova,
             // SAFETY: the range lies in an arena, which stays mapped while `self` is borrowed.
             memory: unsafe { Span::new(start.as_ptr(), region.len as usize) },
         })
+    }
+
+    /// Makes the same checks for a READ of memory outside the heap, and gives its address in the peer.
+    pub fn locate_private(
+        &self,
+        ends: [Qpn; 2],
+        key: Key,
+        address: u64,
+        len: usize,
+    ) -> Option<(u64, Gates<'_>)> {
+        let (region, gates) = self.region(ends, key)?;
+        let offset = address.wrapping_sub(region.iova);
+        let is_admitted = region.offset & PRIVATE != 0
+            && region.terms.rights.contains(Access::REMOTE_READ)
+            && offset.checked_add(len as u64)? <= region.len;
+        is_admitted.then(|| ((region.offset & !PRIVATE).wrapping_add(offset), gates))
+    }
+
+    /// The region of `key`, with the rights that it has through one connection.
+    #[inline(always)]
+    fn region(&self, [requester, responder]: [Qpn; 2], key: Key) -> Option<(Published, Gates<'_>)> {
+        let (mut region, seen_key) = self.directory.region(key)?;
+        let (connection, seen_qp) = self.directory.connection(responder, requester)?;
+        region.terms.rights &= connection.rights;
+        (connection.domain == region.terms.domain).then_some((region, Gates([seen_key, seen_qp])))
     }
 }
 

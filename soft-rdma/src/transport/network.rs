@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use crate::address::Address;
 use crate::memory::{Directory, PeerMemory, Span};
-use crate::wire::Header;
+use crate::wire::{Header, Key, Qpn};
 
 /// Names the way to one other device instance, until that is reported lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +68,12 @@ pub trait Link: Send + Sync {
 
     /// The peer's memory, if this process can reach it.
     fn memory(&self) -> Option<&Arc<PeerMemory>>;
+
+    /// Has the kernel do a READ of memory that the peer's library did not allocate, from the first of
+    /// two queue pairs. Says whether that was done; if not, any bytes may be left in `sink`.
+    fn read_private(&self, _ends: [Qpn; 2], _source: (Key, u64), _sink: Span<'_>) -> bool {
+        false
+    }
 
     /// Whether the link is up, or has been.
     fn is_established(&self) -> bool;

@@ -16,9 +16,9 @@ use super::context::{Context, Resources};
 use super::cq::{CompletionQueue, EventSink};
 use super::delivery::Delivery;
 use super::modify;
-use super::network::{Remains, Route, Source};
+use super::network::{Link, Remains, Route, Source};
 use super::receive_queue::{ReceiveQueue, SharedQueue};
-use super::requester::Requester;
+use super::requester::{Requester, may_go_directly};
 use super::responder::Responder;
 use super::send_queue::{SendCounts, SendQueue};
 use super::target::DirectTarget;
@@ -238,26 +238,46 @@ impl QueuePair {
     /// Prepares `target` for the peer's region of `key`, if a request could reach it directly now.
     /// Says whether one ever might.
     pub fn prepare(&mut self, key: Key, target: &mut DirectTarget) -> bool {
-        let (qp, queue) = (&self.context, &mut self.send_queue);
+        let (qp, queue) = (&self.context, &self.send_queue);
         let Some(Some(path)) = qp.path.get().filter(|_| qp.state() == QpState::RTS) else {
             return true;
         };
         // In this order, as a link that is found established has had its memory for a while.
         let (is_established, memory) = (path.link.is_established(), path.link.memory());
-        if let Some(memory) = memory {
-            self.requester.renew_grant(qp, &queue.sequence, memory, key);
-            if let Some(grant) = self.requester.last_grant.take() {
-                // The grant shows that everything that has started has executed.
-                if queue.sequence.acknowledged < queue.sequence.assigned {
-                    self.completer
-                        .accept_progress(qp, queue, queue.sequence.assigned);
-                }
-                if queue.requests.is_empty() && qp.state() == QpState::RTS {
-                    target.prepare(grant, &queue.counts);
-                }
-            }
+        let Some(memory) = memory else {
+            return !is_established;
+        };
+        self.requester.renew_grant(qp, &queue.sequence, memory, key);
+        if let Some(grant) = self.requester.last_grant.take()
+            && self.retire_executed()
+        {
+            target.prepare(grant, &self.send_queue.counts);
         }
-        memory.is_some() || !is_established
+        true
+    }
+
+    /// Its link and the queue pairs at the two ends, if a request could go directly now.
+    pub fn direct_link(&mut self) -> Option<(Arc<dyn Link>, [Qpn; 2])> {
+        let qp = &self.context;
+        let link = &qp
+            .path
+            .get()
+            .filter(|_| qp.state() == QpState::RTS)?
+            .as_ref()?
+            .link;
+        let found = may_go_directly(qp, &self.send_queue.sequence, link.memory()?)
+            .then(|| (link.clone(), [qp.number, qp.peer_qp()]));
+        found.filter(|_| self.retire_executed())
+    }
+
+    /// Completes what has started, all of which must have executed. Says whether a new request is next.
+    fn retire_executed(&mut self) -> bool {
+        let (qp, queue) = (&self.context, &mut self.send_queue);
+        if queue.sequence.acknowledged < queue.sequence.assigned {
+            self.completer
+                .accept_progress(qp, queue, queue.sequence.assigned);
+        }
+        queue.requests.is_empty() && qp.state() == QpState::RTS
     }
 
     #[inline(always)]

@@ -304,12 +304,8 @@ impl Requester {
         key: Key,
     ) {
         let earlier = self.last_grant.take();
-        if qp.is_reliable() && sequence.reads == 0 && qp.shared.meter.is_none() {
-            let has_caught_up =
-                |_: &_| memory.directory.expected(qp.peer_qp()) == qp.psn(sequence.assigned);
-            let grant = KeptGrant::new(earlier, memory, [qp.number, qp.peer_qp()], key);
-            self.last_grant = grant.filter(has_caught_up);
-        }
+        let grant = KeptGrant::new(earlier, memory, [qp.number, qp.peer_qp()], key);
+        self.last_grant = grant.filter(|_| may_go_directly(qp, sequence, memory));
     }
 
     /// # Safety
@@ -394,6 +390,14 @@ impl Requester {
         };
         outcome.map_or_else(fail, |()| Step::Done)
     }
+}
+
+/// Whether a request may pass the responder by: every one that has started has executed.
+pub fn may_go_directly(qp: &Context, sequence: &Sequence, memory: &PeerMemory) -> bool {
+    qp.is_reliable()
+        && sequence.reads == 0
+        && qp.shared.meter.is_none()
+        && memory.directory.expected(qp.peer_qp()) == qp.psn(sequence.assigned)
 }
 
 /// Has the queue and the completer follow a step, before which this much was `acknowledged`.

@@ -194,6 +194,26 @@ impl Target {
         self.is_ready(qp) && unsafe { self.direct.read(address, Segment::unwrap_all(sink)) }
     }
 
+    /// As [`Self::try_read`], for a same-host peer's memory that its library did not allocate. The
+    /// kernel copies it, if this process may trace that one. A queued READ is faster while the peer
+    /// has nothing to do but help. After a failure, any bytes may be left in `sink`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::try_read`].
+    #[must_use]
+    pub unsafe fn try_read_unaided(&self, qp: &QueuePair, address: u64, sink: &Segment) -> bool {
+        let (sink, path) = (
+            &Segment::unwrap_all(slice::from_ref(sink))[0],
+            qp.core.data_path.as_ref(),
+        );
+        // SAFETY: the caller's promise.
+        self.may_be_direct
+            && path.is_some_and(|it| unsafe {
+                it.read_private(qp.core.handle, self.key.0, address, sink)
+            })
+    }
+
     /// Adds to an aligned word now if it can, and then returns its old value.
     #[inline]
     pub fn try_fetch_add(&mut self, qp: &QueuePair, address: u64, add: u64) -> Option<u64> {

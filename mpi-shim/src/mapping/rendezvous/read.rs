@@ -12,7 +12,12 @@ pub fn offer(outbox: &mut Outbox, transfer: &mut Transfer) {
     transfer.exposure = paths.expose_source(transfer.peer, transfer.payload.bytes);
 }
 
-pub fn accept(outbox: &mut Outbox, transfer: &mut Transfer, source: RemoteAddress) {
+pub fn accept(
+    outbox: &mut Outbox,
+    transfer: &mut Transfer,
+    source: RemoteAddress,
+    is_unaided: bool,
+) {
     let (paths, peer) = (&outbox.channel.paths, transfer.peer);
     // A direct READ ends before its post returns. Any other should not wait for the note.
     let is_direct = paths.attributes[paths.locality(peer)].direct;
@@ -20,7 +25,7 @@ pub fn accept(outbox: &mut Outbox, transfer: &mut Transfer, source: RemoteAddres
     if is_long && is_direct {
         outbox.acknowledge(peer);
     }
-    transfer.start_moving(outbox, Verb::Read(transfer.sink), source);
+    transfer.start_moving(outbox, Verb::Read(transfer.sink), source, is_unaided);
     if is_long && !is_direct {
         outbox.acknowledge(peer);
     }

@@ -73,14 +73,20 @@ impl Transfer {
         outbox.send_copy(self.peer, header, bytemuck::bytes_of(&clear), Lent::EMPTY);
     }
 
-    /// READs or WRITEs the bytes at `remote`.
-    pub fn start_moving(&mut self, outbox: &mut Outbox, verb: Verb, remote: RemoteAddress) {
+    /// READs or WRITEs the bytes at `remote`. It `is_unaided` if the peer is likely to be busy.
+    pub fn start_moving(
+        &mut self,
+        outbox: &mut Outbox,
+        verb: Verb,
+        remote: RemoteAddress,
+        is_unaided: bool,
+    ) {
         self.stage = Stage::Moving;
         let (channel, peer) = (&mut outbox.channel, self.peer);
         let segment_size = channel.scheme(peer).segment_size;
         channel
             .paths
-            .start_transfer(peer, (verb, remote), segment_size, self.id.0);
+            .start_transfer(peer, (verb, remote), (segment_size, is_unaided), self.id.0);
     }
 
     /// Takes the peer's key back, and gives up the bytes.

@@ -10,23 +10,37 @@ use crate::base::{Lent, LentMut, RequestId, WorldRank};
 use crate::mapping::outbox::{Outbox, Payload};
 use crate::mapping::packet::{Header, Kind};
 
-#[derive(Default)]
-pub struct Transfers(Slab<Transfer>);
+pub struct Transfers {
+    table: Slab<Transfer>,
+    /// How many of them are sends.
+    sends: usize,
+    /// Whether ranks take turns on cores.
+    is_crowded: bool,
+}
 
 impl Transfers {
+    pub fn new(is_crowded: bool) -> Self {
+        Self {
+            table: Slab::new(),
+            sends: 0,
+            is_crowded,
+        }
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.table.is_empty()
     }
 
     /// Offers `payload`, under a header that is followed by `suffix`.
     pub fn offer(
         &mut self,
         outbox: &mut Outbox,
-        (peer, header, suffix): (WorldRank, Header, &[u8]),
+        (peer, header, suffix): (WorldRank, Header, Lent<'_>),
         payload: Payload,
     ) -> TransferId {
         let len = payload.bytes.len();
+        self.sends += usize::from(len > 0);
         let transfer = self.insert(peer, Stage::Offered, payload);
         if mapping(outbox, peer, len) == Rendezvous::Read {
             read::offer(outbox, transfer);
@@ -38,7 +52,7 @@ impl Transfers {
             ..Offer::default()
         };
         outbox.activity().counters.round_trips += 1;
-        outbox.send_copy(peer, header, bytemuck::bytes_of(&offer), suffix.into());
+        outbox.send_copy(peer, header, bytemuck::bytes_of(&offer), suffix);
         offer.sender
     }
 
@@ -50,6 +64,8 @@ impl Transfers {
         sink: LentMut<'static>,
         request: RequestId,
     ) {
+        // In an exchange each rank has a message to take, and no time to help with the other's.
+        let is_unaided = self.sends > 0 || self.is_crowded;
         let transfer = self.insert(peer, Stage::Cleared, Payload::lent(Lent::EMPTY, request));
         (transfer.remote, transfer.sink) = (offer.sender, sink.first(offer.len as usize));
         match (mapping(outbox, peer, offer.len as usize), offer.memory()) {
@@ -57,7 +73,7 @@ impl Transfers {
                 let id = transfer.id;
                 self.on_moved(outbox, id.0);
             }
-            (Rendezvous::Read, Some(source)) => read::accept(outbox, transfer, source),
+            (Rendezvous::Read, Some(source)) => read::accept(outbox, transfer, source, is_unaided),
             (Rendezvous::Write, _) => write::accept(outbox, transfer),
             _ => copy::accept(outbox, transfer),
         }
@@ -72,7 +88,7 @@ impl Transfers {
         transfer.remote = clear.receiver;
         match clear.memory() {
             Some(sink) => write::on_clear(outbox, transfer, sink),
-            None => copy::on_clear(outbox, self.0.remove(clear.sender.0 as usize)),
+            None => copy::on_clear(outbox, self.remove(clear.sender)),
         }
         Some(())
     }
@@ -103,29 +119,29 @@ impl Transfers {
 
     /// This side's READs or WRITEs have completed.
     pub(in crate::mapping) fn on_moved(&mut self, outbox: &mut Outbox, number: u32) {
-        let Transfer { peer, remote, .. } = self.0[number as usize];
+        let Transfer { peer, remote, .. } = self.table[number as usize];
         outbox.signal(peer, Kind::DONE, remote.0);
         self.finish(outbox, TransferId(number), false);
     }
 
     /// Whether `id` is still the unanswered offer of `request`.
     pub fn is_offered(&self, id: TransferId, request: RequestId) -> bool {
-        let transfer = self.0.get(id.0 as usize);
+        let transfer = self.table.get(id.0 as usize);
         transfer.is_some_and(|it| it.stage == Stage::Offered && it.payload.is_for(request))
     }
 
     /// Asks the receiver to forget an offer that it has not answered.
     pub fn withdraw(&mut self, outbox: &mut Outbox, id: TransferId) {
-        outbox.signal(self.0[id.0 as usize].peer, Kind::CANCEL, id.0);
+        outbox.signal(self.table[id.0 as usize].peer, Kind::CANCEL, id.0);
     }
 
     /// Takes every key back, once the devices have stopped.
     pub(in crate::mapping) fn abandon(&mut self) {
-        self.0.drain().for_each(|transfer| drop(transfer.end()));
+        self.table.drain().for_each(|transfer| drop(transfer.end()));
     }
 
     fn insert(&mut self, peer: WorldRank, stage: Stage, payload: Payload) -> &mut Transfer {
-        let entry = self.0.vacant_entry();
+        let entry = self.table.vacant_entry();
         let id = TransferId(entry.key() as u32);
         entry.insert(Transfer {
             id,
@@ -138,6 +154,12 @@ impl Transfers {
         })
     }
 
+    fn remove(&mut self, id: TransferId) -> Transfer {
+        let transfer = self.table.remove(id.0 as usize);
+        self.sends -= usize::from(!transfer.payload.bytes.is_empty());
+        transfer
+    }
+
     /// The transfer that `peer` names, if it is that peer's and at one of `stages`.
     fn named(
         &mut self,
@@ -145,12 +167,12 @@ impl Transfers {
         id: TransferId,
         stages: &[Stage],
     ) -> Option<&mut Transfer> {
-        let transfer = self.0.get_mut(id.0 as usize);
+        let transfer = self.table.get_mut(id.0 as usize);
         transfer.filter(|transfer| transfer.peer == peer && stages.contains(&transfer.stage))
     }
 
     fn finish(&mut self, outbox: &mut Outbox, id: TransferId, is_cancelled: bool) {
-        let transfer = self.0.remove(id.0 as usize);
+        let transfer = self.remove(id);
         outbox.finish(transfer.peer, transfer.end(), is_cancelled);
     }
 }

@@ -13,5 +13,5 @@ pub fn accept(outbox: &mut Outbox, transfer: &mut Transfer) {
 }
 
 pub fn on_clear(outbox: &mut Outbox, transfer: &mut Transfer, sink: RemoteAddress) {
-    transfer.start_moving(outbox, Verb::Write(transfer.payload.bytes), sink);
+    transfer.start_moving(outbox, Verb::Write(transfer.payload.bytes), sink, false);
 }

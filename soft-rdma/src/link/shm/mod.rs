@@ -5,6 +5,7 @@ pub mod handshake;
 mod hold;
 #[cfg(test)]
 mod model;
+mod process;
 mod ring;
 #[cfg(test)]
 mod tests;
@@ -20,13 +21,14 @@ use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
 
 pub use self::hold::LONGEST_HOLD;
+use self::process::Process;
 pub use self::ring::{Consumer, MAX_PAYLOAD};
 use self::ring::{Producer, Ring, RingMemory};
 use crate::limits::LANES;
 use crate::memory::{Hazards, Interest, PeerMemory, Span};
 use crate::os::{Descriptor, Lock, Mapping, clock};
 use crate::transport::Refusal;
-use crate::wire::{Flags, Header, Malformed, Opcode, Syndrome, Traits};
+use crate::wire::{Flags, Header, Key, Malformed, Opcode, Qpn, Syndrome, Traits};
 
 const SLOTS: u32 = 256;
 /// The first lane, which is the only one of most programs, has the most room for long messages.
@@ -79,6 +81,7 @@ pub struct ShmLink {
     incoming: [RingMemory; LANES],
     /// Also keeps the rings mapped.
     pub peer: Arc<PeerMemory>,
+    process: Process,
     pub socket: Descriptor,
 }
 
@@ -117,6 +120,7 @@ impl ShmLink {
             outgoing,
             incoming: std::array::from_fn(|lane| memory(dialled, lane)),
             peer: Arc::new(PeerMemory::new(peer_heap, mapping, !dialled)?),
+            process: Process::behind(&socket),
             socket,
         })
     }
@@ -268,6 +272,15 @@ impl ShmLink {
             false
         });
         wait
+    }
+
+    /// As [`crate::transport::Link::read_private`].
+    pub fn read_private(&self, ends: [Qpn; 2], (key, address): (Key, u64), sink: Span<'_>) -> bool {
+        let Some((start, gates)) = self.peer.locate_private(ends, key, address, sink.len()) else {
+            return false;
+        };
+        // The owner waits for no such READ, so its bytes count only if nothing has changed meanwhile.
+        self.process.read(start, sink) && gates.are_unchanged() && self.is_alive()
     }
 
     pub fn is_alive(&self) -> bool {
