@@ -11,8 +11,6 @@ use crate::error::Result;
 
 /// From this many bytes on, each rank reduces a share of the data instead of all of it.
 const LONG: usize = 16 << 10;
-/// The same for a reduction of two ranks to one. They move no fewer bytes, and gain only the second CPU.
-const LONG_FOR_TWO: usize = 768 << 10;
 /// The least share that is worth a message of its own.
 const LEAST_SHARE: usize = 1 << 10;
 /// How many bytes of other ranks' operands a share may have in flight, beyond the first.
@@ -88,8 +86,7 @@ impl Schedule<'_> {
         output: Option<Chunk>,
         root: usize,
     ) -> Result<()> {
-        let pays = !self.is_crowded() && (self.size > 2 || input.len() >= LONG_FOR_TWO);
-        if !pays || !self.shares_work(input.len()) {
+        if self.size <= 2 || self.is_crowded() || !self.shares_work(input.len()) {
             return self.reduce_by_tree(input, output, root);
         }
         let shares = |all| Parts::dividing(all, self.size, self.reducer().unit());

@@ -69,10 +69,16 @@ impl AccessCell {
         self.0.load(Acquire) >= Access::Started as u8
     }
 
+    /// Whether any epoch to the target is one that it takes part in.
+    #[inline(always)]
+    pub fn is_active_target(&self) -> bool {
+        let access = self.0.load(Acquire);
+        access == Access::Closed as u8 || access == Access::Started as u8
+    }
+
     #[inline(always)]
     pub fn check_passive(&self) -> Result<()> {
-        let access = self.0.load(Acquire);
-        match access == Access::Closed as u8 || access == Access::Started as u8 {
+        match self.is_active_target() {
             true => Err(sync_error("the target is not locked")),
             false => Ok(()),
         }

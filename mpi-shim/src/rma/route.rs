@@ -3,8 +3,11 @@
 //! Locks, and accumulates of each kind of element, are atomic only with others that go the same
 //! way. So the part's owner states the [`Rules`] once, and every origin follows them.
 
+use settings::Rma;
+
 use super::accumulate::Accumulate;
 use super::atomics::suits_atomics;
+use super::epoch::AccessCell;
 use super::hints::Hints;
 use super::lock::Lock;
 use super::protocol::header::Sequence;
@@ -77,13 +80,34 @@ impl Route {
             .filter(|_| self.allows(Rules::CPU_ATOMICS))
     }
 
-    /// Starts a put or a get.
+    /// Starts a put or a get, in an epoch of this `access`.
     #[inline(always)]
-    pub fn transfer(&self, engine: &Engine, transfer: Transfer, target: Shape) -> Result<()> {
+    pub fn transfer(
+        &self,
+        engine: &Engine,
+        transfer: Transfer,
+        target: Shape,
+        access: &AccessCell,
+    ) -> Result<()> {
         match &self.shared {
             Some(shared) => shared.transfer(engine, transfer, target),
+            None if self.is_quicker_by_message(engine, target, access) => {
+                self.check_range(target)?;
+                self.message.transfer(engine, transfer, target)
+            }
             None => self.transfer_remotely(engine, transfer, target),
         }
+    }
+
+    /// Within a host, memory that cannot be mapped needs its owner's CPU either way. In an epoch
+    /// that the owner takes part in, a message asks less of it than a work request.
+    #[inline(never)]
+    fn is_quicker_by_message(&self, engine: &Engine, target: Shape, access: &AccessCell) -> bool {
+        target.len < WORTH_A_WORK_REQUEST
+            && !self.allows(Rules::DIRECT)
+            && access.is_active_target()
+            && engine.mapping().rma == Rma::Shared
+            && engine.shares_memory_with(self.message.0.peer)
     }
 
     #[inline(never)]

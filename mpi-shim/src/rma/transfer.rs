@@ -65,7 +65,7 @@ impl Window {
         };
         let origin = sending(origin);
         peer.route
-            .transfer(self.engine(), Transfer::Put(origin), target)
+            .transfer(self.engine(), Transfer::Put(origin), target, &peer.access)
     }
 
     /// `MPI_Get`.
@@ -76,7 +76,7 @@ impl Window {
         };
         let origin = receiving(origin, target.len)?;
         peer.route
-            .transfer(self.engine(), Transfer::Get(origin), target)
+            .transfer(self.engine(), Transfer::Get(origin), target, &peer.access)
     }
 
     /// `MPI_Accumulate`.

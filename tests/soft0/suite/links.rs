@@ -5,7 +5,7 @@ use std::time::Duration;
 use settings::Link;
 use testkit::{role, until};
 use verbs::raw::Segment;
-use verbs::{Access, LocalKey, RemoteBuffer, Request};
+use verbs::{Access, LocalKey, Request};
 
 use crate::rig::{self, SECONDS, exchange, links, noise, on, open, pair, peer};
 
@@ -155,20 +155,20 @@ fn the_kernel_reads_a_peers_private_memory_only_as_its_key_allows() {
     exchange(&mut a, &mut b, b"connected");
     let (mut bytes, mut sink) = (noise(3, 100_000), vec![0; 99_000]);
     let segment = Segment::new(sink.as_mut_ptr(), sink.len() as u32, LocalKey(0));
-    let read = |remote: RemoteBuffer, offset: u64| {
-        let target = a.qp.target_raw(remote.key);
-        // SAFETY: the sink is writable, and is looked at only afterwards.
-        unsafe { target.try_read_unaided(&a.qp, remote.address + offset, &segment) }
-    };
     let (start, len) = (bytes.as_mut_ptr(), bytes.len());
+    let read = |key, offset: u64| {
+        let target = a.qp.target_raw(key);
+        // SAFETY: the sink is writable, and is looked at only afterwards.
+        unsafe { target.try_read_unaided(&a.qp, start as u64 + offset, &segment) }
+    };
     // SAFETY: the bytes outlive the regions, and are only read.
     let expose =
         |access| unsafe { b.pd.register(start, len, access | Access::LOCAL_WRITE) }.unwrap();
     let (readable, writable) = (expose(Access::REMOTE_READ), expose(Access::REMOTE_WRITE));
-    let remote = readable.remote();
-    assert!(read(remote, 1000));
-    assert!(!read(remote, 1001) && !read(writable.remote(), 0));
+    let key = readable.remote_key();
+    assert!(read(key, 1000));
+    assert!(!read(key, 1001) && !read(writable.remote_key(), 0));
     drop(readable);
-    assert!(!read(remote, 0));
+    assert!(!read(key, 0));
     assert!(sink == bytes[1000..]);
 }

@@ -71,8 +71,10 @@ pub struct RequestHeader {
     /// The items in the target's pattern; 0 if it has none.
     pub count: u32,
     /// An accumulate's predefined datatype and operation.
-    pub element: u16,
+    pub element: u8,
     pub op: u8,
+    /// Whether a put or an accumulate is to be answered as a flush would be.
+    pub is_flushed: bool,
     pub opcode: Opcode,
 }
 

@@ -3,8 +3,8 @@
 //! All of it is used under the engine's lock, which orders the relaxed atomics here.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use bytemuck::bytes_of;
@@ -107,6 +107,32 @@ pub enum Payload<'a> {
     Lent(Lent<'static>),
 }
 
+/// Whether the program flushes after each put or accumulate. Then each asks for its own reply, which
+/// saves the flush's message.
+#[derive(Default)]
+struct FlushHabit {
+    /// The puts and accumulates since the last flush.
+    writes: AtomicU64,
+    had_one: AtomicBool,
+}
+
+impl FlushHabit {
+    /// Counts a put or an accumulate, and says whether a flush is likely to follow it.
+    fn note_write(&self) -> bool {
+        let earlier = self.writes.load(Relaxed);
+        self.writes.store(earlier + 1, Relaxed);
+        earlier == 0 && self.had_one.load(Relaxed)
+    }
+
+    fn note_flush(&self) {
+        let writes = self.writes.load(Relaxed);
+        if writes > 0 {
+            self.had_one.store(writes == 1, Relaxed);
+            self.writes.store(0, Relaxed);
+        }
+    }
+}
+
 /// The requests from this process about one rank's part of a window.
 pub struct Session {
     outstanding: Outstanding,
@@ -115,6 +141,7 @@ pub struct Session {
     pub part: PartId,
     /// The last request that each kind of [`Completion`] must wait for, or 0.
     incomplete: [AtomicU64; 2],
+    habit: FlushHabit,
 }
 
 impl Session {
@@ -124,6 +151,7 @@ impl Session {
             peer,
             part,
             incomplete: Default::default(),
+            habit: FlushHabit::default(),
         }
     }
 
@@ -157,7 +185,9 @@ impl Session {
     ) -> Sequence {
         let (sequence, part) = (self.next_sequence(core), self.part);
         let mut borrows = result.is_some();
-        if request.opcode.has_reply() {
+        let is_flushed =
+            matches!(request.opcode, Opcode::Put | Opcode::Accumulate) && self.habit.note_write();
+        if request.opcode.has_reply() || is_flushed {
             core.counters_mut().round_trips += 1;
             // A run is sent from where it lies.
             let is_copied = request.opcode != Opcode::Get || request.count != 0;
@@ -173,6 +203,7 @@ impl Session {
         let request = RequestHeader {
             sequence,
             part,
+            is_flushed,
             ..request
         };
         let (peer, header) = (self.peer, bytes_of(&request));
@@ -208,6 +239,7 @@ impl Session {
     }
 
     fn ask_about(&self, core: &mut Core, last: Sequence) -> Sequence {
+        self.habit.note_flush();
         let is_covered = |stream: &mut Stream| stream.asked.max(stream.acknowledged) >= last;
         match self.outstanding.with(self.peer, is_covered) {
             true => last,

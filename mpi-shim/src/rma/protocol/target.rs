@@ -122,10 +122,6 @@ impl RequestHandler {
 
 impl Handler for RequestHandler {
     fn handle(&mut self, core: &mut Core, message: ActiveMessage<'_>) {
-        if message.placed {
-            self.landing.remove(&message.source);
-            return;
-        }
         let Some(request) = header_of::<RequestHeader>(core, message) else {
             return;
         };
@@ -134,8 +130,16 @@ impl Handler for RequestHandler {
             sequence: request.sequence,
             part: request.part,
         };
-        if let Err(error) = self.run(core, caller, &request, message.payload) {
-            caller.refuse(core, error);
+        let outcome = if message.placed {
+            self.landing.remove(&message.source);
+            Ok(())
+        } else {
+            self.run(core, caller, &request, message.payload)
+        };
+        match outcome {
+            Ok(()) if request.is_flushed => caller.reply(core, Outcome::Done, &[]),
+            Ok(()) => {}
+            Err(error) => caller.refuse(core, error),
         }
     }
 
@@ -233,9 +237,7 @@ impl Served {
         old: &mut Vec<u8>,
     ) -> Result<()> {
         let (op, len) = (Builtin::from_code(request.op), target.shape().len);
-        let element = u8::try_from(request.element)
-            .ok()
-            .and_then(Basic::from_code);
+        let element = Basic::from_code(request.element);
         let element = element.filter(|it| len.checked_rem(it.size()) == Some(0));
         let (op, element) = op.zip(element).ok_or_else(malformed)?;
         let expected = (request.opcode == Opcode::CompareAndSwap).then_some(request.expected);

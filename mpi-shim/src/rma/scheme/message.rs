@@ -65,7 +65,7 @@ impl Message {
         };
         let request = RequestHeader {
             op: each.op as u8,
-            element: each.element as u16,
+            element: each.element as u8,
             expected: each.expected.unwrap_or_default(),
             ..RequestHeader::of(opcode)
         };

@@ -266,3 +266,15 @@ fn passive_operations_finish_while_the_target_makes_no_call() {
         });
     }
 }
+
+#[test]
+fn a_program_that_flushes_after_each_put_sends_no_message_for_the_flush() {
+    let settings = on_soft0(Link::Shm, Rma::Message);
+    let [origin, _] = count(&settings, Kind::Created(8), |epoch| {
+        (0..10).try_for_each(|value| {
+            epoch.write(Rank(1), 0, &[value])?;
+            epoch.flush(Rank(1))
+        })
+    });
+    assert_eq!((origin.active_messages, origin.round_trips), (11, 10));
+}
