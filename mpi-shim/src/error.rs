@@ -44,8 +44,36 @@ pub enum Class {
     Intern = 16,
     /// A request is in the wrong state.
     Request = 19,
+    /// Permission to use a file was denied.
+    Access = 20,
+    /// The mode for opening a file is wrong.
+    Amode = 21,
+    /// A file's name is wrong.
+    BadFile = 22,
+    /// A function of a data representation failed.
+    Conversion = 23,
+    /// A data representation has that name already.
+    DupDatarep = 24,
+    /// A file that was to be new exists.
+    FileExists = 25,
+    /// A file is in use.
+    FileInUse = 26,
+    /// Reading or writing a file failed in some other way.
+    Io = 32,
     /// Memory could not be allocated.
     NoMem = 34,
+    /// Ranks gave different values for an argument that must be the same.
+    NotSame = 35,
+    /// A disk is full.
+    NoSpace = 36,
+    /// A file does not exist.
+    NoSuchFile = 37,
+    /// A disk quota is used up.
+    Quota = 39,
+    /// A file or its file system is read-only.
+    ReadOnly = 40,
+    /// No data representation has that name.
+    UnsupportedDatarep = 43,
     /// The operation is not supported.
     UnsupportedOperation = 44,
     /// A window cannot be used here.

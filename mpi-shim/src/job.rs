@@ -9,13 +9,14 @@ use crate::collective::watch_for_mismatches;
 use crate::comm::{Comm, Process};
 use crate::engine::Engine;
 use crate::error::{Class, Error, Result};
-use crate::pmi;
 use crate::rma::{RmaComm, Service};
+use crate::{file, pmi};
 
 /// This rank's part in a job: its process, and what serves other ranks there.
 pub struct Job {
     /// It has memory of the engine's, so it goes first.
     rma: Arc<Service>,
+    files: Arc<file::Service>,
     process: Arc<Process>,
 }
 
@@ -47,6 +48,7 @@ impl Job {
         watch_for_mismatches(process.engine(), &process.contexts);
         Self {
             rma: Arc::new(Service::start(process.engine())),
+            files: Arc::new(file::Service::start(process.engine())),
             process: Arc::new(process),
         }
     }
@@ -60,6 +62,11 @@ impl Job {
     /// What its windows and active messages share.
     pub fn rma(&self) -> &Service {
         &self.rma
+    }
+
+    /// What its files share.
+    pub fn files(&self) -> &Arc<file::Service> {
+        &self.files
     }
 
     /// `comm`, for making windows and endpoints.

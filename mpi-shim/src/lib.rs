@@ -25,6 +25,8 @@ mod datatype;
 #[doc(hidden)]
 pub mod engine;
 mod error;
+#[doc(hidden)]
+pub mod file;
 mod group;
 mod job;
 mod mapping;

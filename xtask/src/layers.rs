@@ -19,7 +19,7 @@ const LAYERS: &[(&str, &str)] = &[
     ),
     (
         "mpi-shim",
-        "safe raw job rma construct collective partitioned point_to_point request comm \
+        "safe raw job file rma construct collective partitioned point_to_point request comm \
          engine protocol mapping path pmi staging op datatype topology group types error base",
     ),
     ("cards", "model file validate card costs rounding"),

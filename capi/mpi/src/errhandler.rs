@@ -51,6 +51,7 @@ pub struct Reference(c_int);
 
 impl Reference {
     const FATAL: Self = Self(MPI_ERRORS_ARE_FATAL);
+    pub const RETURN: Self = Self(MPI_ERRORS_RETURN);
 
     /// A reference to `handler`, which must have been created for the kind of object that `T` is.
     pub fn new<T: Object>(handler: Handle<Handler>) -> Result<Self> {

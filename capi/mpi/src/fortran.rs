@@ -27,13 +27,6 @@ unchanged! {
     mpi_shim::rma::Window: MPI_Win_c2f MPI_Win_f2c;
 }
 
-// No file can be opened, so the only file handle is the null one.
-export! {
-    fn MPI_File_c2f(_file: Pointer as "MPI_File file") -> c_int as "MPI_Fint" { 0 }
-
-    fn MPI_File_f2c(_file: c_int as "MPI_Fint file") -> Pointer as "MPI_File" { null_mut() }
-}
-
 // The bits of `.TRUE.` and `.FALSE.`, which MPICH 5's bindings read. They are gfortran's.
 #[unsafe(no_mangle)]
 static MPIR_fortran_true: AtomicI32 = AtomicI32::new(1);

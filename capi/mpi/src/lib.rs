@@ -28,6 +28,7 @@ mod environment;
 mod error;
 mod extensions;
 mod extra_state;
+mod file;
 mod fortran;
 mod generalized;
 mod group;

@@ -1,21 +1,7 @@
-//! File I/O, dynamic processes and the tools interface, exported only so that programs load.
+//! Dynamic processes and the tools interface, exported only so that programs load.
 
-use std::sync::Once;
-
+use crate::errhandler;
 use crate::prelude::*;
-use crate::{environment, errhandler};
-
-/// The standard's default handler for files returns, and many programs never look at the code,
-/// so the first refusal is also said aloud.
-fn refuse_file(call: &str) -> c_int {
-    static WARN: Once = Once::new();
-    let error = Error::new(
-        MPI_ERR_UNSUPPORTED_OPERATION,
-        "Farside does not support MPI file I/O",
-    );
-    WARN.call_once(|| environment::complain(&format!("{call}: {}", error.message())));
-    error.publish(call)
-}
 
 /// The tools interface has no error handler, and tools go on without it.
 fn refuse_tool(call: &str) -> c_int {
@@ -57,25 +43,6 @@ refuse_dynamic! {
     MPI_Comm_spawn_multiple(_count _commands _argvs _counts _infos _root; comm)
     MPI_Comm_join() MPI_Open_port() MPI_Close_port()
     MPI_Publish_name() MPI_Unpublish_name() MPI_Lookup_name()
-}
-
-refuse! {
-    refuse_file:
-    MPI_File_call_errhandler MPI_File_close MPI_File_create_errhandler MPI_File_delete
-    MPI_File_get_amode MPI_File_get_atomicity MPI_File_get_byte_offset MPI_File_get_errhandler
-    MPI_File_get_group MPI_File_get_info MPI_File_get_position MPI_File_get_position_shared
-    MPI_File_get_size MPI_File_get_type_extent MPI_File_get_view MPI_File_iread MPI_File_iread_all
-    MPI_File_iread_at MPI_File_iread_at_all MPI_File_iread_shared MPI_File_iwrite
-    MPI_File_iwrite_all MPI_File_iwrite_at MPI_File_iwrite_at_all MPI_File_iwrite_shared
-    MPI_File_open MPI_File_preallocate MPI_File_read MPI_File_read_all MPI_File_read_all_begin
-    MPI_File_read_all_end MPI_File_read_at MPI_File_read_at_all MPI_File_read_at_all_begin
-    MPI_File_read_at_all_end MPI_File_read_ordered MPI_File_read_ordered_begin
-    MPI_File_read_ordered_end MPI_File_read_shared MPI_File_seek MPI_File_seek_shared
-    MPI_File_set_atomicity MPI_File_set_errhandler MPI_File_set_info MPI_File_set_size
-    MPI_File_set_view MPI_File_sync MPI_File_write MPI_File_write_all MPI_File_write_all_begin
-    MPI_File_write_all_end MPI_File_write_at MPI_File_write_at_all MPI_File_write_at_all_begin
-    MPI_File_write_at_all_end MPI_File_write_ordered MPI_File_write_ordered_begin
-    MPI_File_write_ordered_end MPI_File_write_shared MPI_Register_datarep
 }
 
 refuse! {

@@ -138,6 +138,15 @@ pub fn cores() -> (usize, usize) {
     }
 }
 
+thread_local! {
+    static IS_HELPER: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+/// Whether this thread is the library's own, on which the application expects none of its code.
+pub fn is_helper() -> bool {
+    IS_HELPER.get()
+}
+
 /// Makes this thread a good guest in an application: it takes none of its signals, may run on any
 /// core of the process's cpuset, and has a short slice, with which it preempts a computing thread.
 /// Where the kernel refuses any of it, the thread is only slower.
@@ -154,6 +163,7 @@ pub fn become_helper() {
         runtime_deadline_period: [u64; 3],
     }
 
+    IS_HELPER.set(true);
     // SAFETY: each call is given plain data of the size that it is told or expects.
     unsafe {
         let mut signals: libc::sigset_t = std::mem::zeroed();

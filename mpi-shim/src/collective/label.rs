@@ -36,6 +36,12 @@ pub(crate) enum Exchange {
     Fence,
     /// The barrier before a window goes.
     Free,
+    /// The arguments or the outcome of a call on a file.
+    File,
+    /// The steps of a collective read of a file.
+    FileRead,
+    /// The steps of a collective write.
+    FileWrite,
 }
 
 /// What every rank of a collective must agree on.

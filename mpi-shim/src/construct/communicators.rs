@@ -24,6 +24,7 @@ pub(crate) enum Purpose {
     DynamicWindow,
     SharedWindow,
     ActiveMessages,
+    File,
 }
 
 /// What each member of a new communicator tells the others.

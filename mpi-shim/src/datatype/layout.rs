@@ -11,16 +11,16 @@ use crate::error::{Class, Error, Result};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Layout(
     /// One item, with the datatype's extent as its stride.
-    Piece,
+    pub(super) Piece,
 );
 
 /// `count` runs of `len` bytes, `stride` bytes apart.
 #[derive(Clone, Copy)]
-struct Runs {
-    offset: isize,
-    stride: isize,
-    len: usize,
-    count: usize,
+pub(crate) struct Runs {
+    pub offset: isize,
+    pub stride: isize,
+    pub len: usize,
+    pub count: usize,
 }
 
 impl Layout {
@@ -69,6 +69,17 @@ impl Layout {
             runs.count -= 1;
             Some(block)
         })
+    }
+
+    /// Shows `visit` the runs of the bytes `part` of the stream. A series with no gaps is one run.
+    #[inline]
+    pub(crate) fn series(&self, part: Range<usize>, mut visit: impl FnMut(Runs)) {
+        walk(&self.0, 0, part.start, part.len(), &mut |mut runs| {
+            if runs.stride == runs.len as isize {
+                (runs.len, runs.count) = (runs.len * runs.count, 1);
+            }
+            visit(runs);
+        });
     }
 
     /// Copies `len` bytes of the stream of the array at `base`, from `skip` on, to `out`.

@@ -12,10 +12,12 @@ mod definition;
 mod external;
 mod layout;
 mod limits;
+mod order;
 mod piece;
 mod rebuild;
 mod shape;
 mod signature;
+mod stored;
 #[cfg(test)]
 mod tests;
 
@@ -26,3 +28,4 @@ pub(crate) use buffer::{HeldBuffer, Items};
 pub use contents::{Combiner, Contents};
 pub use definition::Datatype;
 pub use layout::Layout;
+pub(crate) use layout::Runs;

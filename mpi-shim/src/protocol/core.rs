@@ -454,7 +454,7 @@ impl Core {
             self.activity().events += 1;
         }
         if !self.tasks.is_empty() && !self.activity().has_failed() {
-            self.run_tasks(round == Round::Background);
+            self.run_tasks(round == Round::Background || crate::base::os::is_helper());
         }
     }
 

@@ -200,9 +200,7 @@ static void objects(void) {
 }
 
 static void unsupported(void) {
-    MPI_File file;
     MPI_Comm comm;
-    FAILS(UNSUPPORTED_OPERATION, MPI_File_open, WORLD, "f", MPI_MODE_RDONLY, MPI_INFO_NULL, &file);
     FAILS(UNSUPPORTED_OPERATION, MPI_Comm_connect, "port", MPI_INFO_NULL, 0, WORLD, &comm);
     FAILS(UNSUPPORTED_OPERATION, MPI_T_init_thread, MPI_THREAD_SINGLE, &number);
 }

@@ -148,7 +148,7 @@ refuse_on_comm! {",
     let names: Vec<_> = declared
         .chain(refused.filter(|word| word.starts_with("MPI")))
         .collect();
-    assert!(names.contains(&"MPI_File_open"));
+    assert!(names.contains(&"MPI_Comm_spawn"));
     let missing: Vec<_> = names
         .iter()
         .filter(|name| !manual.contains(&format!("`{name}`")))

@@ -8,6 +8,7 @@ mod building;
 mod calls;
 mod cards;
 mod clusters;
+mod files;
 mod fortran;
 mod launchers;
 mod mpi4py;

@@ -17,6 +17,7 @@ pub const GROUPS: &[(&str, Group)] = &[
     ("perftest", |chosen| on_each_link(chosen, perftest)),
     ("nwchem", applications::nwchem),
     ("lammps", applications::lammps),
+    ("files", super::files::tables),
     ("confined", |chosen| on_each_link(chosen, confined)),
     ("io", io),
     ("instructions", instructions),

@@ -2,6 +2,7 @@
 //! interleaved rounds, and prints Markdown tables.
 
 mod applications;
+mod files;
 mod groups;
 mod libraries;
 mod parse;
@@ -27,6 +28,7 @@ groups (all by default):
   perftest    ib_send_lat and its kin on soft0
   nwchem      NWChem by wall clock, on 2 and 8 ranks
   lammps      LAMMPS, the same way
+  files       MPI-IO: a block-cyclic matrix written and read by 4 ranks, against MPICH
   confined    the yardstick in a locked-down container, against outside it (needs root)
   io          io_uring against plain sockets, with 1 peer and with 32
   instructions  the instructions in an 8 B send, receive, and put with its flush

@@ -1,32 +1,10 @@
-/* Part of mpi.h: dynamic processes, file I/O and the tools interface. They are declared so that
+/* Part of mpi.h: dynamic processes and the tools interface. They are declared so that
  * programs build, and every call returns an error of class MPI_ERR_UNSUPPORTED_OPERATION. */
 
 #define MPI_MAX_PORT_NAME 256
 #define MPI_ARGV_NULL ((char **)0)
 #define MPI_ARGVS_NULL ((char ***)0)
 #define MPI_ERRCODES_IGNORE ((int *)0)
-
-typedef struct ADIOI_FileD *MPI_File;
-typedef void MPI_File_errhandler_function(MPI_File *, int *, ...);
-typedef MPI_File_errhandler_function MPI_File_errhandler_fn;
-typedef int MPI_Datarep_conversion_function(void *, MPI_Datatype, int, void *, MPI_Offset, void *);
-typedef int MPI_Datarep_extent_function(MPI_Datatype, MPI_Aint *, void *);
-#define MPI_FILE_NULL ((MPI_File)0)
-#define MPI_CONVERSION_FN_NULL ((MPI_Datarep_conversion_function *)0)
-#define MPI_MODE_CREATE 1
-#define MPI_MODE_RDONLY 2
-#define MPI_MODE_WRONLY 4
-#define MPI_MODE_RDWR 8
-#define MPI_MODE_DELETE_ON_CLOSE 16
-#define MPI_MODE_UNIQUE_OPEN 32
-#define MPI_MODE_EXCL 64
-#define MPI_MODE_APPEND 128
-#define MPI_MODE_SEQUENTIAL 256
-#define MPI_SEEK_SET 600
-#define MPI_SEEK_CUR 602
-#define MPI_SEEK_END 604
-#define MPI_DISPLACEMENT_CURRENT (-54278278)
-#define MPI_MAX_DATAREP_STRING 128
 
 typedef struct MPIR_T_enum_s *MPI_T_enum;
 #define MPI_T_ENUM_NULL ((MPI_T_enum)0)
@@ -108,102 +86,6 @@ FARSIDE_CALL(int, MPI_Publish_name, const char *service_name, MPI_Info info, con
 FARSIDE_CALL(int, MPI_Unpublish_name, const char *service_name, MPI_Info info,
     const char *port_name);
 FARSIDE_CALL(int, MPI_Lookup_name, const char *service_name, MPI_Info info, char *port_name);
-
-/* File I/O */
-FARSIDE_CALL(int, MPI_File_open, MPI_Comm comm, const char *filename, int amode, MPI_Info info,
-    MPI_File *fh);
-FARSIDE_CALL(int, MPI_File_close, MPI_File *fh);
-FARSIDE_CALL(int, MPI_File_delete, const char *filename, MPI_Info info);
-FARSIDE_CALL(int, MPI_File_set_size, MPI_File fh, MPI_Offset size);
-FARSIDE_CALL(int, MPI_File_preallocate, MPI_File fh, MPI_Offset size);
-FARSIDE_CALL(int, MPI_File_get_size, MPI_File fh, MPI_Offset *size);
-FARSIDE_CALL(int, MPI_File_get_group, MPI_File fh, MPI_Group *group);
-FARSIDE_CALL(int, MPI_File_get_amode, MPI_File fh, int *amode);
-FARSIDE_CALL(int, MPI_File_set_info, MPI_File fh, MPI_Info info);
-FARSIDE_CALL(int, MPI_File_get_info, MPI_File fh, MPI_Info *info);
-FARSIDE_CALL(int, MPI_File_set_view, MPI_File fh, MPI_Offset disp, MPI_Datatype etype,
-    MPI_Datatype filetype, const char *datarep, MPI_Info info);
-FARSIDE_CALL(int, MPI_File_get_view, MPI_File fh, MPI_Offset *disp, MPI_Datatype *etype,
-    MPI_Datatype *filetype, char *datarep);
-FARSIDE_CALL(int, MPI_File_read, MPI_File fh, void *buf, int count, MPI_Datatype datatype,
-    MPI_Status *status);
-FARSIDE_CALL(int, MPI_File_read_all, MPI_File fh, void *buf, int count, MPI_Datatype datatype,
-    MPI_Status *status);
-FARSIDE_CALL(int, MPI_File_read_shared, MPI_File fh, void *buf, int count, MPI_Datatype datatype,
-    MPI_Status *status);
-FARSIDE_CALL(int, MPI_File_read_ordered, MPI_File fh, void *buf, int count, MPI_Datatype datatype,
-    MPI_Status *status);
-FARSIDE_CALL(int, MPI_File_write, MPI_File fh, const void *buf, int count, MPI_Datatype datatype,
-    MPI_Status *status);
-FARSIDE_CALL(int, MPI_File_write_all, MPI_File fh, const void *buf, int count,
-    MPI_Datatype datatype, MPI_Status *status);
-FARSIDE_CALL(int, MPI_File_write_shared, MPI_File fh, const void *buf, int count,
-    MPI_Datatype datatype, MPI_Status *status);
-FARSIDE_CALL(int, MPI_File_write_ordered, MPI_File fh, const void *buf, int count,
-    MPI_Datatype datatype, MPI_Status *status);
-FARSIDE_CALL(int, MPI_File_iread, MPI_File fh, void *buf, int count, MPI_Datatype datatype,
-    MPI_Request *request);
-FARSIDE_CALL(int, MPI_File_iread_all, MPI_File fh, void *buf, int count, MPI_Datatype datatype,
-    MPI_Request *request);
-FARSIDE_CALL(int, MPI_File_iread_shared, MPI_File fh, void *buf, int count, MPI_Datatype datatype,
-    MPI_Request *request);
-FARSIDE_CALL(int, MPI_File_iwrite, MPI_File fh, const void *buf, int count, MPI_Datatype datatype,
-    MPI_Request *request);
-FARSIDE_CALL(int, MPI_File_iwrite_all, MPI_File fh, const void *buf, int count,
-    MPI_Datatype datatype, MPI_Request *request);
-FARSIDE_CALL(int, MPI_File_iwrite_shared, MPI_File fh, const void *buf, int count,
-    MPI_Datatype datatype, MPI_Request *request);
-FARSIDE_CALL(int, MPI_File_read_at, MPI_File fh, MPI_Offset offset, void *buf, int count,
-    MPI_Datatype datatype, MPI_Status *status);
-FARSIDE_CALL(int, MPI_File_read_at_all, MPI_File fh, MPI_Offset offset, void *buf, int count,
-    MPI_Datatype datatype, MPI_Status *status);
-FARSIDE_CALL(int, MPI_File_write_at, MPI_File fh, MPI_Offset offset, const void *buf, int count,
-    MPI_Datatype datatype, MPI_Status *status);
-FARSIDE_CALL(int, MPI_File_write_at_all, MPI_File fh, MPI_Offset offset, const void *buf, int count,
-    MPI_Datatype datatype, MPI_Status *status);
-FARSIDE_CALL(int, MPI_File_iread_at, MPI_File fh, MPI_Offset offset, void *buf, int count,
-    MPI_Datatype datatype, MPI_Request *request);
-FARSIDE_CALL(int, MPI_File_iread_at_all, MPI_File fh, MPI_Offset offset, void *buf, int count,
-    MPI_Datatype datatype, MPI_Request *request);
-FARSIDE_CALL(int, MPI_File_iwrite_at, MPI_File fh, MPI_Offset offset, const void *buf, int count,
-    MPI_Datatype datatype, MPI_Request *request);
-FARSIDE_CALL(int, MPI_File_iwrite_at_all, MPI_File fh, MPI_Offset offset, const void *buf,
-    int count, MPI_Datatype datatype, MPI_Request *request);
-FARSIDE_CALL(int, MPI_File_read_all_begin, MPI_File fh, void *buf, int count,
-    MPI_Datatype datatype);
-FARSIDE_CALL(int, MPI_File_read_ordered_begin, MPI_File fh, void *buf, int count,
-    MPI_Datatype datatype);
-FARSIDE_CALL(int, MPI_File_write_all_begin, MPI_File fh, const void *buf, int count,
-    MPI_Datatype datatype);
-FARSIDE_CALL(int, MPI_File_write_ordered_begin, MPI_File fh, const void *buf, int count,
-    MPI_Datatype datatype);
-FARSIDE_CALL(int, MPI_File_read_at_all_begin, MPI_File fh, MPI_Offset offset, void *buf, int count,
-    MPI_Datatype datatype);
-FARSIDE_CALL(int, MPI_File_write_at_all_begin, MPI_File fh, MPI_Offset offset, const void *buf,
-    int count, MPI_Datatype datatype);
-FARSIDE_CALL(int, MPI_File_read_all_end, MPI_File fh, void *buf, MPI_Status *status);
-FARSIDE_CALL(int, MPI_File_read_at_all_end, MPI_File fh, void *buf, MPI_Status *status);
-FARSIDE_CALL(int, MPI_File_read_ordered_end, MPI_File fh, void *buf, MPI_Status *status);
-FARSIDE_CALL(int, MPI_File_write_all_end, MPI_File fh, const void *buf, MPI_Status *status);
-FARSIDE_CALL(int, MPI_File_write_at_all_end, MPI_File fh, const void *buf, MPI_Status *status);
-FARSIDE_CALL(int, MPI_File_write_ordered_end, MPI_File fh, const void *buf, MPI_Status *status);
-FARSIDE_CALL(int, MPI_File_seek, MPI_File fh, MPI_Offset offset, int whence);
-FARSIDE_CALL(int, MPI_File_seek_shared, MPI_File fh, MPI_Offset offset, int whence);
-FARSIDE_CALL(int, MPI_File_get_position, MPI_File fh, MPI_Offset *offset);
-FARSIDE_CALL(int, MPI_File_get_position_shared, MPI_File fh, MPI_Offset *offset);
-FARSIDE_CALL(int, MPI_File_get_byte_offset, MPI_File fh, MPI_Offset offset, MPI_Offset *disp);
-FARSIDE_CALL(int, MPI_File_get_type_extent, MPI_File fh, MPI_Datatype datatype, MPI_Aint *extent);
-FARSIDE_CALL(int, MPI_File_set_atomicity, MPI_File fh, int flag);
-FARSIDE_CALL(int, MPI_File_get_atomicity, MPI_File fh, int *flag);
-FARSIDE_CALL(int, MPI_File_sync, MPI_File fh);
-FARSIDE_CALL(int, MPI_File_create_errhandler, MPI_File_errhandler_function *function,
-    MPI_Errhandler *errhandler);
-FARSIDE_CALL(int, MPI_File_set_errhandler, MPI_File fh, MPI_Errhandler errhandler);
-FARSIDE_CALL(int, MPI_File_get_errhandler, MPI_File fh, MPI_Errhandler *errhandler);
-FARSIDE_CALL(int, MPI_File_call_errhandler, MPI_File fh, int errorcode);
-FARSIDE_CALL(int, MPI_Register_datarep, const char *datarep,
-    MPI_Datarep_conversion_function *read_fn, MPI_Datarep_conversion_function *write_fn,
-    MPI_Datarep_extent_function *extent_fn, void *extra_state);
 
 /* The tools interface */
 FARSIDE_CALL(int, MPI_T_init_thread, int required, int *provided);
