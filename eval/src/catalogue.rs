@@ -240,12 +240,20 @@ impl Metric {
     /// What its measurements' `x` is.
     pub fn x_title(self) -> &'static str {
         match self.experiment() {
-            _ if self == Self::TimeByLatency => "Added latency, in ns",
+            _ if self == Self::TimeByLatency => "Added latency",
             _ if self == Self::TimeByBandwidth => "Bandwidth",
             Experiment::Matching => "Entries in the queue",
             Experiment::Overlap => "Segments",
             Experiment::Memory => "Ranks",
             _ => "Message size",
+        }
+    }
+
+    /// A measurement's `x` in [`Self::x_unit`]. It is a whole number, so a time is in nanoseconds.
+    pub fn x_value(self, x: u64) -> f64 {
+        match self.x_unit() {
+            Unit::Seconds => x as f64 / 1e9,
+            _ => x as f64,
         }
     }
 
@@ -256,6 +264,7 @@ impl Metric {
                 Unit::Bytes
             }
             Self::BroadcastTime | Self::AllReduceTime | Self::AllToAllTime => Unit::Bytes,
+            Self::TimeByLatency => Unit::Seconds,
             Self::TimeByBandwidth => Unit::BytesPerSecond,
             _ => Unit::Count,
         }

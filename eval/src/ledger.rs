@@ -4,17 +4,20 @@ use std::path::Path;
 
 use anyhow::Result;
 use cards::Card;
-use replay::Record;
+use replay::{Observer, Record};
 
 use crate::catalogue::{ADVISED, DEFAULTS, Metric};
 use crate::experiments::Sample;
 use crate::job::Job;
 use crate::machine::Machine;
 use crate::results::{Attribution, FORMAT, Key, Problem, ProblemKind, Results};
+use crate::timeline::{self, Timeline};
 use crate::{Options, prediction};
 
 pub struct Ledger {
     pub results: Results,
+    /// The file of the run that `results` attributes.
+    pub timeline: Option<Vec<u8>>,
     /// The card that records are replayed for.
     card: Option<Card>,
     /// Each measurement's key, with the job that it came from.
@@ -46,6 +49,7 @@ impl Ledger {
         };
         Ok(Self {
             results,
+            timeline: None,
             card,
             sources: Vec::new(),
         })
@@ -89,9 +93,16 @@ impl Ledger {
     /// Takes in the record that `job` left in `folder`, and returns what it predicts.
     pub fn replay(&mut self, job: &Job, folder: &Path) -> Result<Vec<Sample>> {
         let record = Record::open(folder)?;
+        let is_attributed = job.variant == DEFAULTS && self.results.attribution.is_none();
+        let mut timeline = Timeline::new(self.card.is_some());
+        let observer: &mut dyn Observer = if is_attributed {
+            &mut timeline
+        } else {
+            &mut ()
+        };
         let run = match &self.card {
-            Some(card) => record.predict(card, &mut ())?,
-            None => record.measured(&mut ())?,
+            Some(card) => record.predict(card, observer)?,
+            None => record.measured(observer)?,
         };
         let mut samples = Vec::new();
         if let (Some(card), Some(basis)) = (&self.card, &mut self.results.prediction) {
@@ -109,14 +120,17 @@ impl Ledger {
                 samples.extend(prediction::sweeps(&record, card, job.case())?);
             }
         }
-        if job.variant == DEFAULTS && self.results.attribution.is_none() {
+        if is_attributed {
+            let (file, timeline_covers) = timeline.finish()?;
+            self.timeline = Some(file);
             self.results.attribution = Some(Attribution {
                 predicted: self.card.is_some(),
                 calls: run.calls,
                 ranks: run.ranks,
                 traffic: run.traffic,
                 warnings: run.warnings,
-                timeline: None,
+                timeline: Some(timeline::FILE.into()),
+                timeline_covers,
             });
         }
         Ok(samples)

@@ -24,6 +24,7 @@ mod results;
 mod session;
 mod statistics;
 mod supervisor;
+mod timeline;
 mod units;
 
 use std::ffi::OsString;
@@ -105,7 +106,8 @@ pub struct Evaluation {
 pub fn evaluate(options: &Options) -> Result<Evaluation> {
     // A folder that cannot take the results should not be found out after five minutes.
     temporary_in(&options.out)?;
-    let results = session::measure(options)?.results;
+    let ledger = session::measure(options)?;
+    let results = ledger.results;
     let mut problems = results.problems.iter();
     let failed = problems.any(|problem| problem.kind != ProblemKind::Unsupported);
     let summary = if results.measurements.is_empty() && !failed {
@@ -113,6 +115,9 @@ pub fn evaluate(options: &Options) -> Result<Evaluation> {
     } else {
         write(&options.out, "results.json", &results.to_json()?)?;
         write(&options.out, "results.csv", &results.to_csv()?)?;
+        if let Some(file) = &ledger.timeline {
+            write(&options.out, timeline::FILE, file)?;
+        }
         draw(&results, &options.out)?
     };
     Ok(Evaluation {

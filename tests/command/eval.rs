@@ -202,7 +202,12 @@ fn a_program_is_profiled_and_its_failures_are_shown_as_such() {
     let sent = traffic.find(|it| it["from"] == 0 && it["to"] == 1).unwrap();
     assert!(attribution["predicted"] == false && sent["bytes"] == 10_000);
     let page = fs::read_to_string(folder.path().join("index.html")).unwrap();
-    assert!(!page.contains("<b>broken"));
+    assert!(!page.contains("<b>broken") && page.contains("Where the time went"));
+    let timeline = fs::read(folder.path().join("timeline.json")).unwrap();
+    let timeline: serde_json::Value = serde_json::from_slice(&timeline).unwrap();
+    let events = timeline["traceEvents"].as_array().unwrap().iter();
+    let arrivals = events.filter(|it| it["name"] == "from 0" && it["args"]["bytes"] == 1000);
+    assert_eq!(arrivals.count(), 10);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use maud::html;
 
 use super::tables::Table;
 use super::text::{HEADING, Text};
-use super::{figures, html};
+use super::{html, widgets};
 use crate::results::{Measurement, Results};
 
 const NAMES: [&str; 2] = ["A", "B"];
@@ -58,7 +58,7 @@ impl<'a> Comparison<'a> {
             let (key, ratio) = (&a.key, b.median() / a.median());
             let place = key
                 .x
-                .map(|x| format!(", {}", key.metric.x_unit().show(x as f64)));
+                .map(|x| format!(", {}", key.metric.x_unit().show(key.metric.x_value(x))));
             let what = format!("{}{}", key.metric.title(), place.unwrap_or_default());
             let ratio = if ratio.is_finite() {
                 format!("{ratio:.2}")
@@ -121,7 +121,7 @@ impl<'a> Comparison<'a> {
             }
             @if !self.changes.is_empty() {
                 h2 { "Clear changes" }
-                (figures::table(&self.table(usize::MAX)))
+                (widgets::table(&self.table(usize::MAX)))
             }
         };
         html::frame("Two runs compared", lead, &self.side_by_side())

@@ -6,9 +6,11 @@ use maud::{Markup, PreEscaped, html};
 use super::contest::Contest;
 use super::model::{MODEL_RANKS, Model};
 use super::plot::{colour, plot};
-use super::tables::{self, Table};
+use super::tables;
+use super::widgets::{panel_of, table};
+use super::{attribution, prediction};
 use crate::catalogue::{Better, DEFAULTS, Experiment, Metric};
-use crate::results::{Measurement, Results, curves, distinct};
+use crate::results::{Attribution, Measurement, Results, curves, distinct};
 use crate::units::Unit;
 
 /// The experiments that have results.
@@ -23,9 +25,12 @@ pub fn experiments(results: &Results) -> Vec<Experiment> {
 }
 
 pub fn sections(results: &Results) -> Result<Markup> {
-    let links = results.links();
     Ok(html! {
         @for experiment in experiments(results) {
+            @let attribution = results.attribution.as_ref().filter(|_| experiment == Experiment::Program);
+            @if let Some(found) = attribution {
+                (attribution::section(found, &basis_of(found, results), panels(Metric::MessageSizes, results)?))
+            }
             section id=(experiment.name()) {
                 h2 { (experiment.title()) }
                 p { (experiment.method()) }
@@ -34,7 +39,10 @@ pub fn sections(results: &Results) -> Result<Markup> {
                 }
                 .panels {
                     @for &metric in Metric::ALL.iter().filter(|it| it.experiment() == experiment) {
-                        @for link in &links { (panel(metric, link, results.of(metric, link).collect())?) }
+                        @if metric != Metric::MessageSizes || attribution.is_none() { (panels(metric, results)?) }
+                    }
+                    @if let (Experiment::Prediction, Some(found)) = (experiment, &results.prediction) {
+                        (prediction::panels(found))
                     }
                 }
             }
@@ -42,7 +50,23 @@ pub fn sections(results: &Results) -> Result<Markup> {
     })
 }
 
-fn panel(metric: Metric, link: &str, mut found: Vec<&Measurement>) -> Result<Markup> {
+/// The label of an attribution's times, if they are predicted.
+pub fn basis_of(attribution: &Attribution, results: &Results) -> Markup {
+    prediction::basis(
+        results
+            .prediction
+            .as_ref()
+            .filter(|_| attribution.predicted),
+    )
+}
+
+/// The panel of `metric` on each link.
+fn panels(metric: Metric, results: &Results) -> Result<Markup> {
+    Ok(html! { @for link in results.links() { (panel(metric, link, results)?) } })
+}
+
+fn panel(metric: Metric, link: &str, results: &Results) -> Result<Markup> {
+    let mut found: Vec<_> = results.of(metric, link).collect();
     if metric == Metric::MessageSizes {
         found.retain(|it| it.key.variant == DEFAULTS);
         found.sort_by_key(|it| it.key.x);
@@ -66,12 +90,14 @@ fn panel(metric: Metric, link: &str, mut found: Vec<&Measurement>) -> Result<Mar
         Better::Higher => ", higher is better",
         Better::Neither => "",
     };
-    Ok(html! {
-        figure.wide[metric == Metric::Counter] {
-            figcaption { b { (metric.title()) } " " span.quiet { (link) (direction) } }
-            (body)
-        }
-    })
+    let basis =
+        (results.prediction.as_ref()).filter(|_| metric.experiment() == Experiment::Prediction);
+    let note = match basis {
+        Some(basis) => html! { (basis.card) (direction) (prediction::basis(Some(basis))) },
+        None => html! { (link) (direction) },
+    };
+    let panel = panel_of(metric.title(), note, body);
+    Ok(html! { @if metric == Metric::Counter { .wide { (panel) } } @else { (panel) } })
 }
 
 fn lines(curves: &[Vec<&Measurement>]) -> Result<Markup> {
@@ -94,6 +120,9 @@ fn lines(curves: &[Vec<&Measurement>]) -> Result<Markup> {
         }
         @if is_memory {
             p.quiet { "Points are measured. Dashes are a model, up to N = " (Unit::Count.show(MODEL_RANKS)) " ranks." }
+        }
+        @if curves[0][0].key.metric == Metric::TimeByLatency {
+            p.quiet { "The dashed line is 5% above the first curve's time with no latency added." }
         }
         details { summary { "Medians" } (table(&tables::points(curves))) }
     })
@@ -131,22 +160,5 @@ fn bars(found: &[&Measurement], label: impl Fn(&Measurement) -> String) -> Marku
             }
         }
         @if contest.is_some() && winner.is_none() { p.quiet { "No clear winner." } }
-    }
-}
-
-pub fn table(table: &Table) -> Markup {
-    html! {
-        .scroll {
-            table.grid {
-                @for (index, row) in table.rows.iter().enumerate() {
-                    tr {
-                        @for (column, cell) in row.iter().enumerate() {
-                            @let is_name = column < table.names;
-                            @if index == 0 { th.name[is_name] { (cell) } } @else { td.name[is_name] { (cell) } }
-                        }
-                    }
-                }
-            }
-        }
     }
 }

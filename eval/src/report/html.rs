@@ -5,7 +5,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::advice::advice;
 use super::findings::findings;
-use super::{figures, tables};
+use super::{attribution, figures, prediction, tables, widgets};
+use crate::catalogue::Experiment;
 use crate::results::Results;
 
 pub fn page(results: &Results) -> Result<String> {
@@ -18,13 +19,19 @@ pub fn page(results: &Results) -> Result<String> {
                 details.problem { summary { (problem.headline()) } pre { (problem.detail) } }
             }
         }
+        @if let Some(found) = &results.attribution {
+            .glance { (attribution::glance(found, &figures::basis_of(found, results))) }
+        }
         h2 { "Findings" }
         .findings {
             @for finding in findings(results) {
                 div { h3 { (finding.question) } (pairs(&finding.answers)) }
             }
         }
-        @if !overview.is_empty() { (figures::table(&overview)) }
+        @if !overview.is_empty() {
+            (widgets::table(&overview))
+            @if results.command.is_some() { p { (prediction::basis(results.prediction.as_ref())) } }
+        }
         @let changes = tables::changes(results);
         @if !changes.is_empty() { h2 { "What each change came to" } (pairs(&changes)) }
         h2 { "Settings to use" }
@@ -48,6 +55,9 @@ pub fn frame(title: &str, lead: Markup, results: &Results) -> Result<String> {
                 h1 { (title) }
                 nav {
                     @for experiment in figures::experiments(results) {
+                        @if experiment == Experiment::Program && results.attribution.is_some() {
+                            a href={ "#" (attribution::ID) } { (attribution::TITLE) }
+                        }
                         a href={ "#" (experiment.name()) } { (experiment.title()) }
                     }
                 }
@@ -80,6 +90,93 @@ fn pairs(pairs: &[(&str, String)]) -> Markup {
 mod tests {
     use super::*;
     use crate::catalogue::Metric;
+    use crate::results::{Attribution, Cost, Prediction};
+    use replay::{CallTime, RankTime, Traffic, Waiting};
+
+    /// Each rank computes for 6 `units`, and spends 4 in the call `name`, 3 of them on a late sender.
+    fn attribution(name: &str, unit: f64, ranks: usize) -> Attribution {
+        let waiting = |ranks: usize| Waiting {
+            late_sender: 3.0 * unit * ranks as f64,
+            ..Waiting::default()
+        };
+        let rank = RankTime {
+            computing: 6.0 * unit,
+            in_mpi: 4.0 * unit,
+            waiting: waiting(1),
+        };
+        let call = CallTime {
+            name: name.into(),
+            count: 0,
+            seconds: rank.in_mpi * ranks as f64,
+            waiting: waiting(ranks),
+        };
+        Attribution {
+            predicted: true,
+            calls: vec![call],
+            ranks: vec![rank; ranks],
+            traffic: vec![Traffic::default()],
+            warnings: vec![name.into()],
+            timeline: Some(name.into()),
+            timeline_covers: Some(name.into()),
+        }
+    }
+
+    fn prediction(name: &str) -> Prediction {
+        let cost = Cost {
+            name: name.into(),
+            value: name.into(),
+            assumed: true,
+        };
+        Prediction {
+            card: name.into(),
+            costs: vec![cost],
+            left_out: vec![name.into()],
+        }
+    }
+
+    #[test]
+    fn the_page_says_where_the_time_went_and_marks_what_is_assumed() {
+        let mut results = Results::example(&[
+            (Metric::PredictedTime, "defaults", None, &[10.0]),
+            (Metric::WallTime, "defaults", None, &[10.0]),
+        ]);
+        let mut found = attribution("MPI_Recv", 1.0, 2);
+        // A hidden server must not lower the mean.
+        found.ranks.push(RankTime::default());
+        (results.attribution, results.prediction) = (Some(found), Some(prediction("x")));
+        let page = page(&results).unwrap();
+        let headline = "would spend <b>40%</b> of 10 s in MPI. The largest cause is <b>late sender</b>, \
+                        with 30%, and the costliest call is <b>MPI_Recv</b>, with 40%.";
+        assert!(page.contains(headline), "{page}");
+        let captions = page.split("<figcaption><b>").skip(1);
+        let marked = captions.filter_map(|rest| {
+            let (caption, _) = rest.split_once("</figcaption>")?;
+            let (title, note) = caption.split_once("</b>")?;
+            note.contains("partly assumed").then_some(title)
+        });
+        let expected = [
+            "Time by cause",
+            "Predicted time",
+            "Time by MPI call",
+            "Time by rank",
+        ];
+        assert_eq!(Vec::from_iter(marked), expected);
+    }
+
+    #[test]
+    fn any_attribution_can_be_drawn() {
+        let mut results = Results::example(&[(Metric::WallTime, "defaults", None, &[1.0])]);
+        for unit in [0.0, -1.0, 1e-300, 1e307] {
+            for ranks in [0, 1, 17, 4096] {
+                results.attribution = Some(attribution("MPI_Recv", unit, ranks));
+                let page = page(&results).unwrap();
+                assert!(
+                    !page.contains("NaN") && page.len() < 200_000,
+                    "{unit} {ranks}"
+                );
+            }
+        }
+    }
 
     #[test]
     fn text_from_outside_stays_text() {
@@ -89,6 +186,8 @@ mod tests {
             (Metric::WallTime, text, None, &[1.0]),
         ]);
         results.command = Some(text.into());
+        (results.attribution, results.prediction) =
+            (Some(attribution(text, 1.0, 2)), Some(prediction(text)));
         let page = page(&results).unwrap();
         assert!(page.contains("&lt;script&gt;") && !page.contains("<script"));
         assert!(!crate::report::summary(&results, "index.html".as_ref()).contains("\u{1b}[2J"));

@@ -1,16 +1,21 @@
 //! Turns results into conclusions, and shows them on a terminal and as one HTML page.
 
 mod advice;
+mod attribution;
+mod breakdown;
 mod compare;
 mod contest;
 mod figures;
 mod findings;
 mod html;
+mod matrix;
 mod model;
 mod plot;
+mod prediction;
 mod tables;
 mod terminal;
 mod text;
+mod widgets;
 
 pub use compare::Comparison;
 pub use html::page;

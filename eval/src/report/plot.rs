@@ -7,7 +7,7 @@ use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, ValueFormatte
 use plotters::prelude::*;
 
 use super::model::{MODEL_RANKS, Model};
-use crate::catalogue::Experiment;
+use crate::catalogue::{Experiment, Metric};
 use crate::results::Measurement;
 use crate::units::Unit;
 
@@ -84,8 +84,11 @@ impl Axis {
         }
     }
 
-    /// An axis for sizes and counts, which are powers of two, that ends at the largest.
+    /// An axis for times and rates, or one for sizes and counts, which are powers of two, that ends at the largest.
     fn for_places(unit: Unit, places: &[f64]) -> Self {
+        if matches!(unit, Unit::Seconds | Unit::BytesPerSecond) {
+            return Self::logarithmic(unit, 10.0, places);
+        }
         let most = extremes(places).1;
         let mut axis =
             Self::logarithmic(unit, if most == MODEL_RANKS { 10.0 } else { 2.0 }, places);
@@ -142,7 +145,7 @@ impl ValueFormatter<f64> for Axis {
 /// Draws `curves`, of which there is one at least. Those of memory go on, dashed, as the model.
 pub fn plot(curves: &[Vec<&Measurement>]) -> Result<String> {
     let metric = curves[0][0].key.metric;
-    let x = |point: &Measurement| point.key.x.unwrap_or(0) as f64;
+    let x = |point: &Measurement| metric.x_value(point.key.x.unwrap_or(0));
     let model = |curve: &Vec<&Measurement>| {
         let model = Model::fit(curve).filter(|_| metric.experiment() == Experiment::Memory)?;
         let ranks = (0..=16).map(|step| {
@@ -199,6 +202,15 @@ pub fn plot(curves: &[Vec<&Measurement>]) -> Result<String> {
         if let Some(points) = model(curve) {
             chart.draw_series(DashedLineSeries::new(points, 5, 5, colour.stroke_width(2)))?;
         }
+    }
+    if let (Metric::TimeByLatency, [first, .., last]) = (metric, &curves[0][..]) {
+        let tolerated = [first, last].map(|end| (x(end), 1.05 * first.median()));
+        chart.draw_series(DashedLineSeries::new(
+            tolerated,
+            5,
+            5,
+            BLACK.mix(0.6).into(),
+        ))?;
     }
     area.present()?;
     drop(chart);

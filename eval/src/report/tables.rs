@@ -187,7 +187,7 @@ pub fn points(curves: &[Vec<&Measurement>]) -> Table {
         let at =
             |curve: &Vec<&Measurement>| cell(curve.iter().copied().find(|it| it.key.x == Some(x)));
         table.rows.push(
-            [metric.x_unit().show(x as f64)]
+            [metric.x_unit().show(metric.x_value(x))]
                 .into_iter()
                 .chain(curves.iter().map(at))
                 .collect(),

@@ -18,4 +18,6 @@ pub struct Attribution {
     pub warnings: Vec<String>,
     /// The file beside `results.json` that Perfetto opens.
     pub timeline: Option<String>,
+    /// Which part of the run it holds, if that is not all.
+    pub timeline_covers: Option<String>,
 }
