@@ -1,23 +1,38 @@
 //! Asks MPI what each job's settings come to, so that jobs with the same plan run once.
 
-use anyhow::Result;
+use std::num::NonZeroU32;
 
+use anyhow::Result;
+use mpi_shim::engine::{check_monitor, forecast};
+use settings::{Registration, Settings};
+
+use crate::Options;
 use crate::axes::Axis;
 use crate::catalogue::{DEFAULTS, Experiment};
-use crate::experiments::{Message, Setup, Workload};
+use crate::experiments::{Message, Setup, Workload, plan_of};
 use crate::job::{Job, Work};
 use crate::launch::{Launcher, Outcome};
 use crate::results::{Problem, ProblemKind, Results, Variant, axis_of};
 
-/// What a job's ranks report once they have started, or else their last words.
-type Resolution = std::result::Result<Setup, String>;
+/// An answer, or else why the job cannot start.
+type Answer<T> = std::result::Result<T, String>;
+/// What each setting comes to, as `name=value`.
+type Plan = Vec<String>;
 
-/// The answers so far, each with the job that did nothing but start and give it.
-#[derive(Default)]
-pub struct Resolver(Vec<(Job, Resolution)>);
+pub struct Resolver<'a> {
+    options: &'a Options,
+    /// The jobs that were run only to start and say how, each with its answer.
+    probes: Vec<(Job, Answer<Setup>)>,
+}
 
-impl Resolver {
-    pub fn resolve(&mut self, launcher: &mut Launcher, job: &Job) -> Result<Resolution> {
+impl<'a> Resolver<'a> {
+    pub fn new(options: &'a Options) -> Self {
+        let probes = Vec::new();
+        Self { options, probes }
+    }
+
+    /// Starts as many ranks as `job` has, with its settings, and asks them.
+    pub fn probe(&mut self, launcher: &mut Launcher, job: &Job) -> Result<Answer<Setup>> {
         let probe = Job {
             settings: job.settings.clone(),
             ..Job::new(
@@ -26,10 +41,10 @@ impl Resolver {
                 job.ranks,
             )
         };
-        if let Some((_, known)) = self.0.iter().find(|(asked, _)| *asked == probe) {
+        if let Some((_, known)) = self.probes.iter().find(|(asked, _)| *asked == probe) {
             return Ok(known.clone());
         }
-        let resolution = match launcher.run(&probe)? {
+        let answer = match launcher.run(&probe)? {
             Outcome::Measured(mut output) => match output.messages.pop() {
                 Some(Message::Setup(setup)) => Ok(setup),
                 _ => Err("the ranks did not say how they were set up".into()),
@@ -37,8 +52,20 @@ impl Resolver {
             Outcome::Problem(_, detail) => Err(detail),
             Outcome::Interrupted => Err("interrupted".into()),
         };
-        self.0.push((probe, resolution.clone()));
-        Ok(resolution)
+        self.probes.push((probe, answer.clone()));
+        Ok(answer)
+    }
+
+    /// The plan of `job`. Only on another launcher's hosts does it take a launch to learn that.
+    pub fn resolve(&mut self, launcher: &mut Launcher, job: &Job) -> Result<Answer<Plan>> {
+        if self.options.launcher.is_some() {
+            return Ok(self.probe(launcher, job)?.map(|setup| setup.plan));
+        }
+        let mut settings = Settings::from_env()?;
+        for (name, value) in self.options.settings.iter().chain(&job.settings) {
+            settings.set(name, value)?;
+        }
+        Ok(plan_here(&settings, launcher.processes(job)))
     }
 
     /// The `jobs` that can start, one for each plan. What became of each is noted in `results`.
@@ -63,7 +90,7 @@ impl Resolver {
                     ..job.clone()
                 },
             )? {
-                Ok(setup) => planned.push((job, Some(setup.plan))),
+                Ok(plan) => planned.push((job, Some(plan))),
                 Err(_) if launcher.was_interrupted() => return Ok(Vec::new()),
                 Err(detail) if may_be_lacking(&job, results) => note_lack(&job, detail, results),
                 // Its first run says what is wrong.
@@ -71,12 +98,12 @@ impl Resolver {
             }
         }
         // Of jobs with one plan, the one whose name is true of that plan runs.
-        let is_renamed = |job: &Job, plan: &Option<Vec<String>>| {
+        let is_renamed = |job: &Job, plan: &Option<Plan>| {
             job.variant != DEFAULTS && plan.as_ref().is_some_and(|it| !it.contains(&job.variant))
         };
         planned.sort_by_key(|(job, plan)| is_renamed(job, plan));
 
-        let mut kept: Vec<(Job, Option<Vec<String>>)> = Vec::new();
+        let mut kept: Vec<(Job, Option<Plan>)> = Vec::new();
         for (job, plan) in planned {
             let is_twin = |(other, its): &&mut (Job, _)| {
                 plan.is_some() && plan == *its && job.does_the_work_of(other)
@@ -111,16 +138,34 @@ impl Resolver {
         if let (Ok(defaults), Ok(own)) = (defaults, self.resolve(launcher, job)?)
             && results.variant(&job.link, &job.variant).is_none()
         {
-            let settings = own.plan.into_iter();
+            let settings = own.into_iter();
             results.variants.push(Variant {
                 link: job.link.clone(),
                 name: job.variant.clone(),
-                changes: settings.filter(|it| !defaults.plan.contains(it)).collect(),
+                changes: settings.filter(|it| !defaults.contains(it)).collect(),
                 same_as: twin.map(|twin| twin.variant.clone()),
             });
         }
         Ok(())
     }
+}
+
+/// The plan of so many `processes` on this machine.
+fn plan_here(settings: &Settings, processes: usize) -> Answer<Plan> {
+    let usual = match settings.card {
+        Some(_) => NonZeroU32::MIN,
+        None => NonZeroU32::MAX,
+    };
+    let found = forecast(
+        settings,
+        processes,
+        settings.ranks_per_host.unwrap_or(usual),
+    );
+    let mapping = found.map_err(|failure| failure.to_string())?.mapping;
+    if mapping.registration == Registration::Cache {
+        check_monitor().map_err(|why| format!("no registration can be kept, since {why}"))?;
+    }
+    Ok(plan_of(mapping))
 }
 
 /// Plain `soft0` has every mapping, but keeping registrations needs the kernel's help too.

@@ -19,7 +19,7 @@ use crate::{Options, advice, baseline, plan};
 struct Session<'a> {
     options: &'a Options,
     launcher: Launcher<'a>,
-    resolver: Resolver,
+    resolver: Resolver<'a>,
     ledger: Ledger,
     /// A job whose first repeat was run to plan the others.
     ahead: Option<Job>,
@@ -34,7 +34,7 @@ pub fn measure(options: &Options) -> Result<Ledger> {
     let mut session = Session {
         options,
         launcher: Launcher::new(options)?,
-        resolver: Resolver::default(),
+        resolver: Resolver::new(options),
         ledger: Ledger::new(options)?,
         ahead: None,
         bar: bar.with_finish(ProgressFinish::AndClear),
@@ -57,7 +57,7 @@ impl Session<'_> {
         let (options, results) = (self.options, &mut self.ledger.results);
         let ranks = options.ranks.unwrap_or(results.machine.cores.clamp(2, 4));
         let probe = Job::new(Experiment::Messages, Work::BuiltIn(Workload::Probe), ranks);
-        let setup = match self.resolver.resolve(&mut self.launcher, &probe)? {
+        let setup = match self.resolver.probe(&mut self.launcher, &probe)? {
             Ok(setup) => setup,
             Err(_) if self.launcher.was_interrupted() => return Ok(Vec::new()),
             Err(detail) => bail!("cannot start {ranks} ranks:\n{detail}"),
@@ -70,8 +70,8 @@ impl Session<'_> {
         // What `auto` chooses depends on the link.
         for &link in &links {
             let probe = probe.clone().on(link, device);
-            if let Ok(setup) = self.resolver.resolve(&mut self.launcher, &probe)? {
-                results.defaults.insert(link.into(), setup.plan);
+            if let Ok(plan) = self.resolver.resolve(&mut self.launcher, &probe)? {
+                results.defaults.insert(link.into(), plan);
             }
         }
         if !options.command.is_empty() {

@@ -13,7 +13,7 @@ mod transfers;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use anyhow::{Context, Result, ensure};
-use mpi_shim::{Communicator, Mpi, Op, Rank, Tag};
+use mpi_shim::{Communicator, Mapping, Mpi, Op, Rank, Tag};
 use serde::{Deserialize, Serialize};
 
 use crate::catalogue::Metric;
@@ -174,7 +174,15 @@ fn setup(world: &Communicator) -> Result<Setup> {
         BuildHasherDefault::<DefaultHasher>::new().hash_one(nix::sys::utsname::uname()?.nodename());
     let mut hosts = vec![0; world.size()];
     world.all_gather(&[host], &mut hosts)?;
-    let mapping = world.mapping();
+    Ok(Setup {
+        device: world.device_name().into(),
+        hosts: distinct(hosts).len(),
+        plan: plan_of(world.mapping()),
+    })
+}
+
+/// Each setting in `mapping`, as `name=value`.
+pub fn plan_of(mapping: Mapping) -> Vec<String> {
     let mut plan = vec![
         format!("eager={}", mapping.eager),
         format!("rendezvous={}", mapping.rendezvous),
@@ -189,11 +197,7 @@ fn setup(world: &Communicator) -> Result<Setup> {
         plan.push(format!("eager-within-a-host={eager}"));
         plan.push(format!("rendezvous-within-a-host={rendezvous}"));
     }
-    Ok(Setup {
-        device: world.device_name().into(),
-        hosts: distinct(hosts).len(),
-        plan,
-    })
+    plan
 }
 
 /// What a rank holds once it has exchanged a message with every other.
