@@ -22,7 +22,9 @@ const STEPS: &[Step] = &[
     ("dist", || dist::run(&[])),
     ("test", test),
     ("ignored", || {
-        ignored_tests("--skip guest --skip from_git --skip every_card --skip checked_in_full")
+        ignored_tests(
+            "--skip guest --skip from_git --skip every_card --skip checked_in_full --skip whole_applications",
+        )
     }),
     ("guest", guest),
     ("rdma-sys", rdma_sys),
@@ -31,6 +33,7 @@ const STEPS: &[Step] = &[
 
 /// Steps that run only when named, since each takes minutes.
 const LONG_STEPS: &[Step] = &[
+    ("applications", || ignored_tests("conda::")),
     ("cards", || ignored_tests("every_card")),
     ("checker", || ignored_tests("checked_in_full")),
     ("from-git", || ignored_tests("from_git")),
@@ -77,7 +80,7 @@ pub fn run(names: &[&str]) -> Result {
                 format!("FAILED: {error}")
             }
         };
-        let line = format!("{name:10}{:5} s  {verdict}\n", start.elapsed().as_secs());
+        let line = format!("{name:13}{:5} s  {verdict}\n", start.elapsed().as_secs());
         eprint!("=== {line}");
         summary += &line;
     }

@@ -10,7 +10,7 @@ use testkit::{Confined, Finished, Run, pip_environment, scratch, shell};
 use crate::{LINKS, SECONDS, mpirun, runs_all, source, suite_seconds};
 
 /// Runs `job`, and checks by their counters that its `ranks` ran on Farside and on `soft0`.
-fn run_in(folder: &Path, ranks: usize, job: &mut Command) -> Finished {
+pub fn run_in(folder: &Path, ranks: usize, job: &mut Command) -> Finished {
     let stats = folder.join("stats");
     let finished = job
         .env("FARSIDE_STATS", &stats)

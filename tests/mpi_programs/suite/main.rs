@@ -8,6 +8,7 @@ mod building;
 mod calls;
 mod cards;
 mod clusters;
+mod conda;
 mod files;
 mod fortran;
 mod launchers;
