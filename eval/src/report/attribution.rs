@@ -68,7 +68,7 @@ pub fn section(attribution: &Attribution, basis: &Markup, sizes: Markup) -> Mark
             p {
                 "One run with nothing changed, from MPI_Init to MPI_Finalize"
                 @if attribution.predicted { ", replayed under the card's costs" }
-                ". Messages include one-sided operations and those inside collectives."
+                ". Messages include one-sided operations and those inside collectives. The matrices leave out what a rank sends to itself."
             }
             @for warning in &attribution.warnings { p.quiet { (warning) } }
             @if let Some(file) = &attribution.timeline {

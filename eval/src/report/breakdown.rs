@@ -10,7 +10,7 @@ pub const PARTS: [(&str, &str); 6] = [
     ("computing", "outside MPI"),
     (
         "late sender",
-        "waiting for a message that its sender had not yet sent; better balance would shorten it, and a faster fabric would not",
+        "waiting for a message that its sender had not yet sent, mostly because work is uneven",
     ),
     (
         "late receiver",

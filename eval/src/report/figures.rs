@@ -73,6 +73,11 @@ fn panel(metric: Metric, link: &str, results: &Results) -> Result<Markup> {
     }
     let body = match metric {
         _ if found.is_empty() => return Ok(html! {}),
+        // It is written under the curve that it comes from.
+        Metric::ToleratedLatency => return Ok(html! {}),
+        Metric::TimeByLatency => {
+            html! { (lines(&curves(found))?) (prediction::tolerance(results, link)) }
+        }
         Metric::Counter => table(&tables::counters(&found)),
         Metric::MessageSizes => bars(&found, |it| it.key.bucket()),
         _ if found[0].key.x.is_some() => lines(&curves(found))?,
@@ -90,14 +95,22 @@ fn panel(metric: Metric, link: &str, results: &Results) -> Result<Markup> {
         Better::Higher => ", higher is better",
         Better::Neither => "",
     };
-    let basis =
-        (results.prediction.as_ref()).filter(|_| metric.experiment() == Experiment::Prediction);
-    let note = match basis {
-        Some(basis) => html! { (basis.card) (direction) (prediction::basis(Some(basis))) },
-        None => html! { (link) (direction) },
+    let is_time = metric.unit() == Unit::Seconds;
+    let note = match &results.prediction {
+        Some(found) if is_predicted(metric) => {
+            html! { (found.card) (prediction::basis(Some(found))) }
+        }
+        Some(_) if is_time => {
+            html! { "measured on " (results.device) ", not the card's" (direction) }
+        }
+        _ => html! { (link) (direction) },
     };
     let panel = panel_of(metric.title(), note, body);
     Ok(html! { @if metric == Metric::Counter { .wide { (panel) } } @else { (panel) } })
+}
+
+fn is_predicted(metric: Metric) -> bool {
+    metric.experiment() == Experiment::Prediction
 }
 
 fn lines(curves: &[Vec<&Measurement>]) -> Result<Markup> {
@@ -121,9 +134,6 @@ fn lines(curves: &[Vec<&Measurement>]) -> Result<Markup> {
         @if is_memory {
             p.quiet { "Points are measured. Dashes are a model, up to N = " (Unit::Count.show(MODEL_RANKS)) " ranks." }
         }
-        @if curves[0][0].key.metric == Metric::TimeByLatency {
-            p.quiet { "The dashed line is 5% above the first curve's time with no latency added." }
-        }
         details { summary { "Medians" } (table(&tables::points(curves))) }
     })
 }
@@ -140,7 +150,9 @@ fn bars(found: &[&Measurement], label: impl Fn(&Measurement) -> String) -> Marku
         .map(|it| 1.1 * it.median())
         .fold(least_scale, f64::max);
     let percent = |value: f64| format!("{:.1}%", (100.0 * value / scale).min(100.0));
-    let contest = Contest::of(found.iter().copied()).filter(|_| found[0].unit != Unit::Count);
+    // Predicted times have no intervals to tell a winner by; the findings judge them.
+    let is_contest = found[0].unit != Unit::Count && !is_predicted(found[0].key.metric);
+    let contest = Contest::of(found.iter().copied()).filter(|_| is_contest);
     let winner = contest.as_ref().and_then(Contest::winner);
     html! {
         table.bars {

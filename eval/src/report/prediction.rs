@@ -3,7 +3,8 @@
 use maud::{Markup, html};
 
 use super::widgets::panel_of;
-use crate::results::{Cost, Prediction};
+use crate::catalogue::Metric;
+use crate::results::{Cost, Prediction, Results};
 
 /// The place on the page that lists the costs.
 const COSTS: &str = "costs";
@@ -26,6 +27,16 @@ fn source(prediction: &Prediction) -> &'static str {
     match cards::Card::built_in_text(&prediction.card) {
         Some(_) => "published",
         None => "measured or published",
+    }
+}
+
+/// The added latency at which each curve has risen by 5%.
+pub fn tolerance(results: &Results, link: &str) -> Markup {
+    html! {
+        @for found in results.of(Metric::ToleratedLatency, link) {
+            p { (found.key.label()) ": it tolerates " b { (found.show()) } " more before it loses 5%." }
+        }
+        p.quiet { "The dashed line is 5% above the first curve's time with no latency added." }
     }
 }
 
