@@ -75,7 +75,7 @@ pub fn section(attribution: &Attribution, basis: &Markup, sizes: Markup) -> Mark
                 p.card {
                     b { "Timeline. " } "Open " code { (file) } ", which is beside results.json, in "
                     a href="https://ui.perfetto.dev" { "Perfetto" }
-                    ". It shows each rank's calls, with an arrow for each message."
+                    ". It shows each rank's calls, with an arrow for each message that has data."
                     @if let Some(covered) = &attribution.timeline_covers {
                         " To stay small, it holds only " (covered) "."
                     }
