@@ -180,7 +180,7 @@ fn set_string(code: c_int, string: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Removes a class or a code, with its string.
+/// Removes a class or a code that has no string.
 fn remove(code: c_int, is_class: bool) -> Result<()> {
     let mut added = lock(&ADDED);
     if added
@@ -194,6 +194,10 @@ fn remove(code: c_int, is_class: bool) -> Result<()> {
         .find(|(_, other)| other.class == code)
     {
         let message = format!("the class {code} still has the code {member}");
+        return Err(Error::new(MPI_ERR_ARG, message));
+    }
+    if !added[&code].string.is_empty() {
+        let message = format!("the code {code} still has its string");
         return Err(Error::new(MPI_ERR_ARG, message));
     }
     added.remove(&code);

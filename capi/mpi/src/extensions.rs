@@ -1,6 +1,6 @@
 //! MPICH's extensions and MPI 5's ABI queries, which MPICH's Fortran bindings import.
 //!
-//! `mpi.h` declares none of them. The questions get a truthful "no", and the rest are refused.
+//! `mpi.h` declares none of them. The questions get a truthful answer, and the rest are refused.
 
 use crate::errhandler;
 use crate::prelude::*;
@@ -13,7 +13,7 @@ entry! {
     #[undeclared]
     fn MPIX_GPU_query_support(_kind: c_int, is_supported: Out<c_int>) { is_supported.set(false) }
 
-    // These are the standard's answers for a library that has another ABI than MPI 5's.
+    // This is the standard's answer for a library that has another ABI than MPI 5's.
     #[undeclared]
     fn MPI_Abi_get_version(major: Out<c_int>, minor: Out<c_int>) {
         major.set(-1);
@@ -21,7 +21,14 @@ entry! {
     }
 
     #[undeclared]
-    fn MPI_Abi_get_info(info: New<Info>) { info.set(Handle::NULL) }
+    fn MPI_Abi_get_info(info: New<Info>) {
+        let keys = ["mpi_aint_size", "mpi_count_size", "mpi_offset_size"];
+        info.create(Info::from_pairs(keys.map(|key| (key, size_of::<i64>().to_string()))))?;
+    }
+
+    // The null handle says that no Fortran bindings have described themselves.
+    #[undeclared]
+    fn MPI_Abi_get_fortran_info(info: New<Info>) { info.set(Handle::NULL) }
 }
 
 fn refuse(call: &str, culprit: c_int) -> c_int {
@@ -60,5 +67,5 @@ refuse! {
     MPIX_Stream_isend_c MPIX_Stream_progress MPIX_Stream_recv MPIX_Stream_recv_c MPIX_Stream_send
     MPIX_Stream_send_c MPIX_Threadcomm_finish MPIX_Threadcomm_free MPIX_Threadcomm_init
     MPIX_Threadcomm_start MPIX_Wait_enqueue MPIX_Waitall_enqueue MPI_Abi_get_fortran_booleans
-    MPI_Abi_get_fortran_info MPI_Abi_set_fortran_booleans MPI_Abi_set_fortran_info
+    MPI_Abi_set_fortran_booleans MPI_Abi_set_fortran_info
 }

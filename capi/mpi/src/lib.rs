@@ -2,7 +2,8 @@
 //!
 //! `entry`, `argument`, `count` and `handle` turn a C call into a Rust one, and `prototype` declares
 //! it for `mpi.h`. `notes`, `attribute`, `info`, `hold`, `error` and `errhandler` keep the state that
-//! only C programs have. Every other module is the entry points of one chapter of the standard.
+//! only C programs have. `lifecycle` starts and ends the job, for `world` and `session`. Every other
+//! module is the entry points of one chapter of the standard.
 
 #[macro_use]
 mod entry;

@@ -45,29 +45,33 @@ pub fn set_name(handle: c_int, name: &[u8]) {
     edit(handle, |notes| notes.name = name.into());
 }
 
-fn get_name(handle: c_int, name: TextOut) -> c_int {
-    let stored = read(handle, |notes| Some(notes.name.clone()));
-    name.set(stored.unwrap_or_default(), MPI_MAX_OBJECT_NAME)
+/// The name of an object, which is `null` for the null handle.
+fn get_name<T: Object>(handle: Handle<T>, null: &str, name: TextOut) -> Result<c_int> {
+    let stored = match handle.get_or_null()? {
+        Some(_) => read(handle.0, |notes| Some(notes.name.clone())),
+        None => Some(null.into()),
+    };
+    Ok(name.set(stored.unwrap_or_default(), MPI_MAX_OBJECT_NAME))
 }
 
 entry! {
     fn MPI_Comm_set_name(comm: Comm, name: Text) { set_name(comm.handle(), name.to_bytes()) }
 
-    fn MPI_Comm_get_name(comm: Comm, name: TextOut, length: Out<c_int>) {
-        length.set(get_name(comm.handle(), name))
+    fn MPI_Comm_get_name(comm: Handle<raw::Comm>, name: TextOut, length: Out<c_int>) {
+        length.set(get_name(comm, "MPI_COMM_NULL", name)?)
     }
 
     fn MPI_Type_set_name(datatype: Type, name: Text) {
         set_name(datatype.handle(), name.to_bytes())
     }
 
-    fn MPI_Type_get_name(datatype: Type, name: TextOut, length: Out<c_int>) {
-        length.set(get_name(datatype.handle(), name))
+    fn MPI_Type_get_name(datatype: Handle<raw::Datatype>, name: TextOut, length: Out<c_int>) {
+        length.set(get_name(datatype, "MPI_DATATYPE_NULL", name)?)
     }
 
     fn MPI_Win_set_name(win: Win, name: Text) { set_name(win.handle(), name.to_bytes()) }
 
-    fn MPI_Win_get_name(win: Win, name: TextOut, length: Out<c_int>) {
-        length.set(get_name(win.handle(), name))
+    fn MPI_Win_get_name(win: Handle<mpi_shim::rma::Window>, name: TextOut, length: Out<c_int>) {
+        length.set(get_name(win, "MPI_WIN_NULL", name)?)
     }
 }

@@ -105,6 +105,7 @@ static void removing_error_codes(void) {
     MPI_Add_error_class(&class);
     MPI_Add_error_code(class, &code);
     MPI_Add_error_string(code, "too hot");
+    FAILS(ARG, MPI_Remove_error_code, code);
     MPI_Remove_error_string(code);
     MPI_Error_string(code, text, &number);
     CHECK(number == 0);
