@@ -166,14 +166,19 @@ impl Window {
         self.own_peer().part()
     }
 
-    /// `MPI_Win_shared_query`. [`Rank::NULL`] asks for the first part that is not empty.
+    /// `MPI_Win_shared_query`. A part that is not mapped here counts as empty, and [`Rank::NULL`]
+    /// asks for the first that is not empty.
     pub fn shared_part(&self, rank: Rank) -> Result<Part> {
-        if self.flavor != Flavor::Shared {
-            return Err(Error::new(Class::RmaFlavor, "the window is not shared"));
+        if self.flavor == Flavor::Dynamic {
+            return Err(Error::new(Class::RmaFlavor, "the window is dynamic"));
         }
-        let first_with_bytes = || self.peers.iter().find(|peer| peer.part().len > 0);
+        let mapped = |peer: &Peer| match peer.part() {
+            part if part.address == 0 => Part { len: 0, ..part },
+            part => part,
+        };
+        let first_with_bytes = || self.peers.iter().find(|peer| mapped(peer).len > 0);
         let peer = self.peer(rank)?.or_else(first_with_bytes);
-        Ok(peer.unwrap_or(&self.peers[0]).part())
+        Ok(mapped(peer.unwrap_or(&self.peers[0])))
     }
 
     /// `MPI_Win_attach`.
