@@ -39,8 +39,9 @@ pub fn confirmation(results: &Results, link: &str) -> Confirmation {
     }
 }
 
-/// By what ratio `rival` is predicted to be faster than `incumbent`. Each has a run of its own, so
-/// only as much counts as is also saved within MPI: the rest is the noise of the computation.
+/// By what ratio `rival` is predicted to be faster than `incumbent`. Each has a run of its own, in
+/// which the machine was a little faster or slower. The time outside MPI shows by how much, so a
+/// saving within MPI counts only beyond the difference there.
 pub fn predicted_gain(results: &Results, rival: &Measurement, incumbent: &Measurement) -> f64 {
     let in_mpi = |total: &Measurement| {
         let key = Key {
@@ -50,7 +51,9 @@ pub fn predicted_gain(results: &Results, rival: &Measurement, incumbent: &Measur
         let mut all = results.measurements.iter();
         all.find(|it| it.key == key).unwrap_or(total).median()
     };
-    let saved = (incumbent.median() - rival.median()).min(in_mpi(incumbent) - in_mpi(rival));
+    let within_mpi = in_mpi(incumbent) - in_mpi(rival);
+    let outside_mpi = incumbent.median() - rival.median() - within_mpi;
+    let saved = within_mpi - outside_mpi.abs();
     let has_intervals = rival.samples.len().min(incumbent.samples.len()) >= ENOUGH;
     match has_intervals && !rival.beats(incumbent) {
         true => 1.0,
@@ -197,9 +200,9 @@ mod tests {
             (Metric::PredictedMpiTime, DEFAULTS, None, &[3.0]),
             (Metric::PredictedTime, "progress=poll", None, &[9.0]),
             (Metric::PredictedMpiTime, "progress=poll", None, &[2.0]),
-            // This run merely computed faster,
-            (Metric::PredictedTime, "eager=send", None, &[8.0]),
-            (Metric::PredictedMpiTime, "eager=send", None, &[3.0]),
+            // The machine was merely faster in this run,
+            (Metric::PredictedTime, "eager=send", None, &[7.0]),
+            (Metric::PredictedMpiTime, "eager=send", None, &[2.1]),
             // and this one was faster only on `soft0`.
             (Metric::WallTime, DEFAULTS, None, &[10.0; 3]),
             (Metric::WallTime, "rma=message", None, &[1.0; 3]),

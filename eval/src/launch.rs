@@ -236,8 +236,9 @@ fn detail(finished: &Finished, cause: &str) -> String {
     };
     // The ranks of a large job all say the same, apart from their numbers.
     let mut seen = HashSet::new();
-    let is_new = |line: &&str| {
-        !line.starts_with("farside: ") || seen.insert(line.replace(char::is_numeric, ""))
+    let is_new = |line: &&str| match line.starts_with("farside: ") {
+        true => seen.insert(line.replace(char::is_numeric, "")),
+        false => seen.insert(line.to_string()),
     };
     let lines = said.lines().rev().filter(|line| !line.trim().is_empty());
     let lines = lines.filter(is_new).take(DETAIL_LINES);
