@@ -23,8 +23,6 @@ use super::samples::Series;
 pub const DEPTH: u32 = 128;
 /// As in MPI, only one in this many SENDs and WRITEs asks for a completion.
 const SIGNAL_EVERY: u32 = 16;
-/// A wait that has lasted this long offers its core, which the other rank may need.
-const YIELD_AFTER: Duration = Duration::from_millis(1);
 
 /// What the ranks tell each other between trials. No timed message has its length.
 pub type Note = [u32; 3];
@@ -245,13 +243,12 @@ impl Endpoint {
         Ok(!completions.is_empty())
     }
 
-    /// Polls until something `is_over`.
+    /// Polls until something `is_over`. It never yields the core, as it may be serving a trial unawares.
     pub fn wait(&mut self, mut is_over: impl FnMut(&mut Self) -> bool) -> Result<()> {
         if is_over(self) {
             return Ok(());
         }
-        let start = Instant::now();
-        let mut before = start;
+        let mut before = Instant::now();
         loop {
             let (has_completed, has_ended) = (self.poll()?, is_over(self));
             let now = Instant::now();
@@ -262,12 +259,8 @@ impl Endpoint {
             if has_ended {
                 return Ok(());
             }
+            self.check_deadline(now)?;
             before = now;
-            if now - start > YIELD_AFTER {
-                self.check_deadline(now)?;
-                std::thread::yield_now();
-                before = Instant::now();
-            }
         }
     }
 
