@@ -79,14 +79,15 @@ fn ranges(verb: Verb, points: &[Point]) -> Vec<Range> {
         return like_sends(verb, points);
     };
     let mut ranges: Vec<_> = (measured.windows(2).map(|pair| range([pair[0], pair[1]]))).collect();
-    if ranges.is_empty() {
-        ranges.push(range([first, first]));
-    }
-    if of_verb().any(|point| point.bytes > last.bytes) {
-        let mut beyond = assumed(ranges[ranges.len() - 1].clone());
-        beyond.from_bytes = last.bytes as u64 + 1;
-        ranges.push(beyond);
-    }
+    // Noise tilts a line between near lengths, which must therefore not be followed far.
+    let beyond = Range {
+        from_bytes: last.bytes as u64 + 1,
+        ..range([first, last])
+    };
+    ranges.push(match of_verb().any(|point| point.bytes > last.bytes) {
+        true => assumed(beyond),
+        false => beyond,
+    });
     ranges[0].from_bytes = 0;
     ranges
 }
@@ -153,7 +154,7 @@ mod tests {
     fn a_fabrics_figures_are_found_in_spite_of_stalls() {
         let points = [8, 16384, 1024].map(|bytes| measured(Verb::Write, bytes));
         let found = ranges(Verb::Write, &points);
-        let expected = [0, 1024].map(|from_bytes| Range {
+        let expected = [0, 1024, 16385].map(|from_bytes| Range {
             verbs: vec![Verb::Write],
             from_bytes,
             latency_us: 2.0,
