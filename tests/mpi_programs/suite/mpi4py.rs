@@ -8,8 +8,9 @@ use crate::{LINKS, SECONDS, mpirun, runs_all, suite_seconds};
 
 const VERSION: &str = "4.1.2";
 
-/// What needs dynamic processes. `TestProcessPool` would wait for ever for its workers.
-const LEFT_OUT: &str = "-e test_(dynproc|spawn) -x TestProcessPool";
+/// What needs dynamic processes. `TestProcessPool` would wait for ever for its workers. In
+/// `testIAgree`, mpi4py's stand-in for that call has the ranks start collectives in different orders.
+const LEFT_OUT: &str = "-e test_(dynproc|spawn) -x TestProcessPool -x testIAgree";
 
 /// The quick form leaves out most modules that repeat each call for every kind of array.
 const QUICK: &str = "--no-numpy -i test_(attr|comm|datatype|err|file|gr|info|mpia|op|req|session|\
@@ -23,7 +24,7 @@ const LACKS: [&str; 9] = [
     "File",
     "MPI(<",
     "mpi-coll-persist",
-    "mpi-comm",
+    "mpi-comm-",
     "mpi-file",
     "mpi-io",
     "mpi-isendrecv",
