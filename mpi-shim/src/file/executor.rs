@@ -1,15 +1,15 @@
-//! Carrying out the accesses to one file, now or in the background.
+//! Carrying out the accesses to one file, now or in the background, and seeing them to their end.
 #![forbid(unsafe_code)]
 
-use std::io;
 use std::sync::Arc;
 
 use super::access::Access;
+use super::completion::{Completions, Moved};
 use super::descriptor::Descriptor;
 use super::members::Members;
 use super::name::Name;
 use super::two_phase;
-use super::worker::{self, Moved, Worker};
+use super::worker::Worker;
 use crate::error::Result;
 use crate::request::Request;
 
@@ -41,6 +41,7 @@ pub(super) struct Executor {
     members: Members,
     /// The same ranks, for non-blocking calls, which run beside the blocking ones.
     background_members: Members,
+    completions: Completions,
     independent: Worker,
     /// Collective accesses wait for other ranks, so no independent one may queue behind them.
     collective: Worker,
@@ -52,6 +53,7 @@ impl Executor {
             storage: Arc::new(storage),
             members,
             background_members,
+            completions: Completions::default(),
             independent: Worker::default(),
             collective: Worker::default(),
         }
@@ -63,15 +65,18 @@ impl Executor {
 
     /// Starts `access`, and waits for no other rank.
     pub fn start(&self, access: Access, is_collective: bool) -> Result<Request> {
-        let (process, storage) = (self.members.0.process(), Arc::clone(&self.storage));
+        let (storage, len) = (Arc::clone(&self.storage), access.pieces.len());
+        let members = is_collective.then(|| self.background_members.clone());
+        let work = move || storage.run(members.as_ref(), access);
+        let (request, job) = self.completions.of(self.members.0.process(), work);
         if is_collective {
-            let members = self.background_members.clone();
-            (self.collective).start(process, move || storage.run(Some(&members), access))
-        } else if access.pieces.len() > WORTH_A_THREAD {
-            (self.independent).start(process, move || storage.run(None, access))
+            self.collective.submit(job)?;
+        } else if len > WORTH_A_THREAD {
+            self.independent.submit(job)?;
         } else {
-            Ok(worker::completed(process, storage.run(None, access)))
+            job();
         }
+        Ok(request)
     }
 
     pub fn storage(&self) -> &Storage {
@@ -85,10 +90,23 @@ impl Executor {
         &self.storage
     }
 
-    /// Closes the descriptor, and gives back the name.
-    pub fn close(self) -> (Name, io::Result<()>) {
+    /// `MPI_File_sync`. Any rank may have written another's data, so all learn of a failure.
+    pub fn sync(&self) -> Result<()> {
+        let Storage { name, descriptor } = self.settled();
+        let synced = self.members.share_outcome(name, "sync", descriptor.sync());
+        self.completions.report_freed().and(synced)
+    }
+
+    /// Returns once every rank has closed the file, and it is gone if this `deletes` it.
+    pub fn close(self, deletes: bool) -> Result<()> {
         self.settled();
         let storage = Arc::into_inner(self.storage).expect("only the workers had shares");
-        (storage.name, storage.descriptor.close())
+        let (Storage { name, descriptor }, members) = (storage, self.members);
+        let mut outcome = members.share_outcome(&name, "close", descriptor.close());
+        if deletes {
+            let deleted = members.on_first(|| std::fs::remove_file(name.path()));
+            outcome = outcome.and(members.share_outcome(&name, "delete", deleted));
+        }
+        self.completions.report_freed().and(outcome)
     }
 }

@@ -8,6 +8,8 @@
 mod access;
 mod aggregator;
 mod buffering;
+mod client;
+mod completion;
 mod coverage;
 mod data;
 mod descriptor;

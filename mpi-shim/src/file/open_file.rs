@@ -85,15 +85,10 @@ impl File {
         })
     }
 
-    /// `MPI_File_close`. It returns once every rank has closed the file.
+    /// `MPI_File_close`.
     pub fn close(self) -> Result<()> {
-        let (name, outcome) = self.executor.close();
-        let closed = self.members.share_outcome(&name, "close", outcome);
-        if !self.mode.contains(Mode::DELETE_ON_CLOSE) {
-            return closed;
-        }
-        let outcome = (self.members).on_first(|| std::fs::remove_file(name.path()));
-        closed.and(self.members.share_outcome(&name, "delete", outcome))
+        self.executor
+            .close(self.mode.contains(Mode::DELETE_ON_CLOSE))
     }
 
     /// A communicator of its ranks.
@@ -141,10 +136,9 @@ impl File {
         self.members.share_outcome(name, verb, outcome)
     }
 
-    /// `MPI_File_sync`. Any rank may have written another's data, so all learn of a failure.
+    /// `MPI_File_sync`.
     pub fn sync(&self) -> Result<()> {
-        let Storage { name, descriptor } = self.executor.settled();
-        self.members.share_outcome(name, "sync", descriptor.sync())
+        self.executor.sync()
     }
 
     /// `MPI_File_get_info`.

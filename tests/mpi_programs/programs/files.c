@@ -140,6 +140,7 @@ static void bad_arguments(void) {
     int code = MPI_File_write_all(file, data, rank == 1 ? -1 : 2, MPI_INT, &status);
     expect(__LINE__, rank == 1 ? MPI_ERR_COUNT : MPI_SUCCESS, code);
 
+    FAILS(COUNT, MPI_File_read_all_begin(file, data, -1, MPI_INT));
     FAILS(IO, MPI_File_read_all_end(file, data, &status));
     OK(MPI_File_write_at_all_begin(file, 0, data, 2, MPI_INT));
     FAILS(IO, MPI_File_write_all_begin(file, data, 2, MPI_INT));

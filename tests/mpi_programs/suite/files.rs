@@ -12,6 +12,7 @@ fn calls_on_files_give_the_standards_results_and_leave_no_other_files() {
     let program = Program::of("files.c");
     for (ranks, link) in [3, 2].into_iter().zip(LINKS) {
         let (folder, mut job) = (scratch(), mpirun(ranks, link, &program.path));
+        job.env("FARSIDE_RANKS_PER_HOST", (ranks - 1).to_string());
         all_passed(&job.current_dir(&folder).succeeds_within(SECONDS), ranks);
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
     }

@@ -3,6 +3,7 @@
 use mpi_shim::file::{self, File, Mode};
 
 use super::handle::{Closing, FileHandle, Name, Offset, OpenFile, null_file};
+use crate::comm_hints::MEMORY_KINDS;
 use crate::environment::job;
 use crate::prelude::*;
 use crate::{errhandler, notes};
@@ -42,7 +43,8 @@ entry! {
     fn MPI_File_set_info(fh: OpenFile, info: Hints) { fh.set_hints(&|key| info.get(key))? }
 
     fn MPI_File_get_info(fh: OpenFile, info_used: New<Info>) {
-        info_used.create(Info::from_pairs(fh.hints().pairs()))?;
+        let memory = (MEMORY_KINDS.0, MEMORY_KINDS.1.into());
+        info_used.create(Info::from_pairs(fh.hints().pairs().into_iter().chain([memory])))?;
     }
 
     fn MPI_File_set_atomicity(fh: OpenFile, flag: bool) { fh.set_atomic(flag)? }

@@ -52,7 +52,11 @@ impl Call {
 
     fn begin(self) -> Result<()> {
         let file = self.file;
-        self.make(|it| file.begin(it))
+        match self.buffer.is_ok() {
+            true => self.make(|it| file.begin(it)),
+            // Nothing must be left to end.
+            false => self.make(|it| file.run(it).map(drop)),
+        }
     }
 }
 

@@ -49,7 +49,7 @@ fn writes_at_the_shared_pointer_neither_overlap_nor_leave_gaps() {
 #[test]
 fn the_shared_pointer_moves_while_rank_0_makes_no_call() {
     let outside_mpi = Barrier::new(2);
-    job(2, |me| {
+    job(2, move |me| {
         let file = me.open(NEW)?;
         if me.rank == 1 {
             file.run(transfer(Write, Place::Shared, &mut [7; 3], byte()))?;
@@ -63,7 +63,7 @@ fn the_shared_pointer_moves_while_rank_0_makes_no_call() {
 #[test]
 fn a_non_blocking_collective_waits_for_no_rank_and_holds_up_no_independent_call() {
     let outside_mpi = Barrier::new(2);
-    job(2, |me| {
+    job(2, move |me| {
         let (file, process) = (me.open(NEW)?, me.job.process());
         interleave(me, &file)?;
         let mut data = [me.rank as u8; 4];
@@ -99,6 +99,21 @@ fn closing_completes_a_write_whose_request_was_freed() {
         request.free(me.job.process())?;
         file.close()?;
         assert!(me.contents() == data);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_failure_of_a_write_whose_request_was_freed_comes_from_the_next_sync_or_close() {
+    job(1, |me| {
+        let file = me.open_at("/dev/full".as_ref(), Mode::WRITE_ONLY, &[])?;
+        let mut data = vec![5; 1 << 20];
+        let write = transfer(Write, Place::At(0), &mut data, byte());
+        file.start(write)?.free(me.job.process())?;
+        assert_fails(file.sync(), Class::NoSpace);
+        file.sync()?;
+        file.start(together(write))?.free(me.job.process())?;
+        assert_fails(file.close(), Class::NoSpace);
         Ok(())
     });
 }

@@ -20,7 +20,12 @@ struct Member<'a> {
     path: &'a Path,
 }
 
-fn job(size: usize, run: impl Fn(&Member) -> Result<()> + Sync) {
+fn job(size: usize, run: impl Fn(&Member) -> Result<()> + Send + Sync + 'static) {
+    // Some tests wait outside MPI, where the job's own deadline does not reach.
+    testkit::within(200, move || run_job(size, run));
+}
+
+fn run_job(size: usize, run: impl Fn(&Member) -> Result<()> + Sync) {
     let folder = testkit::scratch();
     let path = &folder.path().join("file");
     engine::run_threads(size, &testkit::mpi_settings(), |engine| {
