@@ -54,6 +54,8 @@ impl Gate {
         if was_open {
             self.terms.store(0, Relaxed);
             self.epoch.fetch_add(1, SeqCst);
+            // Whoever reads what is stored after this, with no hazard, also finds the gate changed.
+            super::atomic::fence(Release);
         }
         was_open
     }

@@ -6,13 +6,13 @@
 mod gate;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use loom::cell::UnsafeCell;
 use loom::sync::atomic;
 use loom::thread;
 
-use self::gate::{Gate, Hazard};
+use self::gate::{Gate, Gates, Hazard};
 
 /// `loom` takes SeqCst accesses for acquire and release ones, and knows only the fence.
 fn after_seq_cst() {
@@ -112,6 +112,22 @@ fn a_key_that_comes_back_for_other_memory_admits_nothing_to_the_old() {
             [owner.add(0, 0), owner.add(1, 0)],
             [before, landed - before]
         );
+    });
+}
+
+#[test]
+fn a_read_with_no_hazard_never_keeps_what_was_stored_after_a_deregistration() {
+    in_every_order(|| {
+        let (owner, word) = (Owner::open(), Arc::new(atomic::AtomicU32::new(0)));
+        let gates = Gates([owner.qp.read().1, owner.key.read().1]);
+        let (closer, reused) = (owner.clone(), word.clone());
+        let closer = thread::spawn(move || {
+            closer.key.close();
+            reused.store(1, Relaxed);
+        });
+        let found = word.load(Relaxed);
+        assert!(found == 0 || !gates.are_unchanged());
+        closer.join().unwrap();
     });
 }
 
