@@ -26,8 +26,8 @@ pub fn tables(chosen: &Selection) -> Result<Vec<Table>> {
 fn target(row: &str) -> Option<Target> {
     match row.split('_').next()? {
         "write" => Some(Target::BestPeer(1.0)),
-        // The same bound at both sizes, in MiB.
-        "memory" => Some(Target::Under(24.0)),
+        // MiB at both sizes. An aggregator's buffers take 9, and `soft0`'s rings up to 4 for each peer.
+        "memory" => Some(Target::Under(32.0)),
         _ => None,
     }
 }
