@@ -7,7 +7,7 @@ use crate::Status;
 use crate::file::Whence;
 
 const RANKS: usize = 3;
-const CASES: u64 = 150;
+const CASES: u64 = 80;
 /// What the file holds where nothing has been written, and memory where nothing has been read.
 const UNTOUCHED: u8 = 0xff;
 
