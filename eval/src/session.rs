@@ -21,8 +21,6 @@ struct Session<'a> {
     launcher: Launcher<'a>,
     resolver: Resolver<'a>,
     ledger: Ledger,
-    /// A job whose first repeat was run to plan the others.
-    ahead: Option<Job>,
     bar: ProgressBar,
     start: Instant,
 }
@@ -36,7 +34,6 @@ pub fn measure(options: &Options) -> Result<Ledger> {
         launcher: Launcher::new(options)?,
         resolver: Resolver::new(options),
         ledger: Ledger::new(options)?,
-        ahead: None,
         bar: bar.with_finish(ProgressFinish::AndClear),
         start: Instant::now(),
     };
@@ -87,18 +84,13 @@ impl Session<'_> {
         self.resolver.sift(&mut self.launcher, jobs, results)
     }
 
-    /// Runs the user's program once, recorded, and lists the jobs that can tell anything about it.
+    /// Runs the user's program once, and lists the jobs that can tell anything about it.
     fn plan_program(&mut self, defaults: Job) -> Result<Vec<Job>> {
         let predicts = self.ledger.results.prediction.is_some();
-        let (first, defaults) = (defaults.clone().recorded(true), defaults.recorded(predicts));
-        self.bar.set_message("a first run, recorded");
-        let samples = self.run(&first)?;
-        // Recording takes a little time, so this run is a repeat only if all runs are recorded.
-        if let Some(samples) = samples.as_ref().filter(|_| predicts) {
-            self.ledger
-                .add(&first, self.launcher.processes(&first), samples);
-            self.ahead = Some(first);
-        }
+        self.bar.set_message("a first run");
+        // It finds every cache cold, so it is no repeat. Under a card, the repeats are recorded.
+        let samples = self.run(&defaults.clone().recorded(!predicts))?;
+        let defaults = defaults.recorded(predicts);
         let results = &mut self.ledger.results;
         let limit = results.default_of(&defaults.link, Axis::EagerLimit.name());
         let limit = limit.and_then(|setting| setting.split_once('=')?.1.parse().ok());
@@ -199,9 +191,6 @@ impl Session<'_> {
 
     /// Adds one repeat of `job` to the results, and tells whether there was one.
     fn repeat(&mut self, job: &Job) -> Result<bool> {
-        if self.ahead.take_if(|ahead| ahead == job).is_some() {
-            return Ok(true);
-        }
         let Some(samples) = self.run(job)? else {
             return Ok(false);
         };
