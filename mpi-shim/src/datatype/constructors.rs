@@ -26,12 +26,12 @@ fn count_of<N: Count, T>(blocks: &[T], others: &[usize]) -> Result<N> {
 
 impl Datatype {
     /// The contents of a datatype that `combiner` makes of this one alone, before its numbers.
-    pub(super) fn used_by(&self, combiner: Combiner) -> Contents {
+    pub(super) fn used_by(&self, combiner: Combiner) -> Contents<Datatype> {
         Contents::new(combiner, slice::from_ref(self))
     }
 
     /// A datatype of `shape` that is made of this one alone.
-    pub(super) fn derive(&self, shape: Shape, contents: Contents) -> Result<Self> {
+    pub(super) fn derive(&self, shape: Shape, contents: Contents<Datatype>) -> Result<Self> {
         Self::define(shape, self.0.signature.clone(), self.basic(), contents)
     }
 

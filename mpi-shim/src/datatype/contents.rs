@@ -3,8 +3,6 @@
 
 use std::fmt::Display;
 
-use super::Datatype;
-
 /// The constructor that made a datatype. The numbers are those of the MPICH ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -29,7 +27,7 @@ pub enum Combiner {
 
 /// How a datatype was made, in the order of `MPI_Type_get_contents`.
 #[derive(Clone, Debug)]
-pub struct Contents {
+pub struct Contents<Datatype> {
     /// The constructor.
     pub combiner: Combiner,
     /// Its arguments that are `int`.
@@ -42,7 +40,7 @@ pub struct Contents {
     pub datatypes: Vec<Datatype>,
 }
 
-impl Contents {
+impl<Datatype: Clone> Contents<Datatype> {
     pub(super) fn new(combiner: Combiner, datatypes: &[Datatype]) -> Self {
         Self {
             combiner,
@@ -63,7 +61,7 @@ impl Contents {
 /// A type of argument that [`Contents`] has a list for.
 pub trait Recorded: Copy + Display {
     /// Its list.
-    fn list(contents: &mut Contents) -> &mut Vec<Self>;
+    fn list<T>(contents: &mut Contents<T>) -> &mut Vec<Self>;
 
     /// The value. Addresses have 64 bits, so it fits.
     fn get(self) -> isize;
@@ -72,7 +70,7 @@ pub trait Recorded: Copy + Display {
 macro_rules! recorded {
     ($($type:ty: $list:ident),*) => {$(
         impl Recorded for $type {
-            fn list(contents: &mut Contents) -> &mut Vec<Self> {
+            fn list<T>(contents: &mut Contents<T>) -> &mut Vec<Self> {
                 &mut contents.$list
             }
 

@@ -33,7 +33,7 @@ pub(super) struct Definition {
     layout: Layout,
     pub shape: Shape,
     pub signature: Signature,
-    contents: Contents,
+    contents: Contents<Datatype>,
     depth: usize,
 }
 
@@ -42,7 +42,7 @@ impl Datatype {
         shape: Shape,
         signature: Signature,
         basic: Option<Basic>,
-        contents: Contents,
+        contents: Contents<Datatype>,
     ) -> Result<Self> {
         let depth = contents.datatypes.iter().map(|part| part.0.depth + 1).max();
         let depth = Some(depth.unwrap_or(0)).filter(|&depth| depth <= MAX_DEPTH);
@@ -71,7 +71,7 @@ impl Datatype {
     }
 
     /// A committed datatype that is `basic` in all but its contents.
-    pub(super) fn alias(basic: Basic, contents: Contents) -> Self {
+    pub(super) fn alias(basic: Basic, contents: Contents<Datatype>) -> Self {
         let define = |shape| Self::define(shape, Signature::of(basic), Some(basic), contents);
         let datatype = Shape::of(basic)
             .and_then(define)
@@ -145,7 +145,7 @@ impl Datatype {
     }
 
     /// How it was made.
-    pub fn contents(&self) -> &Contents {
+    pub fn contents(&self) -> &Contents<Datatype> {
         &self.0.contents
     }
 

@@ -6,7 +6,7 @@ use super::{TypeHandle, publish};
 use crate::prelude::*;
 
 /// How many integers, addresses, large counts and datatypes there are.
-fn lengths(contents: &Contents) -> [usize; 4] {
+fn lengths(contents: &Contents<raw::Datatype>) -> [usize; 4] {
     let Contents {
         integers,
         addresses,
@@ -23,7 +23,7 @@ fn lengths(contents: &Contents) -> [usize; 4] {
 }
 
 /// The contents, for a call that has no place for large counts.
-fn without_large_counts(datatype: Type) -> Result<&'static Contents> {
+fn without_large_counts(datatype: Type) -> Result<&'static Contents<raw::Datatype>> {
     let contents = datatype.object().contents();
     let message = "the datatype was made with large counts, so it needs the `_c` form of this call";
     match contents.large_counts.is_empty() {
