@@ -91,7 +91,7 @@ impl Fabric {
         let costs = card.costs.clone().ok_or(Error::NoCosts)?;
         Ok(Self {
             change,
-            needs_peer_cpu: costs.service_us > 0.0,
+            needs_peer_cpu: card.features.needs_peer_cpu,
             writes_complete_early: card.fabric == cards::Fabric::Iwarp,
             connection: costs.connection_us / 1e6,
             poll: costs.poll_us / 1e6,

@@ -28,6 +28,7 @@ fn card() -> Card {
     let costs = Costs {
         registration_us: 50.0,
         wakeup_us: 7.0,
+        service_us: 30.0,
         range: vec![
             range(&[cards::Verb::Send, cards::Verb::Write], 10.0),
             range(&[cards::Verb::Read], 20.0),
@@ -299,7 +300,7 @@ fn a_read_needs_its_targets_processor_only_on_a_software_device() {
         [run.ranks[0].in_mpi, run.ranks[1].computing]
     };
     assert_micros(times(&card), [21.0, 1000.0]);
-    card.costs.as_mut().unwrap().service_us = 30.0;
+    card.features.needs_peer_cpu = true;
     assert_micros(times(&card), [21.0 + 30.0, 1000.0 + 3.0]);
 }
 
