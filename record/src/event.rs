@@ -58,7 +58,7 @@ pub struct Time {
     /// By the clock.
     pub wall: Nanos,
     /// The part of it that another machine or fabric would not repeat: waiting for a core, the
-    /// device's own work, and steps.
+    /// device's own work, steps, and recording.
     pub excluded: Nanos,
 }
 
@@ -236,6 +236,15 @@ pub enum Event {
         /// How often.
         calls: u64,
         /// For how long.
+        wall: Nanos,
+    },
+    /// Calls of a function that were too brief to time, and whose time is part of the computation.
+    Untimed {
+        /// The function.
+        name: u32,
+        /// How many there were in the whole run.
+        calls: u64,
+        /// Their time, by a sample.
         wall: Nanos,
     },
     /// It calls `MPI_Finalize`, and from now on only serves its peers.

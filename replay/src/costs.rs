@@ -55,6 +55,21 @@ impl Cost {
         gap: 0.0,
         wire: 0.0,
     };
+
+    /// The cost within a burst. A stream goes at the pace of its gap, so where that is less than the
+    /// overheads of a lone request, the device must share those among many.
+    pub fn in_burst(self) -> Self {
+        let share = |overhead: f64| ((self.gap + self.wire) / overhead).min(1.0);
+        let own = share(self.overhead + self.copying);
+        let peer = share(self.peer_overhead + self.peer_copying);
+        Self {
+            overhead: self.overhead * own,
+            copying: self.copying * own,
+            peer_overhead: self.peer_overhead * peer,
+            peer_copying: self.peer_copying * peer,
+            ..self
+        }
+    }
 }
 
 /// What a job is replayed on.

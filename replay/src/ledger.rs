@@ -75,6 +75,13 @@ impl Ledger {
         Some(())
     }
 
+    /// Moves the time of some calls out of the computation, if their name is known.
+    pub fn add_untimed(&mut self, name: u32, count: u64, seconds: f64) -> Option<()> {
+        let call = self.calls.get_mut(name as usize)?;
+        (call.count, call.seconds) = (call.count + count, call.seconds + seconds);
+        Some(())
+    }
+
     pub fn leave(&mut self, end: f64, observer: &mut dyn Observer) {
         if let Some(OpenCall {
             name,

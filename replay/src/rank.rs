@@ -237,6 +237,10 @@ impl Rank {
                 self.poll(wall, fabric.poll, fabric);
                 (self.is_spinning, self.ledger.spun) = (true, self.ledger.spun + calls);
             }
+            Event::Untimed { name, calls, wall } => {
+                let added = self.ledger.add_untimed(name, calls, seconds(wall));
+                added.ok_or_else(|| self.script.damaged())?;
+            }
             Event::Finalize => {
                 self.ledger.finalize(now, observer);
                 self.state = State::Finalized;

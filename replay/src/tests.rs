@@ -234,6 +234,21 @@ fn time_off_the_core_is_measured_and_not_predicted() {
 }
 
 #[test]
+fn untimed_calls_take_their_time_from_the_computation_around_them() {
+    let untimed = Event::Untimed {
+        name: 0,
+        calls: 300,
+        wall: 30_000,
+    };
+    let run = Job::of(HYBRID, &[[compute(100), vec![untimed]].concat()]).predicted();
+    assert_micros(
+        [run.seconds, run.ranks[0].computing, run.calls[0].seconds],
+        [100.0, 70.0, 30.0],
+    );
+    assert_eq!(run.calls[0].count, 300);
+}
+
+#[test]
 fn a_rendezvous_waits_for_its_receiver_and_for_both_registrations() {
     let register = Action::Register { len: 0, wall: 0 };
     let (read, arrived) = (Completion::Transfer(1), |from| Cause::Packet {

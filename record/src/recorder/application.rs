@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::brief::Tallies;
 use crate::{Action, Awaited, Cause, Event, Nanos, Time, Writer};
 
 /// Fruitless tests with less than this between them are a spin: the program waits, and does not compute.
@@ -23,8 +24,9 @@ struct Spin {
 
 #[derive(Default)]
 pub struct Application {
-    /// By the address of the name.
-    names: FxHashMap<usize, u32>,
+    names: Vec<&'static str>,
+    /// Their places, by their addresses.
+    numbers: FxHashMap<usize, u32>,
     marks: u64,
     /// The time since the last event. If it has waited, that came first.
     waited: Nanos,
@@ -42,10 +44,10 @@ impl Application {
     }
 
     pub fn enter(&mut self, out: &mut Writer, name: &'static str) {
-        let next = self.names.len() as u32;
-        let number = self.names.entry(name.as_ptr().addr()).or_insert_with(|| {
+        let number = self.numbers.entry(name.as_ptr().addr()).or_insert_with(|| {
             out.write(&Event::Name(name.into()));
-            next
+            self.names.push(name);
+            self.names.len() as u32 - 1
         });
         self.opening = Some(Opening {
             name: *number,
@@ -54,7 +56,16 @@ impl Application {
         });
     }
 
-    pub fn leave(&mut self, out: &mut Writer) {
+    pub fn leave(&mut self, out: &mut Writer, tallies: &Tallies) {
+        if let Some(Opening {
+            name, poll: None, ..
+        }) = self.opening
+        {
+            tallies.note(
+                self.names[name as usize],
+                self.spent.wall - self.spent.excluded,
+            );
+        }
         let Some(Opening {
             computed,
             name,
@@ -81,6 +92,11 @@ impl Application {
         if self.waited == 0 {
             self.catch_up(out);
         }
+    }
+
+    /// Whether it has waited since its last event.
+    pub fn has_waited(&self) -> bool {
+        self.waited > 0
     }
 
     pub fn stop_waiting(&mut self) {
@@ -129,8 +145,18 @@ impl Application {
         self.write(out, &Event::Act(action));
     }
 
+    pub fn finalize(mut self, out: &mut Writer, tallies: &Tallies) {
+        self.catch_up(out);
+        for (name, text) in (0..).zip(self.names) {
+            if let Some((calls, wall)) = tallies.total(text) {
+                out.write(&Event::Untimed { name, calls, wall });
+            }
+        }
+        out.write(&Event::Finalize);
+    }
+
     /// Writes an event behind all that came before it.
-    pub fn write(&mut self, out: &mut Writer, event: &Event) {
+    fn write(&mut self, out: &mut Writer, event: &Event) {
         self.catch_up(out);
         out.write(event);
     }

@@ -16,11 +16,17 @@ const CROWDED_GAP: Nanos = 2_000;
 /// After so long off its core, the scheduler is asked whether the thread slept or waited for one.
 const LONG_ABSENCE: Nanos = 50_000;
 
+/// One hook in so many is timed. One that takes longer than this has lost its core, or written a block.
+const HOOKS_PER_SAMPLE: u32 = 61;
+const LONGEST_HOOK: Nanos = 1_000;
+/// The mean cost of a hook follows about so many samples.
+const SMOOTHING: Nanos = 16;
+
 /// The time, and what has become of the thread since its last reading.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reading {
     pub now: Nanos,
-    /// How long it did not run, or ran only to answer this.
+    /// How long it did not run, or ran only to record.
     pub absent: Nanos,
     /// The part of that in which it slept or waited for a disk.
     pub asleep: Nanos,
@@ -32,8 +38,11 @@ pub struct Clock {
     lag: Cell<Nanos>,
     /// How long the thread had waited for a core in all, when that was last read.
     queued: Cell<Nanos>,
-    /// What the last reading took, if it asked the kernel.
-    asking: Cell<Nanos>,
+    /// What recording has taken since the last reading.
+    recording: Cell<Nanos>,
+    hooks: Cell<u32>,
+    /// The mean cost of a hook, times `SMOOTHING`.
+    hook_cost: Cell<Nanos>,
 }
 
 impl Clock {
@@ -42,7 +51,9 @@ impl Clock {
             last: Cell::new(0),
             lag: Cell::new(0),
             queued: Cell::new(0),
-            asking: Cell::new(0),
+            recording: Cell::new(0),
+            hooks: Cell::new(0),
+            hook_cost: Cell::new(0),
         }
     }
 
@@ -51,12 +62,34 @@ impl Clock {
         let now = nanos(ClockId::Monotonic);
         let reading = Reading {
             now,
-            absent: self.asking.take(),
+            absent: self.recording.take(),
             asleep: 0,
         };
         match now.saturating_sub(self.last.replace(now)) {
             gap if gap < if is_crowded { CROWDED_GAP } else { GAP } => reading,
             _ => self.ask_kernel(reading, is_crowded),
+        }
+    }
+
+    /// Runs a hook of the recorder, whose cost the next reading counts as absence. Otherwise a
+    /// program that does little between its calls would be predicted slower than it is.
+    #[inline(always)]
+    pub fn discounting<T>(&self, hook: impl FnOnce() -> T) -> T {
+        self.hooks.set((self.hooks.get() + 1) % HOOKS_PER_SAMPLE);
+        let now = || nanos(ClockId::Monotonic);
+        let sample = (self.hooks.get() == 0).then(|| (now(), now()));
+        let value = hook();
+        if let Some((before, start)) = sample {
+            self.note_hook((now() - start).saturating_sub(start - before));
+        }
+        self.recording
+            .update(|it| it + self.hook_cost.get() / SMOOTHING);
+        value
+    }
+
+    fn note_hook(&self, time: Nanos) {
+        if time < LONGEST_HOOK {
+            self.hook_cost.update(|it| it - it / SMOOTHING + time);
         }
     }
 
@@ -72,7 +105,7 @@ impl Clock {
         }
         let done = nanos(ClockId::Monotonic);
         self.last.set(done);
-        self.asking.set(done - reading.now);
+        self.recording.set(done - reading.now);
         reading
     }
 }

@@ -3,11 +3,12 @@
 use std::io;
 use std::marker::PhantomData;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
 
 use super::application::Application;
+use super::brief::Tallies;
 use super::log::{Key, Log, Source, THREAD, Thread};
 use super::numbers::Numbers;
 use crate::{Action, Awaited, Cause, Completion, Header, Nanos, Operation, Purpose, Writer};
@@ -19,8 +20,17 @@ struct State {
     fetches: FxHashMap<u32, Key>,
 }
 
-/// `None` once the record is finished.
-type Shared = Mutex<Option<Box<State>>>;
+struct Shared {
+    /// `None` once the record is finished.
+    state: Mutex<Option<Box<State>>>,
+    tallies: Tallies,
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, Option<Box<State>>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 /// A rank's recorder, or by default none. Any thread may use a copy.
 #[derive(Clone, Copy, Default)]
@@ -33,7 +43,7 @@ pub struct Mark(Option<Cause>);
 /// A part of a thread's work, which ends when this is dropped.
 #[must_use]
 pub struct Section {
-    recorder: Recorder,
+    shared: &'static Shared,
     kind: Kind,
     on_this_thread: PhantomData<*const ()>,
 }
@@ -55,14 +65,15 @@ pub fn become_progress_thread() {
 }
 
 impl Recorder {
-    /// Starts a record in `folder`. A few words of it are never freed.
+    /// Starts a record in `folder`. Some 50 KiB of it are never freed.
     pub fn create(folder: &Path, header: &Header) -> io::Result<Self> {
         let state = Box::new(State {
             log: Log::new(Writer::create(folder, header)?, header.is_crowded),
             numbers: Numbers::default(),
             fetches: FxHashMap::default(),
         });
-        Ok(Self(Some(Box::leak(Box::new(Mutex::new(Some(state)))))))
+        let (state, tallies) = (Mutex::new(Some(state)), Tallies::new());
+        Ok(Self(Some(Box::leak(Box::new(Shared { state, tallies })))))
     }
 
     /// Whether it records.
@@ -78,26 +89,36 @@ impl Recorder {
 
     /// The application calls `MPI_Finalize`.
     pub fn finalize(self) {
-        self.with(|it, thread| it.log.finalize(thread));
+        if let Some(shared) = self.0 {
+            self.with(|it, thread| it.log.finalize(thread, &shared.tallies));
+        }
     }
 
     /// Makes the record whole. Nothing is recorded after this.
     pub fn finish(self) -> io::Result<()> {
-        let take = |it: &Shared| it.lock().unwrap_or_else(PoisonError::into_inner).take();
-        self.0.and_then(take).map_or(Ok(()), |it| it.log.finish())
+        let state = self.0.and_then(|shared| shared.lock().take());
+        state.map_or(Ok(()), |it| it.log.finish())
     }
 
     /// The application calls an MPI function. `None` within another call.
     #[inline(always)]
     pub fn call(self, name: &'static str) -> Option<Section> {
-        self.section(
-            |thread| !(thread.in_call.get() || thread.is_progress_thread.get()),
-            move |it, thread| {
-                it.log.enter(thread, name);
+        #[inline(never)]
+        fn start(shared: &'static Shared, name: &'static str) -> bool {
+            THREAD.with(|thread| {
+                if thread.in_call.get() || thread.is_progress_thread.get() {
+                    return false;
+                } else if !shared.tallies.skips(name) {
+                    let enter = |it: &mut State, _: &Thread| it.log.enter(thread, name);
+                    return Recorder(Some(shared)).with(enter).is_some();
+                }
+                thread.untimed.set(Some(name));
                 thread.in_call.set(true);
-                Kind::Call
-            },
-        )
+                true
+            })
+        }
+        let shared = self.0?;
+        start(shared, name).then(|| Section::new(shared, Kind::Call))
     }
 
     /// It polls or sleeps until something happens.
@@ -314,11 +335,7 @@ impl Recorder {
         start: impl FnOnce(&mut State, &Thread) -> Kind,
     ) -> Option<Section> {
         (self.is_on() && THREAD.with(applies)).then_some(())?;
-        self.with(start).map(|kind| Section {
-            recorder: self,
-            kind,
-            on_this_thread: PhantomData,
-        })
+        Some(Section::new(self.0?, self.with(start)?))
     }
 
     #[inline(always)]
@@ -326,9 +343,10 @@ impl Recorder {
         #[cold]
         #[inline(never)]
         fn locked<T>(shared: &Shared, change: impl FnOnce(&mut State, &Thread) -> T) -> Option<T> {
-            let mut state = shared.lock().unwrap_or_else(PoisonError::into_inner);
-            let state = state.as_mut()?;
-            Some(THREAD.with(|thread| change(state, thread)))
+            THREAD.with(|thread| {
+                let hook = || Some(change(shared.lock().as_mut()?, thread));
+                thread.clock.discounting(hook)
+            })
         }
         locked(self.0?, change)
     }
@@ -361,26 +379,38 @@ impl State {
     }
 }
 
+impl Section {
+    fn new(shared: &'static Shared, kind: Kind) -> Self {
+        Self {
+            shared,
+            kind,
+            on_this_thread: PhantomData,
+        }
+    }
+}
+
 impl Drop for Section {
     #[inline(never)]
     fn drop(&mut self) {
-        let kind = self.kind;
-        let ended = self
-            .recorder
-            .with(|it, thread| end(&mut it.log, thread, kind));
-        // The record may be finished within a call, and the thread may go on to another job.
-        if ended.is_none() {
+        let (kind, tallies) = (self.kind, &self.shared.tallies);
+        let is_call = matches!(kind, Kind::Call);
+        match is_call.then(|| THREAD.with(|thread| thread.untimed.take())) {
+            Some(Some(name)) => tallies.count(name),
+            _ => {
+                _ = Recorder(Some(self.shared))
+                    .with(|it, thread| end(&mut it.log, thread, tallies, kind))
+            }
+        }
+        // Even if the record has been finished within the call: the thread may go on to another job.
+        if is_call {
             THREAD.with(|thread| thread.in_call.set(false));
         }
     }
 }
 
-fn end(log: &mut Log, thread: &Thread, kind: Kind) {
+fn end(log: &mut Log, thread: &Thread, tallies: &Tallies, kind: Kind) {
     match kind {
-        Kind::Call => {
-            log.leave(thread);
-            thread.in_call.set(false);
-        }
+        Kind::Call => log.leave(thread, tallies),
         Kind::Wait | Kind::Retry | Kind::Poll => {
             log.stamp(thread);
             log.with_application(|it, out| match kind {

@@ -7,15 +7,18 @@ use std::io;
 use rustc_hash::FxHashMap;
 
 use super::application::Application;
+use super::brief::Tallies;
 use super::clock::{self, Clock};
 use super::steps::Steps;
 use crate::{Action, Awaited, Cause, Event, Nanos, Summary, Writer};
 
 /// What a thread is in the middle of.
 pub struct Thread {
-    clock: Clock,
+    pub clock: Clock,
     pub is_progress_thread: Cell<bool>,
     pub in_call: Cell<bool>,
+    /// The name of that call, if it has gone untimed so far.
+    pub untimed: Cell<Option<&'static str>>,
     /// It waits or polls, which a replay times for itself.
     pub in_wait: Cell<bool>,
     /// It tries again and again for a lock, which a replay leaves out.
@@ -30,6 +33,7 @@ thread_local! {
             clock: Clock::new(),
             is_progress_thread: Cell::new(false),
             in_call: Cell::new(false),
+            untimed: Cell::new(None),
             in_wait: Cell::new(false),
             in_retry: Cell::new(false),
             in_step: Cell::new(false),
@@ -101,10 +105,10 @@ impl Log {
         self.application = Some(Application::default());
     }
 
-    pub fn finalize(&mut self, thread: &Thread) {
+    pub fn finalize(&mut self, thread: &Thread, tallies: &Tallies) {
         self.stamp(thread);
-        if let Some(mut application) = self.application.take() {
-            application.write(&mut self.out, &Event::Finalize);
+        if let Some(application) = self.application.take() {
+            application.finalize(&mut self.out, tallies);
         }
     }
 
@@ -116,6 +120,7 @@ impl Log {
     /// Gives the time since the last stamp to whatever the thread was doing, and returns the time.
     #[inline]
     pub fn stamp(&mut self, thread: &Thread) -> Nanos {
+        self.start_timing(thread);
         let reading = thread.clock.read(self.is_crowded);
         let since = |then: &mut Nanos| {
             reading
@@ -149,6 +154,7 @@ impl Log {
 
     pub fn enter(&mut self, thread: &Thread, name: &'static str) {
         self.stamp(thread);
+        thread.in_call.set(true);
         self.callers += 1;
         match self.callers {
             1 => self.with_application(|it, out| it.enter(out, name)),
@@ -156,11 +162,20 @@ impl Log {
         }
     }
 
-    pub fn leave(&mut self, thread: &Thread) {
+    /// Something is about to be recorded, so an untimed call is timed from here on.
+    #[inline]
+    fn start_timing(&mut self, thread: &Thread) {
+        if let Some(name) = thread.untimed.take() {
+            thread.in_call.set(false);
+            self.enter(thread, name);
+        }
+    }
+
+    pub fn leave(&mut self, thread: &Thread, tallies: &Tallies) {
         self.stamp(thread);
         self.callers -= 1;
         if self.callers == 0 {
-            self.with_application(Application::leave);
+            self.with_application(|it, out| it.leave(out, tallies));
         }
     }
 
@@ -183,6 +198,7 @@ impl Log {
 
     /// The cause that stands for the point that the thread has reached.
     pub fn here(&mut self, thread: &Thread) -> Cause {
+        self.start_timing(thread);
         match &mut self.application {
             _ if thread.in_step.get() => self.steps.name(),
             Some(application) if !thread.is_progress_thread.get() => {
@@ -200,12 +216,19 @@ impl Log {
             || thread.in_retry.get()
             || thread.is_progress_thread.get())
         {
-            self.stamp(thread);
+            if !self
+                .application
+                .as_ref()
+                .is_some_and(Application::has_waited)
+            {
+                self.stamp(thread);
+            }
             self.with_application(|it, out| it.need(out, cause, awaited));
         }
     }
 
     pub fn act(&mut self, thread: &Thread, action: Action) {
+        self.start_timing(thread);
         if thread.in_step.get() {
             return self.steps.act(action);
         }

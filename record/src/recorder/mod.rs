@@ -1,6 +1,7 @@
 //! Writes a rank's record as it runs.
 
 mod application;
+mod brief;
 mod clock;
 mod hooks;
 mod log;

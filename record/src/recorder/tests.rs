@@ -84,6 +84,29 @@ fn every_test_of_a_spin_is_counted_once_and_a_nested_call_not_at_all() {
 }
 
 #[test]
+fn every_brief_call_is_counted_and_one_that_sends_is_in_the_record() {
+    let events = record(|recorder| {
+        for turn in 1..=1000 {
+            let _call = recorder.call("MPI_Win_flush");
+            if turn % 100 == 0 {
+                recorder.sent(1, Purpose::Active, 0);
+            }
+        }
+    });
+    let (mut calls, mut is_in_call, mut sent_in_calls) = (0, false, 0);
+    for event in events {
+        match event {
+            Event::Enter(_) => (calls, is_in_call) = (calls + 1, true),
+            Event::Leave => is_in_call = false,
+            Event::Act(_) => sent_in_calls += u32::from(is_in_call),
+            Event::Untimed { calls: more, .. } => calls += more,
+            _ => {}
+        }
+    }
+    assert_eq!((calls, sent_in_calls), (1000, 10));
+}
+
+#[test]
 fn a_programs_sleep_counts_as_its_own_time_and_one_in_the_device_does_not() {
     let nap = Duration::from_millis(200);
     let own_time = |events: Vec<Event>| {
