@@ -11,6 +11,8 @@ use crate::results::{Error, Traffic};
 
 /// What an eager mapping adds to each packet.
 const FRAME: u64 = 32;
+/// `soft0` makes a system call for each of two posts, and then one for all the rest until a poll.
+const UNSHARED_POSTS: u32 = 3;
 
 /// Something on its way to a rank.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +46,19 @@ pub struct Post {
     pub rank: usize,
     pub time: f64,
     pub blame: Blame,
+    /// How many requests it has posted since it last polled.
+    pub burst: u32,
+}
+
+impl Post {
+    pub fn alone(rank: usize, time: f64, blame: Blame) -> Self {
+        Self {
+            rank,
+            time,
+            blame,
+            burst: 0,
+        }
+    }
 }
 
 /// One direction between two ranks.
@@ -89,6 +104,7 @@ impl<'a> Network<'a> {
     ) -> Result<f64, Error> {
         let (own, peer) = (self.headers[post.rank], self.header(post.rank, to)?);
         let cost = (self.fabric).cost(own.packet_verb, own.host != peer.host, len + FRAME, 1)?;
+        let cost = self.shared(post, cost);
         if own.host != peer.host && own.packet_verb != Verb::Datagram {
             self.connect(post, to);
         }
@@ -113,10 +129,8 @@ impl<'a> Network<'a> {
         completion: Completion,
     ) -> Result<f64, Error> {
         let target = self.header(post.rank, operation.peer as usize)?.rank as usize;
-        let (cost, request) = (
-            self.cost(operation)?,
-            Content::Request(operation, completion),
-        );
+        let cost = self.shared(post, self.cost(operation)?);
+        let request = Content::Request(operation, completion);
         if operation.uses_card {
             self.connect(post, target);
         }
@@ -207,6 +221,13 @@ impl<'a> Network<'a> {
             ..
         } = operation;
         self.fabric.cost(verb, uses_card, len, requests)
+    }
+
+    fn shared(&self, post: Post, cost: Cost) -> Cost {
+        match self.fabric.needs_peer_cpu && post.burst >= UNSHARED_POSTS {
+            true => cost.in_burst(),
+            false => cost,
+        }
     }
 
     fn completes_early(&self, operation: Operation) -> bool {

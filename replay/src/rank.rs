@@ -41,6 +41,8 @@ pub struct Rank {
     blame: Blame,
     /// Whether its present state is a spin, which ends its own call.
     is_spinning: bool,
+    /// The requests that it has posted since it last polled.
+    burst: u32,
 }
 
 impl Rank {
@@ -56,6 +58,7 @@ impl Rank {
             recorded: start,
             blame: Blame::default(),
             is_spinning: false,
+            burst: 0,
         }
     }
 
@@ -93,6 +96,7 @@ impl Rank {
         self.clock = now;
         if is_polling {
             self.inbox.note_poll(now);
+            self.burst = 0;
         }
         let blame = if let Some((name, step, mut blame)) = self.script.next_step()? {
             self.spend(seconds(step.work), network.fabric);
@@ -156,7 +160,8 @@ impl Rank {
             }
             Content::Response(done) => self.script.note(Cause::Completion(done), blame)?,
             Content::Request(operation, done) => {
-                self.clock += network.serve(Post { rank, time, blame }, from, operation, done)?;
+                self.clock +=
+                    network.serve(Post::alone(rank, time, blame), from, operation, done)?;
             }
         }
         self.clock += delivery.overhead;
@@ -300,7 +305,9 @@ impl Rank {
             rank: self.number,
             time: self.clock,
             blame: *blame,
+            burst: self.burst,
         };
+        self.burst += u32::from(!matches!(action, Action::Register { .. }));
         let (fabric, mut spent) = (network.fabric, Waiting::default());
         match action {
             Action::Packet {

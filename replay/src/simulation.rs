@@ -88,7 +88,7 @@ impl Simulation<'_> {
         match delivery.content {
             Content::Request(operation, done) if !self.network.fabric.needs_peer_cpu => {
                 self.network
-                    .serve(Post { rank, time, blame }, from, operation, done)?;
+                    .serve(Post::alone(rank, time, blame), from, operation, done)?;
                 if delivery.bytes > 0 {
                     self.observer
                         .message(from, delivery.sent, rank, time, delivery.bytes);

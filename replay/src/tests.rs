@@ -202,6 +202,9 @@ fn a_stream_goes_at_the_pace_of_its_slowest_part() {
     let receives = (1..=10).flat_map(|it| receive(0, it, 0)).collect();
     let (record, mut card) = (Job::of(Progress::Poll, &[sends, receives]), card());
     assert_micros([record.predicted().seconds], [11.0 + 9.0 * 3.0]);
+    card.features.needs_peer_cpu = true;
+    let batched = record.record().predict(&card, &mut ()).unwrap();
+    assert_micros([batched.ranks[0].in_mpi], [3.0 * 2.0 + 7.0 * 1.0]);
     card.costs.as_mut().unwrap().range[0].gap_us = 4.0;
     let run = record.record().predict(&card, &mut ()).unwrap();
     assert_micros([run.seconds], [11.0 + 9.0 * 5.0]);
