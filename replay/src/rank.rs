@@ -188,7 +188,8 @@ impl Rank {
                 fabric.wakeup
             };
             let until = self.after(waking, fabric);
-            self.ledger.charge_wait((since, until), awaited, blame);
+            self.ledger
+                .charge_wait((since, self.stated(until, fabric)), awaited, blame);
             self.blame = Blame::since(self.blame.late_until.max(blame.late_until));
             self.state = State::Polling { until };
         }
@@ -202,20 +203,30 @@ impl Rank {
         }
     }
 
+    /// The time for the accounts. Those of the recorded run keep to the record even where the replay
+    /// is held up, as by clocks that differ between hosts.
+    fn stated(&self, time: f64, fabric: &Fabric) -> f64 {
+        if fabric.is_as_recorded() {
+            self.recorded
+        } else {
+            time
+        }
+    }
+
     fn run_application(
         &mut self,
         network: &mut Network<'_>,
         observer: &mut dyn Observer,
     ) -> Result<(), Error> {
-        let (now, fabric) = (self.clock, network.fabric);
+        let (now, fabric) = (self.stated(self.clock, network.fabric), network.fabric);
         if std::mem::take(&mut self.is_spinning) {
             self.ledger.leave(now, observer);
         }
-        self.state = State::Working { until: now };
+        self.state = State::Working { until: self.clock };
         match self.script.next_event()? {
             Event::Name(name) => self.ledger.add_name(name),
             Event::Run(time) => self.run(time, fabric),
-            Event::Enter(name) => self.enter(name, 1)?,
+            Event::Enter(name) => self.enter(name, 1, now)?,
             Event::Leave => self.ledger.leave(now, observer),
             Event::Mark => self.script.pass_mark(self.blame)?,
             Event::Act(action) => {
@@ -230,15 +241,16 @@ impl Rank {
                 wall,
             } => self.wait(cause, awaited, wall, fabric),
             Event::Stall(wall) => {
-                let transfer = self.poll(wall, 0.0, fabric) - now;
+                self.poll(wall, 0.0, fabric);
+                let transfer = self.stated(now, fabric) - now;
                 self.ledger.charge(Waiting {
                     transfer,
                     ..Waiting::default()
                 });
             }
-            Event::Poll(wall) => _ = self.poll(wall, fabric.poll, fabric),
+            Event::Poll(wall) => self.poll(wall, fabric.poll, fabric),
             Event::Spin { name, calls, wall } => {
-                self.enter(name, calls)?;
+                self.enter(name, calls, now)?;
                 self.poll(wall, fabric.poll, fabric);
                 (self.is_spinning, self.ledger.spun) = (true, self.ledger.spun + calls);
             }
@@ -255,9 +267,9 @@ impl Rank {
         Ok(())
     }
 
-    fn enter(&mut self, name: u32, count: u64) -> Result<(), Error> {
-        self.blame = Blame::since(self.clock);
-        let entered = self.ledger.enter(name, count, self.clock);
+    fn enter(&mut self, name: u32, count: u64, now: f64) -> Result<(), Error> {
+        self.blame = Blame::since(now);
+        let entered = self.ledger.enter(name, count, now);
         entered.ok_or_else(|| self.script.damaged())
     }
 
@@ -270,26 +282,25 @@ impl Rank {
         self.state = State::Working { until };
     }
 
-    /// Returns when the polling ends, unless it finds work.
-    fn poll(&mut self, wall: Nanos, cost: f64, fabric: &Fabric) -> f64 {
+    fn poll(&mut self, wall: Nanos, cost: f64, fabric: &Fabric) {
         self.recorded += seconds(wall);
         let until = self.after(if self.inbox.is_polled() { cost } else { 0.0 }, fabric);
         self.state = State::Polling { until };
-        until
     }
 
     fn wait(&mut self, cause: Cause, awaited: Awaited, wall: Nanos, fabric: &Fabric) {
+        let since = self.stated(self.clock, fabric);
         self.recorded += seconds(wall);
-        let (since, until) = (self.clock, self.after(0.0, fabric));
+        let (end, until) = (self.stated(since, fabric), self.after(0.0, fabric));
         if !self.script.has_happened(cause) {
             self.state = State::Waiting {
                 cause,
                 awaited,
                 since,
             };
-        } else if until > since {
+        } else if end > since {
             self.ledger
-                .charge_wait((since, until), awaited, Blame::default());
+                .charge_wait((since, end), awaited, Blame::default());
             self.state = State::Polling { until };
         }
     }

@@ -229,6 +229,17 @@ fn waiting_for_a_late_sender_is_told_from_the_transfer_in_both_replays() {
 }
 
 #[test]
+fn a_peers_clock_that_is_behind_changes_no_measured_time() {
+    let receiver = [receive(0, 1, 20), compute(200)].concat();
+    let job = Job::of(HYBRID, &[[compute(100), send(1, 1)].concat(), receiver]);
+    let measured = job.record().measured(&mut ()).unwrap();
+    assert_micros(
+        [measured.ranks[1].in_mpi, measured.ranks[1].computing],
+        [20.0, 200.0],
+    );
+}
+
+#[test]
 fn time_off_the_core_is_measured_and_not_predicted() {
     let (wall, excluded) = (640_000, 630_000);
     let job = Job::of(Progress::Poll, &[vec![Event::Run(Time { wall, excluded })]]);

@@ -110,9 +110,10 @@ impl Clock {
     }
 }
 
-/// The time since 1970.
-pub fn date() -> Nanos {
-    nanos(ClockId::Realtime)
+/// The time of a reading, since 1970.
+pub fn date_of(reading: Nanos) -> Nanos {
+    let since = nanos(ClockId::Monotonic) - reading;
+    nanos(ClockId::Realtime).saturating_sub(since)
 }
 
 #[inline]

@@ -100,8 +100,8 @@ impl Log {
     }
 
     pub fn begin(&mut self, thread: &Thread) {
-        self.stamp(thread);
-        self.out.write(&Event::Begin(clock::date()));
+        let now = self.stamp(thread);
+        self.out.write(&Event::Begin(clock::date_of(now)));
         self.application = Some(Application::default());
     }
 

@@ -15,6 +15,7 @@ mod launchers;
 mod mpi4py;
 mod preload;
 mod process_states;
+mod recording;
 mod sessions;
 mod two_hosts;
 mod waiting;
