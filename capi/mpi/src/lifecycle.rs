@@ -3,7 +3,7 @@
 //! The first user starts it, together with every other rank. `MPI_Finalize` stops it if no rank has
 //! a session open, and a later session starts it again. Otherwise it runs until the process exits,
 //! so that opening and closing a session waits for nobody. Hydra and Slurm let no rank come back,
-//! so they are told of the end only at the exit.
+//! so a process that has used a session tells them of its end only at the exit.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
@@ -34,6 +34,7 @@ enum Stage {
 struct Lifecycle {
     stage: Stage,
     users: usize,
+    has_had_session: bool,
     /// The process that started the job, as against a forked child.
     process: u32,
     /// Whether exit handlers are running, of which a later one may end the last user.
@@ -43,6 +44,7 @@ struct Lifecycle {
 static LIFECYCLE: Mutex<Lifecycle> = Mutex::new(Lifecycle {
     stage: Stage::Unstarted,
     users: 0,
+    has_had_session: false,
     process: 0,
     is_exiting: false,
 });
@@ -53,6 +55,7 @@ pub fn acquire(user: User, threads: ThreadLevel) -> Result<&'static Arc<raw::Pro
     let is_first = matches!(lifecycle.stage, Stage::Unstarted);
     let job = lifecycle.run()?;
     lifecycle.users += 1;
+    lifecycle.has_had_session |= user == User::Session;
     let has_threads = threads == ThreadLevel::MULTIPLE;
     // Threads that each keep to a session of their own still share the table.
     let is_serial = is_first && user == User::World && !has_threads;
@@ -113,7 +116,10 @@ impl Lifecycle {
                 Err(_) => Stage::Ended,
             };
         }
-        has_stopped?;
+        if has_stopped? && !self.has_had_session {
+            // It may go on to `_exit` or `exec`, which the launcher would take for a failure.
+            process.leave_launcher()?;
+        }
         self.end_if_due()
     }
 

@@ -229,6 +229,10 @@ impl Bootstrap for Client {
     }
 
     fn resume(&mut self) -> Result<()> {
+        if self.is_finalized && !self.can_resume {
+            let reason = "this launcher takes no rank back after MPI_Finalize; open a session before that call";
+            return Err(Failure::Startup(reason.into()));
+        }
         self.prefix.push_str("re-");
         match std::mem::take(&mut self.is_finalized) {
             true => self.greet(),
