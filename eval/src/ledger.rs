@@ -92,7 +92,7 @@ impl Ledger {
 
     /// Takes in the record that `job` left in `folder`, and returns what it predicts.
     pub fn replay(&mut self, job: &Job, folder: &Path) -> Result<Vec<Sample>> {
-        let record = Record::open(folder)?;
+        let record = Record::open(folder)?.until(crate::supervisor::is_asked_to_end);
         let is_attributed = job.variant == DEFAULTS && self.results.attribution.is_none();
         let mut timeline = Timeline::new(self.card.is_some());
         let observer: &mut dyn Observer = if is_attributed {

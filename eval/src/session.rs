@@ -215,6 +215,7 @@ impl Session<'_> {
             }
             Some(folder) => match self.ledger.replay(job, &folder.record()) {
                 Ok(predicted) => samples.extend(predicted),
+                Err(_) if self.launcher.was_interrupted() => return Ok(None),
                 Err(error) => {
                     let detail = format!("cannot replay its record: {error:#}");
                     if self.ledger.results.prediction.is_some() {

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,13 @@ use signal_hook::iterator::Signals;
 const GRACE: Duration = Duration::from_secs(3);
 /// How much is kept from the end of each output stream.
 const KEPT: u64 = 1 << 20;
+
+static HAS_HAD_SIGNAL: AtomicBool = AtomicBool::new(false);
+
+/// Whether the process has been asked to end, for work that runs between commands.
+pub fn is_asked_to_end() -> bool {
+    HAS_HAD_SIGNAL.load(Ordering::Relaxed)
+}
 
 enum Event {
     Exited,
@@ -74,6 +82,7 @@ impl Supervisor {
         std::thread::Builder::new().spawn(move || {
             signals
                 .forever()
+                .inspect(|_| HAS_HAD_SIGNAL.store(true, Ordering::Relaxed))
                 .try_for_each(|_| notify.send(Event::Interrupt))
         })?;
         Ok(Self {
@@ -84,7 +93,7 @@ impl Supervisor {
     }
 
     pub fn was_interrupted(&self) -> bool {
-        self.interrupted
+        self.interrupted || is_asked_to_end()
     }
 
     /// Runs `command` with no input, and leaves nothing of its process group behind.

@@ -15,6 +15,7 @@ use crate::simulation;
 #[derive(Debug)]
 pub struct Record {
     ranks: Vec<(Header, Reader)>,
+    is_interrupted: fn() -> bool,
 }
 
 impl Record {
@@ -26,17 +27,29 @@ impl Record {
             _ => Err(Error::Mixed(rank)),
         };
         let ranks = (0..first.ranks).map(open).collect::<Result<_, _>>()?;
-        Ok(Self { ranks })
+        Ok(Self {
+            ranks,
+            is_interrupted: || false,
+        })
+    }
+
+    /// Has a replay, which can take minutes, end with [`Error::Interrupted`] once `is_interrupted`.
+    #[must_use]
+    pub fn until(self, is_interrupted: fn() -> bool) -> Self {
+        Self {
+            is_interrupted,
+            ..self
+        }
     }
 
     /// The run itself, by the clock.
     pub fn measured(&self, observer: &mut dyn Observer) -> Result<Run, Error> {
-        simulation::run(&self.ranks, &Fabric::as_recorded(), observer)
+        self.run(&Fabric::as_recorded(), observer)
     }
 
     /// The same job on `card`, with a core for each rank.
     pub fn predict(&self, card: &Card, observer: &mut dyn Observer) -> Result<Run, Error> {
-        simulation::run(&self.ranks, &Fabric::of(card, Change::NONE)?, observer)
+        self.run(&Fabric::of(card, Change::NONE)?, observer)
     }
 
     /// How the prediction changes with the card's latency and bandwidth. It takes some 20 replays.
@@ -44,12 +57,11 @@ impl Record {
         sensitivity::sweep(card, |change| self.time(card, change))
     }
 
-    /// As [`Sensitivity::tolerated_latency`], which takes some 6 replays.
-    pub fn tolerated_latency(&self, card: &Card) -> Result<Option<f64>, Error> {
-        sensitivity::tolerated_latency(|change| self.time(card, change))
+    fn time(&self, card: &Card, change: Change) -> Result<f64, Error> {
+        Ok(self.run(&Fabric::of(card, change)?, &mut ())?.seconds)
     }
 
-    fn time(&self, card: &Card, change: Change) -> Result<f64, Error> {
-        Ok(simulation::run(&self.ranks, &Fabric::of(card, change)?, &mut ())?.seconds)
+    fn run(&self, fabric: &Fabric, observer: &mut dyn Observer) -> Result<Run, Error> {
+        simulation::run(&self.ranks, fabric, observer, self.is_interrupted)
     }
 }

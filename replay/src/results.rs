@@ -18,6 +18,8 @@ pub enum Error {
     NoCosts,
     #[error("the job posts {0:?} requests, and the card file has no costs for them")]
     NoCostsOf(cards::Verb),
+    #[error("the replay was interrupted")]
+    Interrupted,
 }
 
 /// A job from the return of `MPI_Init` to the last call of `MPI_Finalize`.

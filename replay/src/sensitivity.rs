@@ -62,9 +62,7 @@ pub fn sweep(
 /// A job's time is that of its longest path, so it grows with latency in straight pieces that get
 /// ever steeper. A line through two points therefore comes close at once; every other guess halves
 /// the ratio of the bounds, for where it does not.
-pub fn tolerated_latency(
-    time: impl Fn(Change) -> Result<f64, Error>,
-) -> Result<Option<f64>, Error> {
+fn tolerated_latency(time: impl Fn(Change) -> Result<f64, Error>) -> Result<Option<f64>, Error> {
     let base = time(Change::NONE)?;
     let allowed = base * TOLERATED;
     let excess = |added| Ok::<_, Error>((added, time(slower_by(added))? - base - allowed));

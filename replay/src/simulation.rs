@@ -25,6 +25,7 @@ pub fn run(
     records: &[(Header, Reader)],
     fabric: &Fabric,
     observer: &mut dyn Observer,
+    is_interrupted: fn() -> bool,
 ) -> Result<Run, Error> {
     let headers: Vec<_> = records.iter().map(|(header, _)| *header).collect();
     let mut simulation = Simulation {
@@ -35,7 +36,11 @@ pub fn run(
         observer,
     };
     (0..records.len()).for_each(|rank| simulation.book(rank));
-    while simulation.advance()? {}
+    while simulation.advance()? {
+        if is_interrupted() {
+            return Err(Error::Interrupted);
+        }
+    }
     simulation.sum_up(&headers)
 }
 

@@ -394,13 +394,27 @@ fn time_grows_with_each_message_on_the_longest_path() {
 fn latency_is_tolerated_for_as_long_as_it_hides_behind_computation() {
     let receiver = [compute(1000), receive(0, 1, 0)].concat();
     let hidden = Job::of(Progress::Poll, &[send(1, 1), receiver]);
-    let tolerated = hidden.record().tolerated_latency(&card()).unwrap().unwrap();
+    let tolerated = hidden
+        .record()
+        .sensitivity(&card())
+        .unwrap()
+        .tolerated_latency
+        .unwrap();
     assert!(
         (tolerated * 1e6 / (1003.0 * 1.05 - 11.0) - 1.0).abs() < 0.01,
         "{tolerated}"
     );
     let silent = Job::of(Progress::Poll, &[compute(10), compute(20)]);
-    assert_eq!(silent.record().tolerated_latency(&card()).unwrap(), None);
+    assert_eq!(
+        silent
+            .record()
+            .sensitivity(&card())
+            .unwrap()
+            .tolerated_latency,
+        None
+    );
+    let interrupted = hidden.record().until(|| true).sensitivity(&card());
+    assert!(matches!(interrupted, Err(crate::Error::Interrupted)));
 }
 
 #[test]
