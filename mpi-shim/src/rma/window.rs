@@ -167,7 +167,7 @@ impl Window {
     }
 
     /// `MPI_Win_shared_query`. A part that is not mapped here counts as empty, and [`Rank::NULL`]
-    /// asks for the first that is not empty.
+    /// asks for that of the first rank that gave any bytes.
     pub fn shared_part(&self, rank: Rank) -> Result<Part> {
         if self.flavor == Flavor::Dynamic {
             return Err(Error::new(Class::RmaFlavor, "the window is dynamic"));
@@ -176,7 +176,7 @@ impl Window {
             part if part.address == 0 => Part { len: 0, ..part },
             part => part,
         };
-        let first_with_bytes = || self.peers.iter().find(|peer| mapped(peer).len > 0);
+        let first_with_bytes = || self.peers.iter().find(|peer| peer.part().len > 0);
         let peer = self.peer(rank)?.or_else(first_with_bytes);
         Ok(mapped(peer.unwrap_or(&self.peers[0])))
     }

@@ -122,7 +122,10 @@ fn an_unsignalled_request_returns_its_memory_with_the_next_signalled_one() {
     let write = Request::write(a.holding(b"hush"), target.remote());
     a.qp.post(write.id(1).unsignalled()).unwrap();
     assert_becomes(&target, b"hush");
-    a.stays_quiet();
+    // On iWARP only a request's own completion frees its memory, which may then come back earlier.
+    if a.device().transport() != verbs::Transport::IWARP {
+        a.stays_quiet();
+    }
     a.qp.write(2, b"loud", target.remote()).unwrap();
     let silent = a.succeeds(1);
     assert!(!silent.is_signalled());
