@@ -13,6 +13,7 @@ type Group = fn(&Selection) -> Result<Vec<Table>>;
 pub const GROUPS: &[(&str, Group)] = &[
     ("yardstick", |chosen| on_each_link(chosen, yardstick)),
     ("patterns", |chosen| on_each_link(chosen, patterns)),
+    ("mappings", mappings),
     ("imb", |chosen| on_each_link(chosen, imb)),
     ("perftest", |chosen| on_each_link(chosen, perftest)),
     ("nwchem", applications::nwchem),
@@ -162,6 +163,36 @@ fn patterns(chosen: &Selection, link: &str) -> Result<Table> {
         on_every_library(chosen, link, "patterns")?,
     );
     Ok(Table::new(title, trials, targets::pattern).with_mean(targets::MEAN_OF_PATTERNS))
+}
+
+/// What the path of most cards costs, and what the progress thread does.
+fn mappings(_: &Selection) -> Result<Vec<Table>> {
+    let table = |variable: &str, columns: [&'static str; 2], rows: &[&str], target| {
+        let trial = |column| {
+            let mut trial = own_program(FARSIDE, "shm", 2, "yardstick")?;
+            trial.command.env(variable, column).args(rows);
+            Ok(Trial { column, ..trial })
+        };
+        let trials = columns.into_iter().map(trial).collect::<Result<_>>()?;
+        Ok(Table::new(format!("{variable}, shm"), trials, target))
+    };
+    let (short, long) = (["latency_0B"], ["latency", "bandwidth_1MiB"]);
+    [
+        table(
+            "FARSIDE_EAGER",
+            ["send", "write"],
+            &short,
+            targets::within_twice as fn(&str) -> _,
+        ),
+        table(
+            "FARSIDE_PROGRESS",
+            ["hybrid", "poll"],
+            &long,
+            targets::within_3_percent,
+        ),
+    ]
+    .into_iter()
+    .collect()
 }
 
 /// Intel's binary has MPICH's ABI, so Open MPI cannot run it.

@@ -24,6 +24,7 @@ usage: cargo xtask bench [GROUP...] [OPTION...]
 groups (all by default):
   yardstick   latency, rate, bandwidth, matching, progress and one-sided calls
   patterns    what applications do: exchanges, datatypes, collectives, windows and atomics
+  mappings    `--eager send` against the default, and the default against `--progress poll`
   imb         Intel's PingPong, Allreduce and Alltoall over all sizes
   perftest    ib_send_lat and its kin on soft0
   nwchem      NWChem by wall clock, on 2 and 8 ranks

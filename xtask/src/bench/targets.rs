@@ -44,6 +44,14 @@ pub fn pattern(_: &str) -> Option<Target> {
     Some(Target::BestPeer(1.15))
 }
 
+pub fn within_twice(_: &str) -> Option<Target> {
+    Some(Target::BestPeer(2.0))
+}
+
+pub fn within_3_percent(_: &str) -> Option<Target> {
+    Some(Target::BestPeer(1.03))
+}
+
 pub fn within_a_quarter(_: &str) -> Option<Target> {
     Some(Target::BestPeer(1.25))
 }
