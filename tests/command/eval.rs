@@ -403,7 +403,7 @@ fn hydra_can_launch_the_jobs() {
 #[test]
 #[ignore = "needs `cargo xtask dist` and QEMU"]
 fn mappings_that_a_device_lacks_are_shown_as_that_in_the_guest() {
-    let script = r#""$1" eval --quick --repeats 1 --only one-sided --device siw0 \
+    let script = r#""$1" eval --quick --repeats 1 --only one-sided,collectives --device siw0 \
         --rendezvous read --rma native --progress poll --out "$TMPDIR""#;
     let finished = guest(script)
         .arg(testkit::farside().get_program())
