@@ -1,7 +1,7 @@
 //! `cargo xtask ci`: every check, in order, with the time that each took.
 
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use crate::shell::{Run, cargo, command, is_root, root};
 use crate::{Result, dist, layers, packages, scripts};
@@ -102,7 +102,12 @@ fn install() -> Result {
 
 /// Packs each library as for a registry, and builds it from what was packed.
 fn package() -> Result {
-    cargo(&format!("package {LIBRARIES} --allow-dirty")).run()
+    // Cargo would build against the copies of the same version that it unpacked from this folder before.
+    let now = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();
+    let folder = root().join(format!("target/packing-{now}"));
+    let mut package = cargo(&format!("package {LIBRARIES} --allow-dirty --target-dir"));
+    package.arg(&folder).run()?;
+    Ok(std::fs::remove_dir_all(folder)?)
 }
 
 fn clippy(selection: &str) -> Result {
