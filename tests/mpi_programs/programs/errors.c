@@ -226,6 +226,8 @@ int main(int argc, char **argv) {
     const char *fatal = argc > 1 ? argv[1] : "";
     if (strcmp(fatal, "early") == 0) MPI_Barrier(WORLD);
     start(MPI_THREAD_SINGLE);
+    /* Only rank 1 may fail, so that the job's status is its own. The launcher ends this one. */
+    if (rank == 0 && *fatal) pause();
     if (rank == 1 && strcmp(fatal, "rank") == 0) MPI_Send(data, 1, MPI_INT, 9, 0, WORLD);
     if (rank == 1 && strcmp(fatal, "abort") == 0) MPI_Abort(WORLD, 42);
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
