@@ -3,6 +3,7 @@
 #include "fails.h"
 
 #include <limits.h>
+#include <unistd.h>
 
 static int data[1 << 18], number, flag;
 static MPI_Status status;
