@@ -22,7 +22,7 @@ const KEPT: u64 = 1 << 20;
 
 static HAS_HAD_SIGNAL: AtomicBool = AtomicBool::new(false);
 
-/// Whether the process has been asked to end, for work that runs between commands.
+/// Whether the process has been asked to end.
 pub fn is_asked_to_end() -> bool {
     HAS_HAD_SIGNAL.load(Ordering::Relaxed)
 }
@@ -71,7 +71,6 @@ impl Finished {
 pub struct Supervisor {
     sender: Sender<Event>,
     events: Receiver<Event>,
-    interrupted: bool,
 }
 
 impl Supervisor {
@@ -85,15 +84,11 @@ impl Supervisor {
                 .inspect(|_| HAS_HAD_SIGNAL.store(true, Ordering::Relaxed))
                 .try_for_each(|_| notify.send(Event::Interrupt))
         })?;
-        Ok(Self {
-            sender,
-            events,
-            interrupted: false,
-        })
+        Ok(Self { sender, events })
     }
 
     pub fn was_interrupted(&self) -> bool {
-        self.interrupted || is_asked_to_end()
+        is_asked_to_end()
     }
 
     /// Runs `command` with no input, and leaves nothing of its process group behind.
@@ -121,7 +116,7 @@ impl Supervisor {
         let _ = killpg(group, Signal::SIGKILL);
         while !exited && !self.exits_within(GRACE) {}
         let status = child.wait()?;
-        let ending = match (in_time, self.interrupted) {
+        let ending = match (in_time, is_asked_to_end()) {
             (true, _) => Ending::Exited(status),
             (false, true) => Ending::Interrupted,
             (false, false) => Ending::TimedOut,
@@ -136,10 +131,8 @@ impl Supervisor {
     }
 
     /// Waits for the child's end, and gives up at an interrupt.
-    fn exits_within(&mut self, limit: Duration) -> bool {
-        let event = self.events.recv_timeout(limit);
-        self.interrupted |= matches!(event, Ok(Event::Interrupt));
-        matches!(event, Ok(Event::Exited))
+    fn exits_within(&self, limit: Duration) -> bool {
+        matches!(self.events.recv_timeout(limit), Ok(Event::Exited))
     }
 }
 
@@ -159,11 +152,7 @@ fn text_is_found_in_output_that_is_too_long_to_keep() {
     let mut command = Command::new("sh");
     command.args(["-c", &script]);
     let (sender, events) = channel();
-    let mut supervisor = Supervisor {
-        sender,
-        events,
-        interrupted: false,
-    };
+    let mut supervisor = Supervisor { sender, events };
     let finished = supervisor.run(command, Duration::from_secs(180)).unwrap();
     assert!(!finished.stdout.contains("energy"));
     assert!(finished.printed("energy").unwrap() && !finished.printed("entropy").unwrap());
