@@ -44,7 +44,7 @@ impl Transport {
 
     /// Ends the transfers whose READs or WRITEs have completed.
     pub fn finish_transfers(&mut self) {
-        while let Some(number) = self.paths().finished.pop_front() {
+        while let Some(number) = self.paths().completions.next_transfer() {
             let _step = self
                 .outbox
                 .recorder()
@@ -69,7 +69,7 @@ impl Transport {
     #[inline(always)]
     pub fn has_follow_up(&self) -> bool {
         let paths = &self.outbox.channel.paths;
-        paths.pending.len() | paths.finished.len() | self.outbox.completed.len() != 0
+        paths.pending.len() | paths.completions.transfers() | self.outbox.completed.len() != 0
     }
 
     /// Whether something that this rank has sent has yet to leave it safely.
@@ -82,7 +82,7 @@ impl Transport {
     pub fn needs_polling(&self) -> bool {
         let channel = &self.outbox.channel;
         self.has_follow_up()
-            || !channel.paths.arrivals.is_empty()
+            || channel.paths.completions.has_arrivals()
             || !self.transfers.is_empty()
             || self.outbox.is_watching()
             || channel.is_connecting()

@@ -143,7 +143,7 @@ impl Connector {
     /// Starts to connect `link`, unless that has been done.
     #[inline]
     pub fn connect(&mut self, paths: &mut Paths, link: LinkId, greeter: &mut impl Greeter) {
-        if !paths.entries[link.index()].link.queue.is_open()
+        if !paths.links[link].link.queue.is_open()
             && self.stage(link) == Stage::Unconnected
             && !paths.activity.has_failed()
             && let Err(failure) = self.dial(paths, link, greeter)
@@ -156,7 +156,7 @@ impl Connector {
     pub fn poll(&mut self, paths: &mut Paths, now: Instant, greeter: &mut impl Greeter) {
         for device in 0..self.listeners.len() {
             while !paths.activity.has_failed() {
-                let qps = |link: LinkId| paths.entries[link.index()].link.connected();
+                let qps = |link: LinkId| paths.links[link].link.connected();
                 let outcome = match self.listeners[device].setup.next(now, &qps) {
                     Ok(None) => break,
                     Ok(Some(notice)) => self.handle(paths, device, notice, now, greeter),
@@ -191,12 +191,11 @@ impl Connector {
         let earlier = std::mem::replace(&mut connection.stage, stage);
         self.under_way += usize::from(is_under_way(stage));
         self.under_way -= usize::from(is_under_way(earlier));
-        paths.entries[link.index()].link.is_dialling =
-            matches!(stage, Stage::Dialling | Stage::Accepted);
+        paths.links[link].link.is_dialling = matches!(stage, Stage::Dialling | Stage::Accepted);
     }
 
     fn setup_of(&mut self, paths: &Paths, link: LinkId) -> &mut dyn Setup {
-        &mut *self.listeners[paths.entries[link.index()].link.device].setup
+        &mut *self.listeners[paths.links[link].link.device].setup
     }
 
     #[cold]
@@ -205,7 +204,7 @@ impl Connector {
             return Err(Failure::Device("these mappings make no connections".into()));
         }
         let hello = self.prepare(paths, id, greeter)?;
-        let link = &paths.entries[id.index()].link;
+        let link = &paths.links[id].link;
         let peer = paths.directory.look_up(link.peer, link.locality)?;
         let qp = link.connected().expect("it has just been made");
         (self.setup_of(paths, id)).dial(id, qp, &peer, bytemuck::bytes_of(&hello))?;
@@ -231,7 +230,7 @@ impl Connector {
         reason: &str,
         may_be_busy: bool,
     ) {
-        let peer = paths.entries[link.index()].link.peer;
+        let peer = paths.links[link].link.peer;
         log::info!("a call to rank {peer} has failed: {reason}");
         let connection = self.connections.entry(link).or_default();
         let failures = match may_be_busy {
@@ -255,7 +254,7 @@ impl Connector {
     /// An accepted call has come to nothing. Most likely it had waited for this rank so long that
     /// the caller gave it up, which is no fault of the peer's.
     fn drop_stale_call(&mut self, paths: &mut Paths, link: LinkId, now: Instant) {
-        match paths.entries[link.index()].link.peer == paths.hosts.rank {
+        match paths.links[link].link.peer == paths.hosts.rank {
             true => paths.lose(link, "its connection to itself has failed"),
             false => self.wait(paths, link, now + EXPECT_FOR),
         }
@@ -274,7 +273,7 @@ impl Connector {
         Ok(Hello {
             job: paths.directory.job,
             rank: paths.hosts.rank,
-            anchor: self.listeners[paths.entries[link.index()].link.device].anchor,
+            anchor: self.listeners[paths.links[link].link.device].anchor,
             greeting: greeting.transpose()?.unwrap_or_default(),
         })
     }
@@ -345,7 +344,7 @@ impl Connector {
         };
         let (rank, locality) = (paths.hosts.rank, self.listeners[device].locality);
         let link = match hello.rank == rank {
-            true => paths.add_link(rank, locality),
+            true => paths.links.add(rank, locality).id,
             false => paths.link_through(hello.rank, locality),
         };
         // The job's number tells the caller to wait for this rank's own call. A caller that was
@@ -363,7 +362,7 @@ impl Connector {
         let own = self.prepare(paths, link, greeter)?;
         meet(paths, link, hello, greeter);
         self.enter(paths, link, Stage::Accepted);
-        let qp = paths.entries[link.index()].link.connected();
+        let qp = paths.links[link].link.connected();
         let (qp, own) = (qp.expect("it has just been made"), bytemuck::bytes_of(&own));
         if let Err(failure) = self.listeners[device].setup.accept(link, qp, own) {
             log::warn!("cannot accept the call of rank {}: {failure}", hello.rank);
@@ -376,7 +375,7 @@ impl Connector {
     fn establish(&mut self, paths: &mut Paths, id: LinkId, is_caller: bool) -> Option<WorldRank> {
         let locality = paths.locality(id);
         let peer = packet_peer(paths, id).filter(|_| paths.attributes[locality].caller_sends_first);
-        let link = &mut paths.entries[id.index()].link;
+        let link = &mut paths.links[id].link;
         link.open(
             paths.sizes[locality].send_depth,
             peer.is_some() && !is_caller,
@@ -407,7 +406,7 @@ fn read_hello(paths: &Paths, private_data: &[u8]) -> Option<Hello> {
 }
 
 fn meet(paths: &mut Paths, link: LinkId, hello: Hello, greeter: &mut impl Greeter) {
-    paths.entries[link.index()].operations.anchor = hello.anchor;
+    paths.links[link].operations.anchor = hello.anchor;
     if let Some(peer) = packet_peer(paths, link) {
         greeter.meet(paths, peer, hello.greeting);
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use verbs::{AsyncEvent, Device, EventSource, EventType};
 
+use super::link::Link;
 use super::paths::Paths;
 use crate::base::{Failure, Result};
 
@@ -94,8 +95,8 @@ impl Watched {
             }
             // With no request or receive of its own to flush, a queue pair gives no other sign.
             (kind @ (E::QP_FATAL | E::QP_REQ_ERR | E::QP_ACCESS_ERR), EventSource::Qp(id)) => {
-                let mut links = paths.entries.iter().map(|entry| &entry.link);
-                let link = links.find(|link| link.connected().is_some_and(|qp| qp.id() == id));
+                let has_it = |link: &&Link| link.connected().is_some_and(|qp| qp.id() == id);
+                let link = paths.links.iter().find(has_it);
                 if let Some(link) = link.filter(|link| link.queue.is_open()) {
                     paths.lose(link.id, format!("its queue pair failed with {kind}"));
                 }

@@ -5,10 +5,11 @@ use std::collections::VecDeque;
 use verbs::raw::{Mapped, Segment, Target};
 use verbs::{Access, LocalKey, QueuePair, Rc, RemoteKey};
 
-use super::link::{Link, LinkId, Step};
+use super::link::{Link, Step};
 use super::memory::{Exposure, Registry, RemoteAddress};
 use super::poster::{Poster, unregistered};
 use super::send_queue::Signal;
+use super::tickets::Tickets;
 use crate::base::{Counters, Lent, LentMut};
 
 /// The bytes of an atomic's word.
@@ -57,14 +58,6 @@ impl Verb {
     }
 }
 
-/// A point in the sequence of one-sided operations on one link. They complete in order, so a
-/// ticket that is done vouches for every earlier one. It holds nothing, and may be forgotten.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket {
-    pub(super) link: LinkId,
-    pub(super) sequence: u64,
-}
-
 /// What remains of an operation.
 #[derive(Clone, Copy)]
 pub(super) struct Operation {
@@ -94,13 +87,7 @@ pub(super) struct Operations {
     target: Option<Target>,
     /// Those that wait for the connection or for a slot, oldest first.
     waiting: VecDeque<(Operation, Local)>,
-    /// Tickets given out, and those of them that are done.
-    pub issued: u64,
-    pub done: u64,
-    /// The last ticket whose operation still uses this side's memory.
-    pub borrowing: u64,
-    /// Whether the last operation is a WRITE, whose completion may not mean that it has landed.
-    pub ends_in_write: bool,
+    pub tickets: Tickets,
     /// A word of the peer's that can always be read.
     pub anchor: RemoteAddress,
 }

@@ -5,7 +5,6 @@ use verbs::{AddressHandle, LocalKey, PostOptions};
 
 use super::buffers::{Bounce, Buffers, Registered};
 use super::link::{Link, LinkId, Qp, Step};
-use super::memory::RemoteAddress;
 use super::send_queue::Signal;
 use crate::base::{Activity, Lent};
 
@@ -38,20 +37,6 @@ impl WorkId {
     }
 }
 
-/// Memory of a peer's that is written again and again, prepared once.
-pub struct Destination {
-    pub(super) target: raw::Target,
-    pub(super) start: u64,
-}
-
-impl Destination {
-    /// Says that the `len` bytes at `offset` will soon be written.
-    #[inline(always)]
-    pub fn prefetch(&self, offset: usize, len: usize) {
-        self.target.prefetch(self.start + offset as u64, len);
-    }
-}
-
 /// A link, with what it takes to post on it. For a send request, the link must have room.
 pub struct Poster<'a> {
     pub(super) link: &'a mut Link,
@@ -68,15 +53,6 @@ struct Gathered {
 }
 
 impl Poster<'_> {
-    /// Prepares for WRITEs to `remote` and beyond. The link must have its queue pair.
-    pub fn prepare(&self, remote: RemoteAddress) -> Option<Destination> {
-        let key = remote.key(self.link.device);
-        Some(Destination {
-            target: self.link.connected()?.target_raw(key),
-            start: remote.address(),
-        })
-    }
-
     /// A bounce buffer that holds `parts`, one after the other. `payload` is that of them whose copy
     /// is counted.
     #[inline]
@@ -121,7 +97,7 @@ impl Poster<'_> {
     /// WRITEs a copy of `parts`, of which the second is the payload.
     pub(super) fn write(
         &mut self,
-        (to, offset): (&mut Destination, usize),
+        (target, address): (&mut raw::Target, u64),
         parts: [Lent<'_>; 3],
         signal: Signal,
     ) {
@@ -130,10 +106,10 @@ impl Poster<'_> {
         };
         let (is_inline, _device) = (packet.bounce.is_none(), self.activity.recorder.in_device());
         let (options, is_signalled) = self.options(signal, is_inline);
-        let (address, segments) = (to.start + offset as u64, &packet.segments[..packet.count]);
+        let segments = &packet.segments[..packet.count];
         // SAFETY: inline bytes are read during the call, and a bounce buffer goes back only once
         // the request has completed.
-        let write = |qp| unsafe { to.target.write(qp, address, segments, options) };
+        let write = |qp| unsafe { target.write(qp, address, segments, options) };
         let posted = self.link.connected().map(write);
         let is_queued = posted.is_some_and(|posted| self.note(posted, is_signalled));
         self.activity.counters.count_write(total(parts));

@@ -14,7 +14,7 @@ use crate::base::{
     WorldRank,
 };
 use crate::mapping::{Packet, Payload, Transport};
-use crate::path::{LinkId, Locality, RemoteAddress, Ticket, Verb};
+use crate::path::{LinkId, Locality, OneSided, RemoteAddress, Ticket, Verb};
 
 /// Where packets land without the device's help, a waiter polls it only once in this many rounds,
 const ROUNDS_PER_POLL: u32 = 64;
@@ -278,7 +278,7 @@ impl Core {
         self.counters_mut().count_payload(verb.len());
         self.with_messages(
             #[inline(always)]
-            |it| it.transport.paths().start(link.into(), verb, remote),
+            |it| OneSided::on(it.transport.paths(), link).start(verb, remote),
         )
     }
 
@@ -290,19 +290,19 @@ impl Core {
         remote: RemoteAddress,
         len: usize,
     ) -> Option<verbs::raw::Mapped> {
-        self.with_messages(|it| it.transport.paths().map(link, remote, len))
+        self.with_messages(|it| OneSided::on(it.transport.paths(), link).map(remote, len))
     }
 
     /// A ticket that is done when all RDMA operations so far on `link` are complete here.
     #[inline]
     pub fn flush_local(&mut self, link: impl Into<LinkId>) -> Ticket {
-        self.with_messages(|it| it.transport.paths().flush_local(link.into()))
+        self.with_messages(|it| OneSided::on(it.transport.paths(), link).flush_local())
     }
 
     /// A ticket that is done when they are complete in the peer's memory too.
     #[inline]
     pub fn flush(&mut self, link: impl Into<LinkId>) -> Ticket {
-        self.with_messages(|it| it.transport.paths().flush(link.into()))
+        self.with_messages(|it| OneSided::on(it.transport.paths(), link).flush())
     }
 
     /// Whether a ticket is done.
@@ -396,7 +396,7 @@ impl Core {
             // completion may be a nudge, which stands for every packet before it.
             (looks, may_stop_early) = (
                 0,
-                round == Round::Spinning && transport.paths().arrivals.is_empty(),
+                round == Round::Spinning && !transport.paths().completions.has_arrivals(),
             );
         }
         for _ in 0..PACKETS_PER_ROUND {
@@ -426,13 +426,13 @@ impl Core {
     pub(crate) fn follow_up(&mut self, round: Round) {
         self.transport().finish_transfers();
         let mut index = 0;
-        while let Some(&link) = self.transport().paths().pending.get(index)
+        while let Some(link) = self.transport().paths().pending.get(index)
             && !self.activity().has_failed()
         {
             let peer = self.transport().paths().carried_by(link);
             let has_run_all = peer.is_none_or(|peer| self.run_waiting(peer));
             match self.transport().resume(link) && has_run_all {
-                true => self.transport().paths().clear_pending(index),
+                true => self.transport().paths().pending.remove(index),
                 false => index += 1,
             }
         }

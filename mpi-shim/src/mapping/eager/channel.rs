@@ -8,7 +8,7 @@ use super::lanes::Lanes;
 use crate::base::{Lent, Result, WorldRank};
 use crate::mapping::packet::{Header, Packet};
 use crate::mapping::plan::{Plan, Scheme};
-use crate::path::{Connector, Health, LinkId, Paths};
+use crate::path::{Connector, Health, LinkId, OneSided, Paths};
 
 /// How often a rank that polls asks for callers. On a card each asking is a system call.
 const ANSWER_EVERY: Duration = Duration::from_micros(100);
@@ -89,7 +89,7 @@ impl Channel {
         if self.paths.waiting(link) > 0 {
             self.connector
                 .connect(&mut self.paths, link, &mut self.lanes);
-            self.paths.resume(link);
+            OneSided::on(&mut self.paths, link).resume();
         }
         self.paths.waiting(link) == 0
     }

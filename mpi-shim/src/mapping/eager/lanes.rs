@@ -112,7 +112,7 @@ impl Lanes {
     /// The next packet from any peer. It looks at every ring, and at least `looks` times in all.
     #[inline(always)]
     pub fn next(&mut self, paths: &mut Paths, looks: usize) -> Option<Packet> {
-        if !paths.arrivals.is_empty()
+        if paths.completions.has_arrivals()
             && let Some(packet) = self.next_arrival(paths)
         {
             return Some(packet);
@@ -135,7 +135,7 @@ impl Lanes {
     #[inline(never)]
     fn next_arrival(&mut self, paths: &mut Paths) -> Option<Packet> {
         loop {
-            let arrival = paths.arrivals.pop_front()?;
+            let arrival = paths.completions.next_arrival()?;
             let lane = paths
                 .carried_by(arrival.link)
                 .map(|peer| self.by_peer[peer.index()]);

@@ -122,7 +122,7 @@ impl Ring {
 
     pub fn meet(&mut self, paths: &mut Paths, greeting: Greeting) {
         let invitation: Invitation = bytemuck::cast(greeting);
-        self.outbound = paths.poster(self.peer).prepare(invitation.bottom);
+        self.outbound = Destination::prepare(paths, self.peer, invitation.bottom);
         self.stamp = invitation.first_stamp;
     }
 
@@ -149,9 +149,10 @@ impl Ring {
                 };
                 // The peer read these lines last, and polls the very next one.
                 outbound.prefetch(offset.wrapping_sub(3 * LINE), LINE);
-                paths.write_words(
+                outbound.write_words(
+                    paths,
                     &ring.peer,
-                    (outbound, offset),
+                    offset,
                     #[inline(always)]
                     move || {
                         let [a, b, c, d] = body.to_words();
@@ -183,7 +184,7 @@ impl Ring {
             let Some(outbound) = &mut ring.outbound else {
                 return false;
             };
-            let is_posted = paths.write(ring.peer, (outbound, offset), [prefix, body, trailer]);
+            let is_posted = outbound.write(paths, ring.peer, offset, [prefix, body, trailer]);
             if size <= PREFETCHED_UP_TO.min(offset) {
                 outbound.prefetch(offset - size, size - LINE);
             }
@@ -334,6 +335,6 @@ impl Ring {
         signal: Signal,
     ) -> bool {
         let (offset, ring) = (self.top + above_top, self.outbound.as_mut());
-        ring.is_some_and(|ring| paths.write_words(&self.peer, (ring, offset), || [word], signal))
+        ring.is_some_and(|ring| ring.write_words(paths, &self.peer, offset, || [word], signal))
     }
 }

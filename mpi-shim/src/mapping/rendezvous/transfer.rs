@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::base::{Lent, LentMut, WorldRank};
 use crate::mapping::outbox::{Outbox, Payload};
 use crate::mapping::packet::{Header, Kind};
-use crate::path::{Exposure, RemoteAddress, Verb};
+use crate::path::{Exposure, OneSided, RemoteAddress, Verb};
 
 /// A transfer's place in its own rank's table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -84,9 +84,11 @@ impl Transfer {
         self.stage = Stage::Moving;
         let (channel, peer) = (&mut outbox.channel, self.peer);
         let segment_size = channel.scheme(peer).segment_size;
-        channel
-            .paths
-            .start_transfer(peer, (verb, remote), (segment_size, is_unaided), self.id.0);
+        OneSided::on(&mut channel.paths, peer).start_transfer(
+            (verb, remote),
+            (segment_size, is_unaided),
+            self.id.0,
+        );
     }
 
     /// Takes the peer's key back, and gives up the bytes.
