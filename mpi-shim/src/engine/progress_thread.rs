@@ -62,7 +62,7 @@ fn serve_always(core: &mut Guard<'_>) {
     while core.check().is_ok() {
         let seen = core.activity().events;
         core.transport().run_timers(Instant::now());
-        core.progress(Round::Background);
+        Round::Background.run(core);
         if core.activity().events != seen || !prepare_to_sleep(core, Round::Background, seen) {
             core.counters_mut().background_wakeups += 1;
             core.give_way();
@@ -142,7 +142,7 @@ fn work(core: &mut Guard<'_>, woken: Woken, is_attended: bool) -> bool {
     loop {
         let now = Instant::now();
         core.transport().run_timers(now);
-        core.progress(Round::Background);
+        Round::Background.run(core);
         if is_attended || core.activity().has_failed() {
             return !core.activity().has_failed();
         } else if core.is_wanted() {

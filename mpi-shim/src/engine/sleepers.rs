@@ -134,7 +134,7 @@ pub fn prepare_to_sleep(core: &mut Core, round: Round, seen: u64) -> bool {
     transport.paths().for_each_cq(|cq| cq.arm());
     // A wake that this takes used up a request for one, so it has to be asked for again.
     let was_woken = transport.paths().completions.has_arrivals();
-    core.progress(round);
+    round.run(core);
     !was_woken && core.activity().events == seen
 }
 

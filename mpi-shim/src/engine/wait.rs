@@ -8,7 +8,7 @@ use super::policy::{LONGEST_SLEEP, Policy, TICK, Yields};
 use super::sleepers::{Woken, prepare_to_sleep};
 use crate::base::{Result, locked};
 use crate::pmi::Launcher;
-use crate::protocol::{Core, Round, stopping_on_panic};
+use crate::protocol::{Core, Round, report_stall, stopping_on_panic};
 
 /// What can make a waiter's condition true.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,7 +120,7 @@ impl Waiter {
         }
         // No `spin_loop` hint: on some processors it takes as long as a message does.
         for _ in 0..self.policy.rounds {
-            core.progress(Round::Spinning);
+            Round::Spinning.run(core);
             if core.activity().events != seen {
                 *idle_since = None;
                 return true;
@@ -154,7 +154,7 @@ impl Waiter {
         let avoids_yields = self.check_now_and_then(core, now).yields.are_avoided(now);
         match polls {
             true => core.transport().run_timers(now),
-            false => core.follow_up(Round::Full),
+            false => Round::Full.follow_up(core),
         }
         // A software device moves a long message within its polls, which shows as no event.
         let is_moving = !core.transport().transfers.is_empty() && !policy.yield_after.is_zero();
@@ -173,7 +173,7 @@ impl Waiter {
             self.sleep(core, if is_brief { TICK } else { policy.sleep(idle) });
         }
         if polls {
-            core.progress(Round::Full);
+            Round::Full.run(core);
         }
     }
 
@@ -215,8 +215,8 @@ impl Waiter {
         let _polling = core.recorder().polling();
         let started = self.is_timed.then(Instant::now);
         match self.policy.rounds {
-            0 => core.follow_up(Round::Full),
-            _ => core.progress(Round::Full),
+            0 => Round::Full.follow_up(core),
+            _ => Round::Full.run(core),
         }
         count_time(core, started);
     }
@@ -252,7 +252,7 @@ impl Waiter {
         let (seen, then) = history.checked;
         if now.duration_since(then) >= LONGEST_SLEEP {
             if core.activity().events == seen {
-                core.report_stall();
+                report_stall(core);
             }
             self.check_launcher(core);
             history.checked = (core.activity().events, now);

@@ -12,6 +12,12 @@ pub const MAX_HEADER: usize = 256;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct HandlerId(pub u8);
 
+impl HandlerId {
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        (0..=u8::MAX).map(Self)
+    }
+}
+
 /// An active message, as its handler sees it. Neither slice is aligned.
 #[derive(Clone, Copy, Debug)]
 pub struct ActiveMessage<'a> {

@@ -1,32 +1,22 @@
-//! The calls of a rank that never wait, and the round of progress that runs handlers and tasks.
+//! The calls of a rank that never wait, and what the layers above leave with it to be run.
 
 use std::cell::Cell;
 
 use record::{Key, Recorder};
 use slab::Slab;
 
-use super::active::{ActiveMessage, HandlerId, Stage};
-use super::messages::{Messages, Next};
+use super::active::{ActiveMessage, HandlerId};
+use super::handlers::Handlers;
+use super::messages::Messages;
 use super::requests::{After, Unmatched};
 use super::tagged::Matched;
+use super::tasks::Tasks;
 use crate::base::{
     Activity, Counters, Envelope, Failure, Lent, LentMut, Outcome, RequestId, Result, SendMode,
     WorldRank,
 };
-use crate::mapping::{Packet, Payload, Transport};
+use crate::mapping::{Payload, Transport};
 use crate::path::{LinkId, Locality, OneSided, RemoteAddress, Ticket, Verb};
-
-/// Where packets land without the device's help, a waiter polls it only once in this many rounds,
-const ROUNDS_PER_POLL: u32 = 64;
-/// and looks at memory this often in each of the others.
-const LOOKS: usize = 8;
-/// A rank that is never idle runs its timers once in this many rounds.
-const ROUNDS_PER_CLOCK: u32 = 4096;
-/// A sender that never pauses is left after this many packets, so that a round ends.
-const PACKETS_PER_ROUND: usize = 1 << 14;
-/// This many messages or operations waiting for one peer make it congested, and so do copies of this
-/// many bytes.
-const CONGESTED: (usize, usize) = (256, 4 << 20);
 
 /// Runs active messages, one at a time and in the order in which each peer sent them.
 pub trait Handler: Send {
@@ -63,17 +53,6 @@ pub trait Task: Send {
 
 type Callback = Box<dyn FnOnce(&mut Core, Outcome) + Send>;
 
-/// Who makes a round of progress.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Round {
-    /// A thread that will make the next one at once.
-    Spinning,
-    /// A thread of the application that needs everything looked at.
-    Full,
-    /// The progress thread.
-    Background,
-}
-
 thread_local! {
     /// The core for which this thread is running code of the layers above.
     static CALLER: Cell<*const Core> = const { Cell::new(std::ptr::null()) };
@@ -82,23 +61,21 @@ thread_local! {
 /// A rank's state. Memory that it is lent is its own until the operation completes, or until it has
 /// [stopped](Self::fail). It stops if a panic unwinds through any of its calls.
 pub struct Core {
-    messages: Messages,
-    handlers: Vec<Option<Box<dyn Handler>>>,
-    callbacks: Slab<Callback>,
-    tasks: Vec<(Box<dyn Task>, RequestId)>,
-    /// The events that tasks last saw: all of them, and those that run in the background.
-    seen_by_tasks: [u64; 2],
-    rounds: u32,
+    pub(super) messages: Messages,
+    pub(super) handlers: Handlers<Box<dyn Handler>>,
+    /// By the number that each one's request holds.
+    pub(super) callbacks: Slab<Callback>,
+    pub(super) tasks: Tasks<Box<dyn Task>>,
+    pub(super) rounds: u32,
 }
 
 impl Core {
     pub(crate) fn new(transport: Transport) -> Self {
         Self {
             messages: Messages::new(transport),
-            handlers: (0..=u8::MAX).map(|_| None).collect(),
+            handlers: Handlers::new(),
             callbacks: Slab::new(),
-            tasks: Vec::new(),
-            seen_by_tasks: [0; 2],
+            tasks: Tasks::new(),
             rounds: 0,
         }
     }
@@ -216,7 +193,7 @@ impl Core {
         }
         let request = self.messages.tagged.requests.start();
         recorder.makes(Key::Request(request.0));
-        self.tasks.push((task, request));
+        self.tasks.push(task, request);
         self.activity().may_need_waking = true;
         request
     }
@@ -224,7 +201,7 @@ impl Core {
     /// Installs a handler. A message that came before its handler waits for it, and holds up that
     /// peer's later active messages.
     pub fn set_handler(&mut self, id: HandlerId, handler: Box<dyn Handler>) {
-        self.handlers[usize::from(id.0)] = Some(handler);
+        self.handlers.install(id, handler);
         self.messages.active.retry(&mut self.messages.transport);
     }
 
@@ -319,13 +296,7 @@ impl Core {
     /// Whether so much is queued on `link` that a caller who can wait should, before sending more.
     #[inline]
     pub fn is_congested(&self, link: impl Into<LinkId>) -> bool {
-        let (link, outbox) = (link.into(), &self.messages.transport.outbox);
-        let (messages, bytes) = match outbox.channel.paths.carried_by(link) {
-            Some(peer) if peer == self.rank() => (self.messages.active.waiting(peer), 0),
-            Some(peer) => outbox.backlog(peer),
-            None => (0, 0),
-        };
-        messages + outbox.channel.paths.waiting(link) >= CONGESTED.0 || bytes >= CONGESTED.1
+        self.messages.is_congested(link.into())
     }
 
     /// Stops the rank and lets go of every buffer. Every wait from now on gives the first failure.
@@ -372,201 +343,12 @@ impl Core {
         transport.needs_polling()
             || self.messages.is_reassembling()
             || !self.messages.tagged.requests.due.is_empty()
-            || self.tasks.iter().any(|(task, _)| task.runs_in_background())
+            || self.tasks.iter().any(|task| task.runs_in_background())
             || (!self.callbacks.is_empty() && transport.outbox.channel.paths.is_awaiting())
     }
 
-    /// Does what can be done without waiting. The caller stops the rank if this unwinds.
-    #[inline(never)]
-    pub(crate) fn progress(&mut self, round: Round) {
-        if self.activity().has_failed() {
-            return;
-        }
-        self.rounds = self.rounds.wrapping_add(1);
-        let transport = &mut self.messages.transport;
-        let is_thorough = round != Round::Spinning
-            || self.rounds.is_multiple_of(ROUNDS_PER_POLL)
-            || !transport.transfers.is_empty();
-        let (mut looks, mut may_stop_early) = (LOOKS, true);
-        if transport.paths().poll(is_thorough) || transport.has_follow_up() {
-            if self.rounds.is_multiple_of(ROUNDS_PER_CLOCK) {
-                transport.run_timers(std::time::Instant::now());
-            }
-            // A look beyond the last packet that anyone waits for costs a cache miss. But a
-            // completion may be a nudge, which stands for every packet before it.
-            (looks, may_stop_early) = (
-                0,
-                round == Round::Spinning && !transport.paths().completions.has_arrivals(),
-            );
-        }
-        for _ in 0..PACKETS_PER_ROUND {
-            let Some(packet) = self.transport().channel().next(std::mem::take(&mut looks)) else {
-                break;
-            };
-            let _step = self.recorder().handling(packet.source.0);
-            match self.messages.handle(&packet) {
-                Next::Nothing => {}
-                Next::RunInPlace => self.run_in_place(&{ packet }),
-                Next::RunWaiting => _ = self.run_waiting(packet.source),
-            }
-            self.transport().channel().release(&packet);
-            let is_awaited = self.messages.tagged.receives > 0 || self.messages.is_reassembling();
-            if (may_stop_early && !is_awaited) || self.activity().has_failed() {
-                break;
-            }
-        }
-        let followers = self.tasks.len() | self.messages.tagged.requests.due.len();
-        if followers != 0 || self.messages.transport.has_follow_up() {
-            self.follow_up(round);
-        }
-    }
-
-    /// The part of a round that needs nothing from the devices.
-    #[inline(never)]
-    pub(crate) fn follow_up(&mut self, round: Round) {
-        self.transport().finish_transfers();
-        let mut index = 0;
-        while let Some(link) = self.transport().paths().pending.get(index)
-            && !self.activity().has_failed()
-        {
-            let peer = self.transport().paths().carried_by(link);
-            let has_run_all = peer.is_none_or(|peer| self.run_waiting(peer));
-            match self.transport().resume(link) && has_run_all {
-                true => self.transport().paths().pending.remove(index),
-                false => index += 1,
-            }
-        }
-        self.messages.tagged.collect(&mut self.messages.transport);
-        while !self.activity().has_failed()
-            && let Some((after, outcome)) = self.messages.tagged.requests.due.pop_front()
-        {
-            match after {
-                After::Call(number) => {
-                    let callback = self.callbacks.remove(number as usize);
-                    self.call_up(|core| callback(core, outcome));
-                }
-                After::RunActive(peer) => self
-                    .messages
-                    .active
-                    .on_fetched(&mut self.messages.transport, peer),
-                After::Keep | After::Forget => {}
-            }
-            self.activity().events += 1;
-        }
-        if !self.tasks.is_empty() && !self.activity().has_failed() {
-            self.run_tasks(round == Round::Background || crate::base::os::is_helper());
-        }
-    }
-
-    /// Tells the handlers that nothing has happened for a long time.
-    pub(crate) fn report_stall(&mut self) {
-        for id in (0..=u8::MAX).map(HandlerId) {
-            self.with_handler(id, |handler, core| handler.on_stall(core));
-        }
-    }
-
-    /// Runs an active message that came in one packet, or keeps it if it must wait.
-    #[inline(never)]
-    fn run_in_place(&mut self, packet: &Packet) {
-        let (source, id) = (packet.source, HandlerId(packet.header.handler));
-        self.recorder().handles_active(source.0, id.0);
-        // SAFETY: a packet stays as it is until it is released, which comes after this.
-        let bytes =
-            unsafe { std::slice::from_raw_parts(packet.payload.as_ptr(), packet.payload.len()) };
-        let parts = bytes.split_at_checked(packet.header.tag.0 as usize);
-        let message = parts.map(|(header, payload)| ActiveMessage {
-            source,
-            header,
-            payload,
-            placed: false,
-        });
-        let next = message.filter(|_| self.messages.active.waiting(source) == 0);
-        if !next.is_some_and(|message| self.with_handler(id, |it, core| it.handle(core, message))) {
-            self.messages.queue_active(packet);
-        }
-    }
-
-    /// Runs the active messages from `source` that waited, and says whether no more can run now. Those
-    /// that a handler adds are left for the next round, so that none can hold the rank for ever.
-    #[inline(never)]
-    fn run_waiting(&mut self, source: WorldRank) -> bool {
-        for _ in 0..self.messages.active.waiting(source) {
-            let has_handler = |id: HandlerId| self.handlers[usize::from(id.0)].is_some();
-            let Some(waiting) = self.messages.active.pop(source, has_handler) else {
-                return true;
-            };
-            self.activity().events += 1;
-            let (id, message) = (waiting.handler, waiting.message(source));
-            let key = Key::Active {
-                from: source.0,
-                handler: id.0,
-            };
-            let _step = self.recorder().following(key);
-            self.recorder().handles_active(source.0, id.0);
-            let Stage::Offered(offer) = waiting.stage else {
-                self.with_handler(id, |handler, core| handler.handle(core, message));
-                self.transport().outbox.spare.give(waiting.bytes);
-                continue;
-            };
-            let handler = self.handlers[usize::from(id.0)].as_mut();
-            let place = handler.and_then(|it| it.place(source, message.header, offer.len as usize));
-            let Messages {
-                transport,
-                tagged,
-                active,
-                ..
-            } = &mut self.messages;
-            let request = tagged.requests.start();
-            tagged.requests.slot(request).after = After::RunActive(source);
-            transport.outbox.recorder().fetches(request.0, key);
-            active.fetch(transport, (source, offer), waiting, place, request);
-        }
-        self.messages.active.waiting(source) == 0
-    }
-
-    /// Runs the tasks, oldest first, if anything has happened since they last ran.
-    fn run_tasks(&mut self, in_background: bool) {
-        let events = self.activity().events;
-        let seen = &mut self.seen_by_tasks[usize::from(in_background)..];
-        if seen[0] == events {
-            return;
-        }
-        seen.fill(events);
-        // If one unwinds, the rank stops before any is dropped with the memory that it owns.
-        let mut tasks = std::mem::take(&mut self.tasks);
-        tasks.retain_mut(|(task, request)| {
-            let may_run = !in_background || task.runs_in_background();
-            let _step = self.recorder().following(Key::Request(request.0));
-            let is_finished = may_run && self.call_up(|core| task.advance(core));
-            self.recorder().completes(request.0);
-            if is_finished {
-                // No one can see this before the task has been dropped, as the lock is held.
-                self.messages.tagged.requests.complete(*request);
-                self.activity().note_work();
-            }
-            !is_finished
-        });
-        tasks.append(&mut self.tasks);
-        self.tasks = tasks;
-    }
-
-    /// Says whether there was such a handler.
-    fn with_handler(
-        &mut self,
-        id: HandlerId,
-        call: impl FnOnce(&mut dyn Handler, &mut Self),
-    ) -> bool {
-        let Some(mut handler) = self.handlers[usize::from(id.0)].take() else {
-            return false;
-        };
-        self.call_up(|core| call(&mut *handler, core));
-        // It may have installed its successor.
-        self.handlers[usize::from(id.0)].get_or_insert(handler);
-        true
-    }
-
     /// Runs code of the layers above.
-    fn call_up<T>(&mut self, call: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn call_up<T>(&mut self, call: impl FnOnce(&mut Self) -> T) -> T {
         struct Restore(*const Core);
 
         impl Drop for Restore {

@@ -6,6 +6,11 @@ use super::reassembly::{Pieces, Reassembly};
 use super::tagged::{Message, Tagged};
 use crate::base::{Envelope, Lent, WorldRank};
 use crate::mapping::{Kind, Offer, Packet, TransferId, Transport};
+use crate::path::LinkId;
+
+/// This many messages or operations waiting for one peer make it congested, and so do copies of this
+/// many bytes.
+const CONGESTED: (usize, usize) = (256, 4 << 20);
 
 /// What a packet leaves for the handlers.
 pub enum Next {
@@ -42,6 +47,18 @@ impl Messages {
     #[inline(always)]
     pub fn is_reassembling(&self) -> bool {
         !self.reassembly.is_empty()
+    }
+
+    /// Whether so much is queued on `link` that a sender should wait.
+    #[inline]
+    pub fn is_congested(&self, link: LinkId) -> bool {
+        let outbox = &self.transport.outbox;
+        let (messages, bytes) = match outbox.channel.paths.carried_by(link) {
+            Some(peer) if peer == self.transport.rank() => (self.active.waiting(peer), 0),
+            Some(peer) => outbox.backlog(peer),
+            None => (0, 0),
+        };
+        messages + outbox.channel.paths.waiting(link) >= CONGESTED.0 || bytes >= CONGESTED.1
     }
 
     #[inline(always)]
