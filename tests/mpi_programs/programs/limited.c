@@ -10,19 +10,20 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { MIB = 1 << 20, LEN = 40 * MIB };
+enum { MIB = 1 << 20, LEN = 40 * MIB, MOST_DESCRIPTORS = 256 };
 
 static void limit(int resource, rlim_t most) {
     CHECK(setrlimit(resource, &(struct rlimit){most, most}) == 0);
 }
 
 static void leave_descriptors(int count) {
-    int last = 0;
-    limit(RLIMIT_NOFILE, 256);
-    for (int next; (next = open("/dev/null", O_RDONLY)) >= 0;)
-        last = next;
+    /* The library's threads may take descriptors meanwhile, so these need not be consecutive. */
+    int opened[MOST_DESCRIPTORS], taken = 0;
+    limit(RLIMIT_NOFILE, MOST_DESCRIPTORS);
+    while ((opened[taken] = open("/dev/null", O_RDONLY)) >= 0)
+        taken++;
     while (count--)
-        close(last--);
+        close(opened[--taken]);
 }
 
 static void pass_data(void) {

@@ -8,7 +8,10 @@ use crate::{LINKS, Program, SECONDS, all_passed, mpirun};
 #[ignore = "needs `cargo xtask dist`"]
 fn a_rank_that_waits_for_seconds_sleeps() {
     let program = Program::of("idle.c");
-    let jobs = LINKS.map(|link| mpirun(2, link, &program.path).background());
+    let jobs = LINKS.map(|link| {
+        let fifo = program.folder().join(link);
+        mpirun(2, link, &program.path).arg(fifo).background()
+    });
     for job in jobs {
         all_passed(&job.finishes_within(SECONDS), 2);
     }
