@@ -353,12 +353,19 @@ impl Manager {
         }
     }
 
-    /// The link to a device has ended, or could not be made.
-    pub fn on_link_down(&mut self, device: Address) {
+    /// The link to a device has ended if it `was_up`, and otherwise could not be made.
+    pub fn on_link_down(&mut self, device: Address, was_up: bool) {
         let endpoints = self.endpoints.values();
         let affected = endpoints.filter(|endpoint| endpoint.device == Some(device));
         for id in affected.map(|endpoint| endpoint.id).collect::<Vec<_>>() {
-            self.on_peer_gone(id);
+            let endpoint = &self.endpoints[&id];
+            if was_up && endpoint.state == State::RequestSent && !endpoint.is_acknowledged {
+                // The listener left before the request came, or the link was to an earlier holder
+                // of its address.
+                self.on_undelivered(id, Errno::CONNREFUSED);
+            } else {
+                self.on_peer_gone(id);
+            }
         }
     }
 

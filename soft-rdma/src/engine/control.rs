@@ -34,6 +34,8 @@ impl Engine {
         status.has_kept_packets.get() && self.links.fabric().send_kept_packets()
     }
 
+    /// Whatever it has for peers is with the kernel when it returns. A program needs `control` to take
+    /// an event, and may exit as soon as it has one, so the answer must have left by then.
     #[cold]
     fn do_control_work(&self, control: &mut ControlPlane) {
         let (links, transport) = (&*self.links, &self.transport);
@@ -63,7 +65,7 @@ impl Engine {
         for peer in lost {
             transport.lose(peer.source.route, peer.remains());
             links.remove(&peer);
-            control.cm.on_link_down(peer.source.address);
+            (control.cm).on_link_down(peer.source.address, peer.is_established.get());
         }
         if transport.shared.rules.is_iwarp {
             follow_iwarp_connections(&mut control.cm, transport, links);
@@ -78,12 +80,17 @@ impl Engine {
         links
             .fabric()
             .send_control(|route| blocked.contains(&route));
+        links.flush();
         self.keep_ticking();
     }
 
     /// Runs a call of the connection manager's that may have messages for a peer, and sends them.
     pub fn manage(&self, call: impl FnOnce(&mut Manager, &mut Fabric) -> Result<()>) -> Result<()> {
-        let outcome = call(&mut self.control.lock().cm, &mut self.links.fabric());
+        let mut control = self.control.lock();
+        let outcome = call(&mut control.cm, &mut self.links.fabric());
+        // Another thread that took this work up might not have finished it when the program exits.
+        self.do_control_work(&mut control);
+        drop(control);
         self.finish_call();
         outcome
     }

@@ -151,7 +151,7 @@ pub fn manager(input: &[u8]) {
             _ => manager.qp_attributes(newest, QpState::RTR).map(drop),
         };
     }
-    manager.on_link_down(fabric.node.own);
+    manager.on_link_down(fabric.node.own, true);
 }
 
 #[cfg(test)]

@@ -132,15 +132,22 @@ SCENARIO(a_caller_that_exits_during_the_handshake_rejects)
     }
 }
 
+/* Many rounds, since the exit races with the device's own thread. */
 SCENARIO(a_listener_that_exits_during_the_handshake_rejects)
 {
-    pid_t child = fork_peer();
-    if (child == 0) {
-        take_request();
-        _exit(0);
+    for (int round = 0; round < 100; round++) {
+        pid_t child = fork_peer();
+        if (child == 0) {
+            struct rdma_cm_id *id = take_request();
+            if (round % 2)
+                OK(rdma_reject(id, "busy", 5));
+            _exit(0);
+        }
+        struct rdma_cm_event *event = next_event(make_request(), RDMA_CM_EVENT_REJECTED);
+        CHECK(event->status == 28);
+        CHECK(round % 2 == 0 || strcmp(event->param.conn.private_data, "busy") == 0);
+        OK(status_of(child));
     }
-    CHECK(next_event(make_request(), RDMA_CM_EVENT_REJECTED)->status == 28);
-    OK(status_of(child));
 }
 
 /* Six retries would be over in 4 ms at the delay of a peer that retries for ever. */
