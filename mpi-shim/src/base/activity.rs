@@ -13,8 +13,10 @@ pub struct Activity {
     pub may_need_waking: bool,
     /// The first thing that went wrong. Nothing advances after it.
     pub failure: Option<Failure>,
-    /// From now on a peer that goes away has finished, not failed.
+    /// Whether this rank waits for the others to finalize. A peer that goes away may then have finished.
     pub is_closing: bool,
+    /// The first failure that was put down to that. It stands if the job does not end after all.
+    pub excused: Option<Failure>,
     pub counters: Counters,
     pub recorder: Recorder,
 }
@@ -31,6 +33,15 @@ impl Activity {
     pub fn fail(&mut self, failure: impl Into<Failure>) {
         self.failure.get_or_insert(failure.into());
         self.note_work();
+    }
+
+    /// For a failure that a peer may cause by finishing.
+    #[cold]
+    pub fn fail_unless_closing(&mut self, failure: Failure) {
+        match self.is_closing {
+            true => _ = self.excused.get_or_insert(failure),
+            false => self.fail(failure),
+        }
     }
 
     #[inline]

@@ -166,7 +166,7 @@ impl Connector {
                     }
                 };
                 paths.activity.events += 1;
-                fail_unless_closing(paths, outcome);
+                outcome.unwrap_or_else(|failure| paths.activity.fail_unless_closing(failure));
             }
         }
         while !paths.activity.has_failed()
@@ -175,7 +175,7 @@ impl Connector {
             let (_, link) = self.redials.swap_remove(due);
             if self.stage(link) == Stage::Waiting {
                 let outcome = self.dial(paths, link, greeter);
-                fail_unless_closing(paths, outcome);
+                outcome.unwrap_or_else(|failure| paths.activity.fail_unless_closing(failure));
             }
         }
     }
@@ -383,13 +383,6 @@ impl Connector {
         paths.activity.counters.queue_pairs += 1;
         self.enter(paths, id, Stage::Established);
         peer
-    }
-}
-
-fn fail_unless_closing(paths: &mut Paths, outcome: Result<()>) {
-    match outcome {
-        Err(failure) if !paths.activity.is_closing => paths.activity.fail(failure),
-        _ => {}
     }
 }
 

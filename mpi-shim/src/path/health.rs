@@ -1,4 +1,5 @@
-//! Reads the devices' asynchronous events, and reports a card or a port that has died.
+//! Reads the devices' asynchronous events, and reports a card or a port that has died, or a peer
+//! that has left a job which does not end.
 
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::{Duration, Instant};
@@ -12,6 +13,8 @@ use crate::base::{Failure, Result};
 /// How long a port may be down. A queue pair tries 8 times, at most 2.1 s apart, so a shorter
 /// outage may harm no connection.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(20);
+/// How much sooner than this rank a peer may learn that all have finalized, and go.
+const LONGEST_HEAD_START: Duration = Duration::from_secs(20);
 /// How often a rank that polls asks for events. On a card each asking is a system call.
 const ASK_EVERY: Duration = Duration::from_millis(10);
 
@@ -23,6 +26,8 @@ struct Watched {
 pub struct Health {
     devices: Vec<Watched>,
     asked_at: Instant,
+    /// When a failure was first seen to have been excused.
+    excused_since: Option<Instant>,
 }
 
 impl Health {
@@ -35,6 +40,7 @@ impl Health {
         Self {
             devices: domains.map(|domain| watch(domain.pd.device())).collect(),
             asked_at: Instant::now(),
+            excused_since: None,
         }
     }
 
@@ -43,9 +49,9 @@ impl Health {
         (self.devices.iter()).map(|it| it.device.event_fd().as_raw_fd())
     }
 
-    /// Whether a port is down, so that time must be kept.
-    pub fn has_outage(&self) -> bool {
-        self.devices.iter().any(|it| it.down_since.is_some())
+    /// Whether a port is down or a peer has gone, so that time must be kept.
+    pub fn has_outage(&self, paths: &Paths) -> bool {
+        paths.activity.excused.is_some() || self.devices.iter().any(|it| it.down_since.is_some())
     }
 
     pub fn run_timers(&mut self, paths: &mut Paths, now: Instant) {
@@ -58,10 +64,16 @@ impl Health {
     pub fn poll(&mut self, paths: &mut Paths, now: Instant) {
         self.asked_at = now;
         for watched in &mut self.devices {
-            match watched.poll(paths, now) {
-                Err(failure) if !paths.activity.is_closing => paths.activity.fail(failure),
-                _ => {}
+            if let Err(failure) = watched.poll(paths, now) {
+                paths.activity.fail(failure);
             }
+        }
+        // A rank that has finalized may serve for hours, and a peer may be waiting for its answer.
+        let is_too_long = |_: &mut Failure| {
+            now.duration_since(*self.excused_since.get_or_insert(now)) > LONGEST_HEAD_START
+        };
+        if let Some(failure) = paths.activity.excused.take_if(is_too_long) {
+            paths.activity.fail(failure);
         }
     }
 }

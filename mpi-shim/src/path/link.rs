@@ -150,11 +150,13 @@ impl Link {
         let (rank, reason) = (self.peer, reason.to_string());
         match self.qp {
             Qp::Datagram(_) | Qp::Shared(_) => activity.fail(Failure::Device(reason)),
-            _ if activity.is_closing => {}
-            Qp::Connected(ref qp) if let Err(down) = qp.pd().device().check_port() => {
+            Qp::Connected(ref qp)
+                if !activity.is_closing
+                    && let Err(down) = qp.pd().device().check_port() =>
+            {
                 activity.fail(down)
             }
-            _ => activity.fail(Failure::PeerLost { rank, reason }),
+            _ => activity.fail_unless_closing(Failure::PeerLost { rank, reason }),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Connecting on cards with awkward habits, and what a dead port or a silent peer does to a job.
 
-use std::sync::Barrier;
+use std::sync::{Barrier, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::*;
@@ -10,10 +10,8 @@ const NO_IPOIB: (&str, &str) = ("connectx6-ib", "port.ipoib = false");
 
 /// Runs `test` with the settings for a built-in card that has `changes` in its file.
 fn on_card<T>((base, changes): (&str, &str), test: impl FnOnce(Settings) -> T) -> T {
-    let folder = testkit::scratch();
-    let file = folder.path().join("card.toml");
-    std::fs::write(&file, format!("format = 1\nextends = {base:?}\n{changes}")).unwrap();
-    test(Settings::default().with_card(file.to_str().unwrap().into()))
+    let (settings, _file) = model(base, changes);
+    test(settings)
 }
 
 /// Every rank calls every other at once, so that the calls cross.
@@ -202,6 +200,17 @@ fn with_outage<T: Send>(faults: &str, rank: impl Fn(Engine) -> T + Sync) -> Vec<
     })
 }
 
+/// Makes rank 0's first send, and returns once it knows that this has taken its port down.
+fn send_into_outage(engine: &Engine) {
+    engine.tell(at(1, 0), b"lost");
+    let has_heard = |core: &mut Core| {
+        let channel = core.transport().channel();
+        (channel.paths.activity.counters.queue_pairs == 1 && channel.is_connecting()).then_some(())
+    };
+    // Under load, the send's own retries may run out first.
+    let _ = engine.wait_until(has_heard);
+}
+
 #[test]
 fn a_port_that_comes_back_is_no_failure() {
     with_outage("down=1,up=50ms", |engine| {
@@ -219,20 +228,49 @@ fn a_port_that_comes_back_is_no_failure() {
 fn a_port_that_stays_down_is_named_to_a_rank_that_only_waits() {
     let errors = with_outage("down=1", |engine| {
         if engine.me() == 0 {
-            engine.tell(at(1, 0), b"lost");
-            let has_heard = |core: &mut Core| {
-                let channel = core.transport().channel();
-                (channel.paths.activity.counters.queue_pairs == 1 && channel.is_connecting())
-                    .then_some(())
-            };
-            // Under load, the send's own retries may run out first.
-            let _ = engine.wait_until(has_heard);
+            send_into_outage(&engine);
             let_pass(&engine, 1);
         }
         let outcome = engine.recv(at(1 - engine.me(), 0), (&mut [0u8; 8][..]).into());
         outcome.unwrap_err().to_string()
     });
     assert!(errors[0].contains("soft0: port 1 is down"), "{errors:?}");
+}
+
+/// What rank 0's finalization ends in, if `mishap` strikes while it serves rank 1, which works on.
+fn error_while_finalizing(faults: &str, mishap: impl Fn(&Engine) + Sync) -> String {
+    let outcome = OnceLock::new();
+    with_outage(faults, |engine| {
+        if engine.me() == 1 {
+            return testkit::until(60, "rank 0 to fail", || outcome.get().map(drop));
+        }
+        std::thread::scope(|scope| {
+            scope.spawn(|| outcome.set(engine.finalize()));
+            let is_closing = || engine.lock().activity().is_closing.then_some(());
+            testkit::until(60, "rank 0 to finalize", is_closing);
+            mishap(&engine);
+            let_pass(&engine, 1);
+        });
+    });
+    outcome.into_inner().unwrap().unwrap_err().to_string()
+}
+
+#[test]
+fn a_port_that_stays_down_is_named_to_a_rank_that_has_finalized_first() {
+    let error = error_while_finalizing("down=1", send_into_outage);
+    assert!(error.contains("soft0: port 1 is down"), "{error}");
+}
+
+#[test]
+fn a_connection_that_breaks_long_before_the_job_ends_fails_a_rank_that_has_finalized_first() {
+    let error = error_while_finalizing("seed=1", |engine| {
+        let mut core = engine.lock();
+        core.transport()
+            .paths()
+            .lose(WorldRank(1), "its cable is cut");
+        assert!(core.check().is_ok(), "so far, it may have finished");
+    });
+    assert!(error.contains("its cable is cut"), "{error}");
 }
 
 #[test]

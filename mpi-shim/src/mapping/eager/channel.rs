@@ -116,9 +116,9 @@ impl Channel {
         self.lanes.has_timers()
     }
 
-    /// Whether a connection is being made, or a port is awaited.
+    /// Whether a connection is being made, or a port or the job's end is awaited.
     pub fn is_connecting(&self) -> bool {
-        self.connector.under_way > 0 || self.health.has_outage()
+        self.connector.under_way > 0 || self.health.has_outage(&self.paths)
     }
 
     /// Sees to it that the next packet raises a completion event. A WRITE that crosses this raises
