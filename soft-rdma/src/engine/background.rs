@@ -16,10 +16,15 @@ use crate::os::Doing;
 
 /// How long a device that is closing waits for its last packets to leave.
 const LINGER: Duration = Duration::from_secs(1);
+/// How long opening a device waits for the thread to start. It cannot start while a library's constructor,
+/// which holds the loader's lock, opens the device.
+const START_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What the program asks of the thread.
 #[derive(Default)]
 struct Requests {
+    /// The thread sets it before it first sleeps.
+    has_started: AtomicBool,
     /// The thread clears it once everything has left.
     flush: AtomicBool,
     stop: AtomicBool,
@@ -33,6 +38,9 @@ pub struct BackgroundThread {
 }
 
 impl BackgroundThread {
+    /// Returns once the thread runs. As a thread starts, `malloc` maps an arena for it, which must not take
+    /// the place of memory that the program has registered and unmapped. It also takes a lock of the
+    /// standard library's, which a `fork` must not leave held.
     pub fn start(engine: Arc<Engine>) -> Result<Self> {
         let requests = Arc::<Requests>::default();
         let (served, asked) = (engine.clone(), requests.clone());
@@ -42,13 +50,19 @@ impl BackgroundThread {
                 .spawn(move || {
                     let _ignored = runtime::sanitizer::ignore();
                     prepare_thread();
+                    asked.has_started.store(true, SeqCst);
                     run(&served, &asked);
                 })
         });
+        let thread = thread.doing("start soft0's background thread")?;
+        let start = Instant::now();
+        while !requests.has_started.load(SeqCst) && start.elapsed() < START_PATIENCE {
+            std::thread::sleep(LONG_WAIT);
+        }
         Ok(Self {
             engine,
             requests,
-            thread: thread.doing("start soft0's background thread")?,
+            thread,
         })
     }
 
