@@ -42,8 +42,21 @@ pub fn dial_abstract(name: &str) -> Result<Descriptor> {
     Ok(socket)
 }
 
+/// Who is at the other end of a Unix socket. The process id is zero if it is of a namespace that this
+/// one cannot see, which `rustix` cannot represent.
+pub fn peer_credentials(socket: &Descriptor) -> Option<libc::ucred> {
+    // SAFETY: the struct holds only integers.
+    let mut peer: libc::ucred = unsafe { std::mem::zeroed() };
+    let mut len = size_of_val(&peer) as libc::socklen_t;
+    let (level, name) = (libc::SOL_SOCKET, libc::SO_PEERCRED);
+    // SAFETY: the kernel writes at most `len` bytes to `peer`.
+    let result =
+        unsafe { libc::getsockopt(socket.raw(), level, name, (&raw mut peer).cast(), &mut len) };
+    (result == 0).then_some(peer)
+}
+
 pub fn is_same_user(socket: &Descriptor) -> bool {
-    sockopt::socket_peercred(socket).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+    peer_credentials(socket).is_some_and(|peer| peer.uid == rustix::process::geteuid().as_raw())
 }
 
 pub fn bind_tcp(address: SocketAddr) -> Result<Descriptor> {

@@ -5,20 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::memory::Span;
 use crate::os::Descriptor;
+use crate::os::socket::peer_credentials;
 
 /// Its id, or zero if it is in a namespace that this one cannot see, or may not be read.
 pub struct Process(AtomicI32);
 
 impl Process {
     pub fn behind(socket: &Descriptor) -> Self {
-        // `rustix` cannot represent the zero that stands for another namespace.
-        // SAFETY: the struct holds only integers.
-        let mut peer: libc::ucred = unsafe { std::mem::zeroed() };
-        let mut len = size_of_val(&peer) as libc::socklen_t;
-        let (level, name) = (libc::SOL_SOCKET, libc::SO_PEERCRED);
-        // SAFETY: the kernel writes at most `len` bytes to `peer`.
-        unsafe { libc::getsockopt(socket.raw(), level, name, (&raw mut peer).cast(), &mut len) };
-        Self(peer.pid.into())
+        let id = peer_credentials(socket).map_or(0, |peer| peer.pid);
+        Self(id.into())
     }
 
     /// Copies its bytes at `address` to `sink`, and says whether all came. The id is that of the
