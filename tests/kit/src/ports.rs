@@ -5,8 +5,9 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::{fs, mem};
 
-/// Below the range from which the kernel picks ports for outgoing connections.
-const PORTS: Range<u16> = 10_000..18_000;
+/// Below the ports that `soft0` takes at random, from 17,409, and those that the kernel picks for outgoing
+/// connections.
+const PORTS: Range<u16> = 10_000..17_000;
 
 /// A TCP port that nothing listens on, and that no other test gets while this process lives.
 pub fn free_port() -> u16 {

@@ -3,10 +3,17 @@
 use std::time::Duration;
 
 use settings::Link;
-use testkit::role;
-use verbs::{Access, Device, Peer, Request, WcStatus};
+use testkit::{Background, role};
+use verbs::{Access, Device, PathOptions, Peer, RemoteBuffer, Request, WcStatus};
 
 use crate::rig::{self, SECONDS, on, open, peer};
+
+/// Starts the peer. Requests to it never time out: a slow one would be sent a probe, and one that
+/// leaves with that unread resets its connection.
+fn start(role: &str, link: Link, own: &Peer) -> (Background, RemoteBuffer) {
+    let patient = PathOptions::new().timeout(0);
+    rig::start_target_with(&mut rig::process(role, link), own, &patient)
+}
 
 /// Polls for long enough to count as present, so that no background thread acknowledges for it.
 fn spin_for_message(own: &mut Peer) {
@@ -58,7 +65,7 @@ fn a_placed_write_does_not_fail_though_its_target_leaves_at_once() {
     for link in [Link::Shm, Link::Tcp] {
         for is_signalled in [true, false] {
             let mut own = peer(&open(&on(link)));
-            let (target, memory) = rig::start_target(&mut rig::process("target", link), &own);
+            let (target, memory) = start("target", link, &own);
             own.qp.write(2, b"earlier!", memory).unwrap();
             own.complete().unwrap();
             let last = Request::write(b"the last", memory).id(3);
@@ -82,8 +89,7 @@ fn a_delivered_send_succeeds_though_its_receiver_leaves_at_once() {
     for link in [Link::Shm, Link::Tcp] {
         for (rounds, is_signalled) in [(0, true), (0, false), (5, true), (5, false)] {
             let mut own = peer(&open(&on(link)));
-            let (receiver, _) =
-                rig::start_target(&mut rig::process(&rounds.to_string(), link), &own);
+            let (receiver, _) = start(&rounds.to_string(), link, &own);
             for _ in 0..rounds {
                 own.qp.recv(1, own.pd.allocate(8).unwrap()).unwrap();
                 own.qp.send(2, b"question").unwrap();

@@ -99,7 +99,7 @@ fn events_that_a_completion_queue_has_read_reach_the_program_unless_their_endpoi
     let [kept, closed] = [(); 2].map(|()| channel.listen("127.0.0.1:0").unwrap());
     let (callers, peers) = (
         Channel::new(&device).unwrap(),
-        [(); 3].map(|()| peer(&device)),
+        [(); 4].map(|()| peer(&device)),
     );
     let call = |index: usize, at| callers.connect(&peers[index].qp, at, &Options::new());
     let next = || {
@@ -116,8 +116,15 @@ fn events_that_a_completion_queue_has_read_reach_the_program_unless_their_endpoi
     let accepted = request.accept(&own.qp, &Options::new()).unwrap();
     assert!(matches!(next(), Event::Established { .. }));
 
-    let _others = [call(1, closed.local_addr()), call(2, kept.local_addr())];
+    let last = listener(&device);
+    let _others = [
+        call(1, closed.local_addr()),
+        call(2, kept.local_addr()),
+        call(3, last.local_addr()),
+    ];
     assert!(callers.poll().unwrap().is_none());
+    // The device has queued the first two requests once it has queued the third.
+    let _third = last.next(PATIENCE).unwrap();
     drop(first);
     assert!(!own.cq.wait(PATIENCE).unwrap().is_ok());
     drop((closed, accepted));
