@@ -27,6 +27,11 @@ impl log::Log for Logger {
 
 #[test]
 fn a_receive_that_unwinds_from_the_logger_is_no_longer_posted() {
+    // The ranks wait for each other outside MPI, where the job's own deadline does not reach.
+    testkit::within(200, unwind_from_the_logger);
+}
+
+fn unwind_from_the_logger() {
     log::set_logger(&Logger).unwrap();
     log::set_max_level(log::LevelFilter::Info);
     // The port goes down, and says so, when the second request is posted.
@@ -36,12 +41,14 @@ fn a_receive_that_unwinds_from_the_logger_is_no_longer_posted() {
     let outcome = run_threads(2, &settings.with_progress(Progress::Poll), |world| {
         if world.rank() == Rank(1) {
             world.receive(&mut [0_u8], Rank(0), Tag(0))?;
-            turn.wait();
+            (0..2).for_each(|_| _ = turn.wait());
             let sent = world.send(&[0xff_u8; 24], Rank(0), Tag(1));
             turn.wait();
             return sent;
         }
         world.send(&[0_u8], Rank(1), Tag(0))?;
+        // Rank 1 would fail if this rank stopped before it had the message.
+        turn.wait();
         let mut inbox = [0_u8; 24];
         // Before it sleeps, a receive posts the request for a wake.
         IS_BROKEN.set(true);
