@@ -25,6 +25,8 @@ const _: () = assert!(
 
 /// `int`, `MPI_Aint` or `MPI_Count`.
 pub trait Integer: Copy + Display + Ord + From<i16> + TryFrom<usize> {
+    const MAX: Self;
+
     fn wide(self) -> i64;
 
     /// `value`, or `MPI_UNDEFINED` if there is none or it does not fit.
@@ -38,6 +40,8 @@ pub trait Integer: Copy + Display + Ord + From<i16> + TryFrom<usize> {
 macro_rules! integers {
     ($($type:ty),*) => {$(
         impl Integer for $type {
+            const MAX: Self = <$type>::MAX;
+
             #[inline(always)]
             fn wide(self) -> i64 {
                 self as i64

@@ -13,48 +13,43 @@ use crate::prelude::*;
 type UserFunction<Count> = unsafe extern "C" fn(*const u8, *mut u8, *mut Count, *mut c_int);
 type StatefulFunction = unsafe extern "C" fn(*const u8, *mut u8, i64, c_int, Pointer);
 
-/// A function of the program's, in the form that it was given in.
-pub enum Callback {
-    Int(UserFunction<c_int>),
-    Large(UserFunction<i64>),
-    Stateful(StatefulFunction, ExtraState),
+/// So many items of the datatype `handle`, which are `extent` bytes apart.
+#[derive(Clone, Copy)]
+pub struct Items {
+    count: usize,
+    extent: isize,
+    handle: c_int,
 }
 
-impl Callback {
-    /// Computes `inout = input op inout`, in several calls if the function cannot be told the count.
+/// A function of the program's, in the form that it was given in.
+pub trait Callback: Send + Sync {
+    /// Computes `inout = input op inout`.
     ///
     /// # Safety
-    /// Both buffers hold `count` items of `datatype`, whose handle is `handle`.
-    unsafe fn call(
-        &self,
-        input: *const u8,
-        inout: *mut u8,
-        count: usize,
-        datatype: &Datatype,
-        handle: c_int,
-    ) {
-        if count == 0 {
-            return;
+    /// Both buffers hold the `items`.
+    unsafe fn call(&self, input: *const u8, inout: *mut u8, items: Items);
+}
+
+/// It is called several times if an `N` cannot hold the count.
+impl<N: Integer> Callback for Function<UserFunction<N>> {
+    unsafe fn call(&self, input: *const u8, inout: *mut u8, items: Items) {
+        for first in (0..items.count).step_by(N::MAX.wide() as usize) {
+            let offset = first.cast_signed() * items.extent;
+            let (input, inout) = (input.wrapping_offset(offset), inout.wrapping_offset(offset));
+            let mut length = (items.count - first).try_into().unwrap_or(N::MAX);
+            // SAFETY: the program gave the function for such buffers, and the piece is within them.
+            unsafe { self.0(input, inout, &mut length, &mut { items.handle }) };
         }
-        // SAFETY: the program gave the function for such buffers, and each piece is within them.
-        unsafe {
-            match self {
-                Self::Large(function) => {
-                    function(input, inout, &mut (count as i64), &mut { handle })
-                }
-                Self::Stateful(function, state) => {
-                    function(input, inout, count as i64, handle, state.get())
-                }
-                Self::Int(function) => {
-                    for first in (0..count).step_by(c_int::MAX as usize) {
-                        let offset = first.cast_signed() * datatype.extent();
-                        let (input, inout) =
-                            (input.wrapping_offset(offset), inout.wrapping_offset(offset));
-                        let mut length = (count - first).try_into().unwrap_or(c_int::MAX);
-                        function(input, inout, &mut length, &mut { handle });
-                    }
-                }
-            }
+    }
+}
+
+struct Stateful(StatefulFunction, ExtraState);
+
+impl Callback for Stateful {
+    unsafe fn call(&self, input: *const u8, inout: *mut u8, items: Items) {
+        if items.count > 0 {
+            // SAFETY: the program gave the function for such buffers, and for this state.
+            unsafe { self.0(input, inout, items.count as i64, items.handle, self.1.get()) }
         }
     }
 }
@@ -63,7 +58,7 @@ pub enum Operation {
     Builtin(Builtin),
     User {
         /// Shared with the reductions in progress, which may outlive the handle.
-        callback: Arc<Callback>,
+        callback: Arc<dyn Callback>,
         commutes: bool,
     },
 }
@@ -111,28 +106,30 @@ impl Operation {
     }
 
     #[inline(never)]
-    fn bind(callback: &Arc<Callback>, commutes: bool, datatype: TypeHandle) -> Result<raw::Op> {
+    fn bind(callback: &Arc<dyn Callback>, commutes: bool, datatype: TypeHandle) -> Result<raw::Op> {
         let (callback, hold) = (Arc::clone(callback), Hold::new(datatype.get()?));
         let function = move |input, inout, count, datatype: &Datatype| {
+            let items = Items {
+                count,
+                extent: datatype.extent(),
+                handle: hold.handle(),
+            };
             // SAFETY: an operation is given two buffers of `count` items of the datatype.
-            unsafe { callback.call(input, inout, count, datatype, hold.handle()) }
+            unsafe { callback.call(input, inout, items) }
         };
         Ok(raw::Op::user(commutes, function))
     }
 
-    fn user(callback: Callback, commutes: bool) -> Self {
+    fn user(callback: impl Callback + 'static, commutes: bool) -> Self {
         let callback = Arc::new(callback);
         Self::User { callback, commutes }
     }
 }
 
 entry! {
-    fn MPI_Op_create(function: Function<UserFunction<c_int>>, commutes: bool, op: New<Operation>) {
-        op.create(Operation::user(Callback::Int(function.0), commutes))?;
-    }
-
-    fn MPI_Op_create_c(function: Function<UserFunction<i64>>, commutes: bool, op: New<Operation>) {
-        op.create(Operation::user(Callback::Large(function.0), commutes))?;
+    #[large_count]
+    fn MPI_Op_create(function: Function<UserFunction<Count>>, commutes: bool, op: New<Operation>) {
+        op.create(Operation::user(function, commutes))?;
     }
 
     #[undeclared]
@@ -140,7 +137,7 @@ entry! {
         function: Function<StatefulFunction>, destructor: Destructor, commutes: bool,
         state: Pointer, op: New<Operation>,
     ) {
-        let callback = Callback::Stateful(function.0, ExtraState::new(state, destructor));
+        let callback = Stateful(function.0, ExtraState::new(state, destructor));
         op.create(Operation::user(callback, commutes))?;
     }
 

@@ -15,6 +15,12 @@ type Converter<N> = unsafe extern "C" fn(Pointer, c_int, N, Pointer, i64, isize)
 type MaybeConverter<N> = Option<Function<Converter<N>>>;
 type ExtentFunction = unsafe extern "C" fn(c_int, *mut isize, isize) -> c_int;
 
+c_types! {
+    MaybeConverter<c_int> = "MPI_Datarep_conversion_function *";
+    MaybeConverter<i64> = "MPI_Datarep_conversion_function_c *";
+    Function<ExtentFunction> = "MPI_Datarep_extent_function *";
+}
+
 fn failure(message: impl Into<String>) -> mpi_shim::Error {
     mpi_shim::Error::new(Class::Conversion, message)
 }
@@ -71,43 +77,22 @@ fn size_by(function: ExtentFunction, state: isize, element: Basic) -> mpi_shim::
     }
 }
 
-fn register<N: Integer + 'static>(
-    name: Name,
-    [read, write]: [MaybeConverter<N>; 2],
-    extent: Function<ExtentFunction>,
-    state: isize,
-) -> Result<()> {
-    if !(1..MPI_MAX_DATAREP_STRING as usize).contains(&name.bytes().len()) {
-        let most = MPI_MAX_DATAREP_STRING - 1;
-        let message = format!("a data representation's name must have 1 to {most} characters");
-        return Err(Error::new(MPI_ERR_ARG, message));
-    }
-    let conversion = Conversion {
-        size_of: Box::new(move |element| size_by(extent.0, state, element)),
-        encode: write.map(|function| convert_by(function, state)),
-        decode: read.map(|function| convert_by(function, state)),
-    };
-    Ok(job()?.files().register(name.bytes(), conversion)?)
-}
-
 entry! {
+    #[large_count]
     fn MPI_Register_datarep(
-        datarep: Name,
-        read: MaybeConverter<c_int> as "MPI_Datarep_conversion_function *read_conversion_fn",
-        write: MaybeConverter<c_int> as "MPI_Datarep_conversion_function *write_conversion_fn",
-        extent: Function<ExtentFunction> as "MPI_Datarep_extent_function *dtype_file_extent_fn",
-        state: isize as "void *extra_state",
+        datarep: Name, read: MaybeConverter<Count>, write: MaybeConverter<Count>,
+        extent: Function<ExtentFunction>, state: isize as "void *extra_state",
     ) {
-        register(datarep, [read, write], extent, state)?
-    }
-
-    fn MPI_Register_datarep_c(
-        datarep: Name,
-        read: MaybeConverter<i64> as "MPI_Datarep_conversion_function_c *read_conversion_fn",
-        write: MaybeConverter<i64> as "MPI_Datarep_conversion_function_c *write_conversion_fn",
-        extent: Function<ExtentFunction> as "MPI_Datarep_extent_function *dtype_file_extent_fn",
-        state: isize as "void *extra_state",
-    ) {
-        register(datarep, [read, write], extent, state)?
+        if !(1..MPI_MAX_DATAREP_STRING as usize).contains(&datarep.bytes().len()) {
+            let most = MPI_MAX_DATAREP_STRING - 1;
+            let message = format!("a data representation's name must have 1 to {most} characters");
+            return Err(Error::new(MPI_ERR_ARG, message));
+        }
+        let conversion = Conversion {
+            size_of: Box::new(move |element| size_by(extent.0, state, element)),
+            encode: write.map(|function| convert_by(function, state)),
+            decode: read.map(|function| convert_by(function, state)),
+        };
+        job()?.files().register(datarep.bytes(), conversion)?
     }
 }
