@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Basic, Datatype, external};
+use super::{Basic, Datatype};
 use crate::base::{Lent, LentMut};
 use crate::error::{Class, Error, Result};
 
@@ -159,16 +159,26 @@ impl<'a> Buffer<'a> {
 
     /// Copies as much of its data as fits to `packed`.
     pub(crate) fn gather(self, packed: LentMut) {
-        let (layout, len) = (self.datatype().layout(), self.bytes().min(packed.len()));
+        self.gather_from(0, packed);
+    }
+
+    /// As [`Buffer::gather`], for its data from the byte `skip` on.
+    pub(crate) fn gather_from(self, skip: usize, packed: LentMut) {
+        let len = self.bytes().saturating_sub(skip).min(packed.len());
         // SAFETY: both sides are lent, and have that many bytes.
-        unsafe { layout.pack(self.address, 0, packed.as_ptr(), len) };
+        unsafe { (self.datatype().layout()).pack(self.address, skip, packed.as_ptr(), len) };
     }
 
     /// Overwrites its first data with as much of `packed` as fits.
     pub(crate) fn scatter(self, packed: Lent) {
-        let (layout, len) = (self.datatype().layout(), self.bytes().min(packed.len()));
+        self.scatter_from(0, packed);
+    }
+
+    /// As [`Buffer::scatter`], for its data from the byte `skip` on.
+    pub(crate) fn scatter_from(self, skip: usize, packed: Lent) {
+        let len = self.bytes().saturating_sub(skip).min(packed.len());
         // SAFETY: both sides are lent, and have that many bytes.
-        unsafe { layout.unpack(self.address, 0, packed.as_ptr(), len) };
+        unsafe { (self.datatype().layout()).unpack(self.address, skip, packed.as_ptr(), len) };
     }
 
     /// Copies its data to `position` in `packed`, and advances the position.
@@ -180,34 +190,6 @@ impl<'a> Buffer<'a> {
     /// Undoes [`Buffer::pack`].
     pub fn unpack(self, packed: Lent, position: &mut usize) -> Result<()> {
         self.scatter(packed.skip(advance(position, self.bytes(), packed.len())?));
-        Ok(())
-    }
-
-    /// As [`Buffer::pack`], in the `external32` representation.
-    pub fn pack_external(self, packed: LentMut, position: &mut usize) -> Result<()> {
-        let len = self.count() * self.datatype().external_size();
-        let out = packed.skip(advance(position, len, packed.len())?);
-        if len > 0 {
-            let mut native = vec![0; self.bytes()];
-            self.gather((&mut native[..]).into());
-            // SAFETY: the bytes are lent to this call alone, and there are that many.
-            let out = unsafe { std::slice::from_raw_parts_mut(out.as_ptr(), len) };
-            external::from_native(&self.datatype().0.signature, &native, out);
-        }
-        Ok(())
-    }
-
-    /// Undoes [`Buffer::pack_external`].
-    pub fn unpack_external(self, packed: Lent, position: &mut usize) -> Result<()> {
-        let len = self.count() * self.datatype().external_size();
-        let input = packed.skip(advance(position, len, packed.len())?);
-        if len > 0 {
-            let mut native = vec![0; self.bytes()];
-            // SAFETY: the bytes are lent to this call alone, and there are that many.
-            let input = unsafe { std::slice::from_raw_parts(input.as_ptr(), len) };
-            external::to_native(&self.datatype().0.signature, input, &mut native);
-            self.scatter(native[..].into());
-        }
         Ok(())
     }
 }
@@ -253,7 +235,7 @@ fn check_bottom(items: Items) -> Result<()> {
 }
 
 /// Moves `position` past `len` of `size` bytes, and returns where it was.
-fn advance(position: &mut usize, len: usize, size: usize) -> Result<usize> {
+pub(super) fn advance(position: &mut usize, len: usize, size: usize) -> Result<usize> {
     match position.checked_add(len) {
         Some(end) if end <= size => Ok(std::mem::replace(position, end)),
         _ => {

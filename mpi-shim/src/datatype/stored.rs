@@ -2,7 +2,7 @@
 #![forbid(unsafe_code)]
 
 use super::basic::{COUNT, Form};
-use super::{Basic, Buffer, Datatype, external};
+use super::{Basic, Buffer, Datatype};
 use crate::error::{Class, Error, Result};
 
 /// Gives the bytes of an element in the file.
@@ -79,12 +79,5 @@ impl Buffer<'_> {
             amount.add(rest, 1, limit);
         }
         Ok(amount)
-    }
-
-    /// Overwrites its first `elements` from `stored`, which is all its items in `external32`.
-    pub(crate) fn unpack_external_elements(self, stored: &[u8], elements: usize) {
-        let (datatype, mut native) = (self.datatype(), vec![0; self.bytes()]);
-        external::to_native(&datatype.0.signature, stored, &mut native);
-        self.scatter(native[..datatype.bytes_of_elements(elements)].into());
     }
 }

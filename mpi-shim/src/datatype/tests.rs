@@ -385,6 +385,35 @@ fn external32_is_big_endian_with_the_standard_sizes() {
 }
 
 #[test]
+fn long_data_goes_to_external32_and_back_as_far_as_it_is_wanted() {
+    const ITEMS: u32 = 9000;
+    let fields = [Basic::UnsignedLong, Basic::WideChar, Basic::Short].map(Basic::datatype);
+    let datatype = structure(&[(0, fields[0]), (8, fields[1]), (14, fields[2])]);
+    datatype.commit();
+    let (mut native, mut expected) = (Vec::new(), Vec::new());
+    for item in 0..ITEMS {
+        let (long, short) = (!item, !item as u16);
+        native.extend(u64::from(long).to_ne_bytes());
+        native.extend(u32::from(short).to_ne_bytes());
+        native.extend([[9; 2], short.to_ne_bytes()].concat());
+        expected.extend(long.to_be_bytes());
+        expected.extend(short.to_be_bytes().repeat(2));
+    }
+    let (mut packed, mut back) = (vec![0; expected.len()], vec![9; native.len()]);
+    let buffer = |memory: &mut [u8]| {
+        // SAFETY: each vector holds that many items, and outlives the call that it is given to.
+        unsafe { Buffer::new(memory.as_mut_ptr(), ITEMS.into(), &datatype) }.unwrap()
+    };
+    buffer(&mut native)
+        .pack_external((&mut packed[..]).into(), &mut 0)
+        .unwrap();
+    assert!(packed == expected);
+    buffer(&mut back).unpack_external_elements(&packed, 8000 * 3 + 1);
+    native[8000 * 16 + 8..].fill(9);
+    assert!(back == native);
+}
+
+#[test]
 fn a_count_may_exceed_32_bits_but_not_the_address_space() {
     assert_eq!(Items::new(1 << 40, int()).unwrap().bytes(), 4 << 40);
     let class = |count| Items::new(count, int()).unwrap_err().class();

@@ -1,4 +1,5 @@
 //! The memory side of an access: a caller's buffer, as the stream of bytes that the file holds.
+#![forbid(unsafe_code)]
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -80,22 +81,16 @@ impl Data {
     /// Takes the bytes `part` of the stream, which are at the start of the latest room.
     pub fn keep(&mut self, part: Range<usize>) {
         if !self.is_contiguous() {
-            let (buffer, packed) = (self.buffer.get(), &self.packed[..part.len()]);
-            assert!(part.end <= buffer.bytes());
-            let layout = buffer.datatype().layout();
-            // SAFETY: the buffer was lent to be stored into, and both sides have these bytes.
-            unsafe { layout.unpack(buffer.address(), part.start, packed.as_ptr(), part.len()) };
+            let packed = &self.packed[..part.len()];
+            self.buffer.get().scatter_from(part.start, packed.into());
         }
     }
 
     /// The bytes `part` of the stream.
     pub fn bytes(&mut self, part: Range<usize>) -> Lent<'_> {
         if !self.is_contiguous() {
-            let (buffer, packed) = (self.buffer.get(), at_least(&mut self.packed, part.len()));
-            assert!(part.end <= buffer.bytes());
-            let layout = buffer.datatype().layout();
-            // SAFETY: the buffer is lent, and both sides have these bytes.
-            unsafe { layout.pack(buffer.address(), part.start, packed.as_ptr(), part.len()) };
+            let packed = at_least(&mut self.packed, part.len());
+            self.buffer.get().gather_from(part.start, packed);
         }
         self.room(part).into()
     }
