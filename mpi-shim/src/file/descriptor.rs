@@ -5,6 +5,8 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
 
 use super::mode::{Direction, Mode};
@@ -16,6 +18,7 @@ pub(super) struct Descriptor {
     inode: u64,
     /// Whether other hosts see a write only once it has been unlocked, and they have taken a lock.
     needs_locks: bool,
+    has_written: AtomicBool,
     /// The threads of a rank share its locks on the file, so they take turns to hold one.
     turn: Mutex<()>,
 }
@@ -56,6 +59,7 @@ impl Descriptor {
             needs_locks: may_go_stale
                 && rustix::fs::fstatfs(&file)?.f_type == rustix::fs::NFS_SUPER_MAGIC,
             inode: metadata.ino(),
+            has_written: false.into(),
             turn: Mutex::default(),
             file,
         })
@@ -83,6 +87,7 @@ impl Descriptor {
 
     /// Writes all of `data` at `offset`. After a short write, the next one gives the reason.
     pub fn write_at(&self, offset: u64, data: Lent) -> io::Result<()> {
+        self.has_written.store(true, Relaxed);
         let mut done = 0;
         while done < data.len() {
             let (rest, at) = (data.skip(done), (offset + done as u64) as i64);
@@ -98,6 +103,8 @@ impl Descriptor {
     }
 
     pub fn size(&self) -> io::Result<u64> {
+        // Without a lock, NFS may answer from its cache.
+        let _lock = self.lock(|| 0..1, Direction::Write, false)?;
         Ok(self.file.metadata()?.len())
     }
 
@@ -129,12 +136,30 @@ impl Descriptor {
         }
     }
 
-    /// A network file system reports here what it could not write.
+    /// Fails if the system has lost data that it had accepted. A network file system writes all the
+    /// rest first, and a local one does not wait for its disk.
     pub fn close(self) -> io::Result<()> {
+        let written = match self.has_written.load(Relaxed) {
+            true => self.check_write_back(),
+            false => Ok(()),
+        };
         // SAFETY: the descriptor is owned, and is not used again.
         match unsafe { libc::close(self.file.into_raw_fd()) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
+            0 => written,
+            _ => written.and(Err(io::Error::last_os_error())),
+        }
+    }
+
+    /// How the writes to the disk that have begun end. A local file system's `close` does not say.
+    fn check_write_back(&self) -> io::Result<()> {
+        let (file, waits) = (self.file.as_raw_fd(), libc::SYNC_FILE_RANGE_WAIT_BEFORE);
+        // SAFETY: the call takes only numbers.
+        let outcome =
+            uninterrupted(|| unsafe { libc::sync_file_range(file, 0, 0, waits) } as isize);
+        match outcome.as_ref().map_err(io::Error::raw_os_error) {
+            Err(Some(libc::EIO | libc::ENOSPC | libc::EDQUOT)) => outcome.map(drop),
+            // Any other error means that the call does not apply, as on a device.
+            _ => Ok(()),
         }
     }
 

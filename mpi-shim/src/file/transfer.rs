@@ -105,12 +105,14 @@ impl File {
         Ok(())
     }
 
-    /// The second half. Only the kind of `place` matters.
+    /// The second half. Only the kind of `place` matters. One of the wrong kind fails, and still ends
+    /// the call, since otherwise every later one would be refused.
     pub fn end(&self, direction: Direction, place: Place) -> Result<Status> {
-        let matches = |begun: &mut (Direction, Place, Status)| {
+        let matches = |begun: &(Direction, Place, Status)| {
             begun.0 == direction && discriminant(&begun.1) == discriminant(&place)
         };
         let none = || Error::new(Class::Io, "no split collective call of this kind has begun");
-        Ok(locked(&self.split).take_if(matches).ok_or_else(none)?.2)
+        let begun = locked(&self.split).take();
+        Ok(begun.filter(matches).ok_or_else(none)?.2)
     }
 }

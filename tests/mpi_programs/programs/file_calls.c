@@ -9,6 +9,7 @@ static int data[COUNT];
 int main(void) {
     MPI_File file;
     MPI_Datatype alternate;
+    MPI_Offset bytes;
     start(MPI_THREAD_SINGLE);
     MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL);
     MPI_File_open(WORLD, "data", MPI_MODE_RDWR, MPI_INFO_NULL, &file);
@@ -18,6 +19,8 @@ int main(void) {
     for (int at = 0; at < COUNT; at++) data[at] = 2 * at + rank;
     MPI_File_write_all(file, data, COUNT, MPI_INT, MPI_STATUS_IGNORE);
     MPI_File_sync(file);
+    MPI_File_get_size(file, &bytes);
+    CHECK(bytes == 2 * sizeof data);
     for (int together = 0; together < 2; together++) {
         memset(data, 0, sizeof data);
         (together ? MPI_File_read_at_all : MPI_File_read_at)(file, 0, data, COUNT, MPI_INT, MPI_STATUS_IGNORE);

@@ -145,6 +145,7 @@ static void bad_arguments(void) {
     OK(MPI_File_write_at_all_begin(file, 0, data, 2, MPI_INT));
     FAILS(IO, MPI_File_write_all_begin(file, data, 2, MPI_INT));
     FAILS(IO, MPI_File_write_all_end(file, data, &status));
+    OK(MPI_File_write_at_all_begin(file, 0, data, 2, MPI_INT));
     OK(MPI_File_write_at_all_end(file, data, &status));
     CHECK(elements(MPI_INT) == 2);
     OK(MPI_File_close(&file));

@@ -47,9 +47,32 @@ fn interleaved_pieces_take_few_system_calls_and_every_rank_syncs() {
 #[ignore = "needs `cargo xtask dist` and strace"]
 fn a_failure_that_the_system_reports_late_is_an_error() {
     let program = Program::of("file_calls.c");
-    for (call, verb) in [("fsync", "sync"), ("close", "close")] {
+    for (call, verb) in [
+        ("fsync", "sync"),
+        ("sync_file_range", "close"),
+        ("close", "close"),
+    ] {
         let (finished, _) = traced(&program, &format!("-e inject={call}:error=EDQUOT"));
         finished.says(&format!("MPI_File_{verb}: rank 0 cannot {verb}"));
         finished.says("(MPI_ERR_QUOTA)");
+    }
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist` and strace"]
+fn on_nfs_ranks_on_several_hosts_lock_the_file_to_read_write_or_measure_it() {
+    let as_nfs = "-E FARSIDE_RANKS_PER_HOST=1 -e inject=fstatfs:poke_exit=@arg2=6969000000000000";
+    let (finished, trace) = traced(&Program::of("file_calls.c"), as_nfs);
+    all_passed(&finished, 2);
+    for own in trace.split_terminator("+++ exited with 0 +++\n") {
+        let (_, once_open) = own.split_once("fstatfs(").expect(&trace);
+        let mut is_locked = false;
+        for line in once_open.lines() {
+            match line.split('(').next().unwrap() {
+                "fcntl" if line.contains("F_OFD_SETLKW") => is_locked = !line.contains("F_UNLCK"),
+                "pread64" | "pwrite64" | "statx" => assert!(is_locked, "{line} in {trace}"),
+                _ => {}
+            }
+        }
     }
 }
