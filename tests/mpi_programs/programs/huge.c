@@ -1,5 +1,5 @@
-/* Moves more than 2^31 items between two ranks: in one message, or with the argument `all`, by a
- * broadcast, a reduction, a put and a get too. */
+/* Moves more than 2^31 items between two ranks: in one message, or with the argument `all`, by
+ * collectives, a put, a get and a file in the working directory too. */
 
 #include "check.h"
 
@@ -19,9 +19,14 @@ static void check_arrival(void) {
     }
 }
 
+static void check_count(const MPI_Status *status, MPI_Count wanted) {
+    MPI_Count bytes;
+    MPI_Get_count_c(status, MPI_BYTE, &bytes);
+    CHECK(bytes == wanted);
+}
+
 static void message(void) {
     MPI_Status status;
-    MPI_Count bytes;
     int small;
     if (rank == 0) {
         MPI_Send_c(data, COUNT, MPI_BYTE, 1, 0, WORLD);
@@ -29,21 +34,45 @@ static void message(void) {
     }
     MPI_Recv_c(data, COUNT, MPI_BYTE, 0, 0, WORLD, &status);
     check_arrival();
-    MPI_Get_count_c(&status, MPI_BYTE, &bytes);
+    check_count(&status, COUNT);
     MPI_Get_count(&status, MPI_BYTE, &small);
-    CHECK(bytes == COUNT && small == MPI_UNDEFINED);
+    CHECK(small == MPI_UNDEFINED);
 }
 
-static void add(void *input, void *inout, MPI_Count *length, MPI_Datatype *type) {
+static void add_c(void *input, void *inout, MPI_Count *length, MPI_Datatype *type) {
     for (MPI_Count at = 0; at < *length; at++) ((char *)inout)[at] += ((char *)input)[at];
 }
 
+static void add(void *input, void *inout, int *length, MPI_Datatype *type) {
+    add_c(input, inout, &(MPI_Count){*length}, type);
+}
+
+static void reductions(void) {
+    MPI_Op sums[2];
+    MPI_Op_create_c(add_c, 1, &sums[0]);
+    MPI_Op_create(add, 0, &sums[1]);
+    for (int at = 0; at < 2; at++) {
+        MPI_Reduce_c(rank == 1 ? MPI_IN_PLACE : data, data, COUNT, MPI_BYTE, sums[at], 1, WORLD);
+        check_arrival();
+    }
+    MPI_Allreduce_c(MPI_IN_PLACE, data, COUNT, MPI_INT8_T, MPI_SUM, WORLD);
+    check_arrival();
+    MPI_Scan_c(MPI_IN_PLACE, data, COUNT, MPI_BYTE, MPI_BOR, WORLD);
+    check_arrival();
+    MPI_Reduce_scatter_c(MPI_IN_PLACE, data, (MPI_Count[]){0, COUNT}, MPI_INT8_T, MPI_MAX, WORLD);
+    check_arrival();
+}
+
 static void collectives(void) {
-    MPI_Op sum;
+    MPI_Count none[2] = {0, 0}, first[2] = {COUNT, 0}, second[2] = {0, COUNT};
+    MPI_Aint starts[2] = {0, 0};
+    MPI_Request request;
     MPI_Bcast_c(data, COUNT, MPI_BYTE, 0, WORLD);
     check_arrival();
-    MPI_Op_create_c(add, 1, &sum);
-    MPI_Reduce_c(rank == 1 ? MPI_IN_PLACE : data, data, COUNT, MPI_BYTE, sum, 1, WORLD);
+    MPI_Iallgatherv_c(MPI_IN_PLACE, 0, MPI_BYTE, data, first, starts, MPI_BYTE, WORLD, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    check_arrival();
+    MPI_Alltoallv_c(data, rank ? none : second, starts, MPI_BYTE, data, rank ? first : none, starts, MPI_BYTE, WORLD);
     check_arrival();
 }
 
@@ -61,6 +90,29 @@ static void one_sided(void) {
     MPI_Win_free(&win);
 }
 
+/* Rank 0 writes and rank 1 reads, beyond 2^32: first alone, and then through aggregators. */
+static void files(void) {
+    MPI_Offset start = (MPI_Offset)1 << 32;
+    MPI_Count written = rank == 0 ? COUNT : 0, read = COUNT - written;
+    MPI_File file;
+    MPI_Info info;
+    MPI_Status status;
+    MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL);
+    MPI_Info_create(&info);
+    for (int aggregates = 0; aggregates < 2; aggregates++) {
+        MPI_Info_set(info, "romio_cb_read", aggregates ? "enable" : "disable");
+        MPI_Info_set(info, "romio_cb_write", aggregates ? "enable" : "disable");
+        MPI_File_open(WORLD, "data", MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE, info, &file);
+        MPI_File_write_at_all_c(file, start, data, written, MPI_BYTE, &status);
+        check_count(&status, written);
+        MPI_Barrier(WORLD);
+        MPI_File_read_at_all_c(file, start, data, read, MPI_BYTE, &status);
+        check_count(&status, read);
+        check_arrival();
+        MPI_File_close(&file);
+    }
+}
+
 int main(int argc, char **argv) {
     start(MPI_THREAD_SINGLE);
     data = calloc(COUNT, 1);
@@ -69,7 +121,9 @@ int main(int argc, char **argv) {
     message();
     if (argc > 1 && strcmp(argv[1], "all") == 0) {
         collectives();
+        reductions();
         one_sided();
+        files();
     }
     return finish();
 }

@@ -12,6 +12,7 @@ use crate::{Program, SECONDS, all_passed, source};
 fn passes_by_itself(program: &Path) {
     let mut hydra = Command::new("mpiexec.hydra");
     hydra.args(["-n", "2"]).arg(program);
+    hydra.current_dir(program.parent().unwrap());
     hydra.env_remove("LD_LIBRARY_PATH");
     all_passed(&hydra.succeeds_within(SECONDS), 2);
 }

@@ -93,10 +93,9 @@ impl Program {
 
     #[track_caller]
     fn passes(&self, ranks: usize, link: &str) {
-        all_passed(
-            &mpirun(ranks, link, &self.path).succeeds_within(SECONDS),
-            ranks,
-        );
+        let mut job = mpirun(ranks, link, &self.path);
+        job.current_dir(self.folder());
+        all_passed(&job.succeeds_within(SECONDS), ranks);
     }
 }
 
