@@ -7,6 +7,7 @@ use settings::Settings;
 
 use crate::collective::watch_for_mismatches;
 use crate::comm::{Comm, Process};
+use crate::construct::watch_tags;
 use crate::engine::Engine;
 use crate::error::{Class, Error, Result};
 use crate::rma::{RmaComm, Service};
@@ -46,6 +47,7 @@ impl Job {
     /// Starts the services of `process`.
     pub(crate) fn of(process: Process) -> Self {
         watch_for_mismatches(process.engine(), &process.contexts);
+        watch_tags(&process);
         Self {
             rma: Arc::new(Service::start(process.engine())),
             files: Arc::new(file::Service::start(process.engine())),

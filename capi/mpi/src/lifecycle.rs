@@ -62,6 +62,7 @@ pub fn acquire(user: User, threads: ThreadLevel) -> Result<&'static Arc<raw::Pro
     // SAFETY: below that level the only user makes one call at a time, up to and including that
     // which adds another, and only calls touch the table.
     unsafe { Pending::table().set_serial(is_serial) };
+    job.process().set_serial(is_serial);
     entry::start_observing(job.process(), has_threads);
     environment::open(job);
     Ok(job.process())

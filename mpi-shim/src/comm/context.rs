@@ -33,6 +33,13 @@ pub(crate) enum Channel {
     Partitions,
 }
 
+impl Channel {
+    /// Whether `envelope` is in this channel, of any communicator.
+    pub(crate) fn carries(self, envelope: Envelope) -> bool {
+        envelope.context.0 % CHANNELS == self as u32
+    }
+}
+
 const CHANNELS: u32 = 8;
 pub(super) const WORLD: u32 = 0;
 pub(super) const ALONE: u32 = CHANNELS;

@@ -1,8 +1,8 @@
 //! One rank's share of a job: its engine, and what all its communicators have in common.
 
-use std::sync::Mutex;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
@@ -20,6 +20,8 @@ pub struct Process {
     pub(crate) world: Group,
     /// Whether some host has more ranks than cores. All ranks agree on it.
     pub(crate) is_crowded: bool,
+    /// Whether the program is known to make one call at a time.
+    pub(crate) is_serial: Arc<AtomicBool>,
     pub(crate) contexts: Contexts,
     attached: Attached,
     /// That of each open session.
@@ -35,6 +37,7 @@ impl Process {
         Self {
             world: Group::of((0..visible as u32).map(WorldRank).collect()),
             is_crowded: engine.is_crowded(),
+            is_serial: Arc::default(),
             contexts: Contexts::default(),
             attached: Attached::default(),
             session_buffers: Mutex::default(),
@@ -46,6 +49,11 @@ impl Process {
     /// Whether this rank is hidden from the application, and only serves window memory.
     pub(crate) fn is_server(&self) -> bool {
         self.engine.rank().index() >= self.world.size()
+    }
+
+    /// Notes whether the program makes one call at a time, which proves some waits to be hangs.
+    pub fn set_serial(&self, is_serial: bool) {
+        self.is_serial.store(is_serial, Relaxed);
     }
 
     /// `MPI_Finalize`.

@@ -42,6 +42,20 @@ fn a_fatal_error_ends_the_job_with_its_cause() {
 
 #[test]
 #[ignore = "needs `cargo xtask dist`"]
+fn different_tags_for_a_new_communicator_end_the_job_unless_a_thread_could_match_them() {
+    let program = Program::of("tags.c");
+    let start = |case| mpirun(2, "shm", &program.path).arg(case).background();
+    let [group, inter, threads] = ["group", "inter", "threads"].map(start);
+    for job in [group, inter] {
+        let finished = job.finishes_within(SECONDS);
+        finished.says("the ranks disagree on the tag of a new communicator");
+        assert!(!finished.status.success(), "{finished}");
+    }
+    all_passed(&threads.finishes_within(SECONDS), 2);
+}
+
+#[test]
+#[ignore = "needs `cargo xtask dist`"]
 fn an_operation_outlives_the_handles_that_it_was_given() {
     let program = Program::of("freed.c");
     for link in LINKS {
@@ -62,7 +76,8 @@ fn a_message_can_have_more_items_than_an_int_counts() {
     };
     for link in links {
         let mut job = mpirun(2, link, &program.path);
-        all_passed(&job.arg(calls).succeeds_within(SECONDS), 2);
+        job.arg(calls).current_dir(program.folder());
+        all_passed(&job.succeeds_within(SECONDS), 2);
     }
 }
 
