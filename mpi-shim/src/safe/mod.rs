@@ -107,7 +107,8 @@ pub fn run_threads<T: Send>(
     } else {
         0
     };
-    let first_error = OnceLock::new();
+    // Others may notice that a rank has stopped, and return, before it returns the reason.
+    let (first_stop, first_error) = (OnceLock::new(), OnceLock::new());
     let values = engine::run_threads(size + servers, settings, |engine| {
         let job = Job::of(Process::new(engine));
         let process = job.process();
@@ -115,12 +116,12 @@ pub fn run_threads<T: Send>(
             .then(|| rank(&Mpi::of(&job).world))
             .transpose();
         let outcome = value.and_then(|value| process.finish().map(|()| value));
-        outcome
-            .map_err(|error| first_error.set(error))
-            .ok()
-            .flatten()
+        let note = |error| match process.engine().lock().check() {
+            Ok(()) | Err(engine::Failure::PeerLost { .. }) => first_error.set(error),
+            Err(_) => first_stop.set(error),
+        };
+        outcome.map_err(note).ok().flatten()
     });
-    first_error
-        .into_inner()
+    (first_stop.into_inner().or(first_error.into_inner()))
         .map_or_else(|| Ok(values.into_iter().flatten().collect()), Err)
 }

@@ -1,6 +1,8 @@
 //! Non-blocking operations never outlive the borrows of their buffers.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Barrier;
+use std::time::Duration;
 
 use mpi_shim::{Class, Custom, Error, Op, Rank, Tag, run_threads};
 
@@ -148,6 +150,32 @@ fn a_panic_in_a_scope_stops_the_rank_before_its_buffers_are_freed() {
             .to_string()
             .contains("operations in progress")
     );
+}
+
+#[test]
+fn a_job_fails_with_the_error_of_the_rank_that_stopped_however_late_that_returns() {
+    let has_noticed = Barrier::new(2);
+    let outcome = run_threads(2, &mpi_settings(), |world| {
+        let mut room = [0_u8];
+        if world.rank() == Rank(1) {
+            let lost = (world.barrier()).and_then(|()| world.receive(&mut room, Rank(0), Tag(0)));
+            has_noticed.wait();
+            return lost.map(drop);
+        }
+        let stop = || {
+            world.barrier()?;
+            world.scope::<()>(|scope| {
+                scope.receive(&mut room, Rank(1), Tag(0))?;
+                panic!("on purpose")
+            })
+        };
+        assert!(catch_unwind(AssertUnwindSafe(stop)).is_err());
+        has_noticed.wait();
+        // Rank 1 returns first, unless the machine is busy.
+        std::thread::sleep(Duration::from_millis(50));
+        Err(Error::new(Class::Arg, "the cause"))
+    });
+    assert_fails(outcome, Class::Arg);
 }
 
 #[test]
