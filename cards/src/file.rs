@@ -230,6 +230,7 @@ mod tests {
             ("[costs]\nassumed = [\"all\"]", 4, "no figure"),
             (range, 3, "missing field `gap_us`"),
             (&format!("{range}gap_us = nan"), 8, "gap_us must be"),
+            (&format!("{range}gap_us = 1e308"), 8, "from 0 to 1e12"),
             (
                 &format!("{range}gap_us = 1\nfrom_bytes = 9"),
                 9,

@@ -17,6 +17,8 @@ type Checked = Result<(), Mistake>;
 pub const MOST_QPS: u32 = 1 << 24;
 /// `ibv_query_device` reports its limits as `int`.
 const MOST: u32 = i32::MAX as u32;
+/// The largest cost, in its own unit. In microseconds it is over ten days.
+const LONGEST: f64 = 1e12;
 
 fn require(holds: bool, keys: &[&str], reason: impl Into<String>) -> Checked {
     holds.then_some(()).ok_or_else(|| Mistake {
@@ -132,8 +134,8 @@ fn costs(costs: &Costs) -> Checked {
 
 fn figures(table: &str, figures: &[(&str, f64)], assumed: &[String]) -> Checked {
     for &(name, value) in figures {
-        let reason = format!("{name} must be a time of 0 or more, not {value}");
-        let is_time = value.is_finite() && value >= 0.0;
+        let reason = format!("{name} must be a time from 0 to {LONGEST:e}, not {value:?}");
+        let is_time = (0.0..=LONGEST).contains(&value);
         require(is_time, &[&format!("{table}.{name}")], reason)?;
     }
     assumed.iter().try_for_each(|name| {

@@ -108,8 +108,8 @@ impl Usage<'_> {
     /// buckets also hold one-sided operations that are no messages.
     fn moves(&self, low: u64, high: u64) -> bool {
         let overlaps = |least: u64| least < high && least.saturating_mul(2) > low + 1;
-        let between = self.sum(Metric::MessageSizes, |it| it.x.is_some_and(overlaps));
-        low < high && between > self.count(&["rma_shared", "rma_native"])
+        let between = |metric| self.sum(metric, |it| it.x.is_some_and(overlaps));
+        low < high && between(Metric::MessageSizes) > between(Metric::OneSidedSizes)
     }
 
     fn count(&self, counters: &[&str]) -> f64 {
@@ -129,10 +129,16 @@ mod tests {
 
     /// The values of each axis, for ten operations of `size` bytes that `counter` counted.
     fn values(counter: &str, size: u64) -> [Vec<String>; 6] {
+        let one_sided = if counter.starts_with("rma_") {
+            10.0
+        } else {
+            0.0
+        };
         let usage = Usage {
             samples: &[
                 Sample::new(Metric::Counter, counter, None, 10.0),
                 Sample::new(Metric::MessageSizes, "", Some(size), 10.0),
+                Sample::new(Metric::OneSidedSizes, "", Some(size), one_sided),
             ],
             eager_limit: 32 << 10,
         };
@@ -153,6 +159,20 @@ mod tests {
             let all_but_rma = "eager rendezvous progress eager-limit registration";
             assert_eq!(used(counter, 1 << 20), all_but_rma);
         }
+    }
+
+    #[test]
+    fn many_one_sided_operations_do_not_hide_a_few_messages() {
+        let usage = Usage {
+            samples: &[
+                Sample::new(Metric::Counter, "rma_native", None, 5000.0),
+                Sample::new(Metric::MessageSizes, "", Some(4096), 5050.0),
+                Sample::new(Metric::OneSidedSizes, "", Some(4096), 5000.0),
+                Sample::new(Metric::Counter, "rma_shared", None, 500.0),
+            ],
+            eager_limit: 32 << 10,
+        };
+        assert_eq!(usage.values(Axis::EagerLimit), ["1024"]);
     }
 
     #[test]

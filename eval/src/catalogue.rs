@@ -233,6 +233,7 @@ metrics! {
     RunTime: Program, Seconds, Lower, "Time from MPI_Init to MPI_Finalize";
     MpiTime: Program, Seconds, Lower, "Time in MPI";
     MessageSizes: Program, Count, Neither, "Message sizes";
+    OneSidedSizes: Program, Count, Neither, "Sizes of one-sided operations that were no messages";
     Counter: Program, Count, Neither, "Counter";
 }
 
@@ -260,9 +261,11 @@ impl Metric {
     /// What its measurements' `x` counts.
     pub fn x_unit(self) -> Unit {
         match self {
-            Self::Latency | Self::Bandwidth | Self::ProtocolLatency | Self::MessageSizes => {
-                Unit::Bytes
-            }
+            Self::Latency
+            | Self::Bandwidth
+            | Self::ProtocolLatency
+            | Self::MessageSizes
+            | Self::OneSidedSizes => Unit::Bytes,
             Self::BroadcastTime | Self::AllReduceTime | Self::AllToAllTime => Unit::Bytes,
             Self::TimeByLatency => Unit::Seconds,
             Self::TimeByBandwidth => Unit::BytesPerSecond,

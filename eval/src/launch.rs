@@ -132,7 +132,7 @@ impl<'a> Launcher<'a> {
             Ending::TimedOut => {
                 return problem(
                     ProblemKind::TimedOut,
-                    format!("still running after {limit:?}"),
+                    format!("still running after {limit:?}; --timeout sets that limit"),
                 );
             }
             Ending::Exited(status) if !status.success() => {

@@ -117,7 +117,7 @@ impl Ledger {
             if [DEFAULTS, ADVISED].contains(&&*job.variant)
                 && !swept.any(|it| it.key.variant == job.variant && it.key.case == job.case())
             {
-                samples.extend(prediction::sweeps(&record, card, job.case())?);
+                samples.extend(prediction::sweeps(&record, card, &run, job.case())?);
             }
         }
         if is_attributed {

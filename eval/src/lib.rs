@@ -18,6 +18,7 @@ mod machine;
 mod plan;
 mod prediction;
 mod profile;
+mod progress;
 mod report;
 mod resolver;
 mod results;

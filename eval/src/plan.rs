@@ -5,6 +5,7 @@ use crate::axes::{Axis, Usage};
 use crate::catalogue::{DEFAULTS, Experiment};
 use crate::experiments::{OVERLAP_SIZE, Workload};
 use crate::job::{Job, Work};
+use crate::results::ProblemKind;
 
 /// The eager limit under which no size of the crossover experiment needs a rendezvous.
 pub const ALWAYS_EAGER: usize = 256 << 10;
@@ -30,9 +31,18 @@ pub fn built_in(options: &Options, ranks: usize) -> Vec<Job> {
 }
 
 /// The user's program under each value that can matter to it, and the axes of which none can. With
-/// no `usage`, since the `defaults` failed, every value may matter.
-pub fn program(defaults: &Job, options: &Options, usage: Option<Usage>) -> (Vec<Job>, Vec<Axis>) {
+/// no `usage`, since the `defaults` failed, every value may matter. If they timed out, each other
+/// job would most likely use up the limit too, and there are none.
+pub fn program(
+    defaults: &Job,
+    options: &Options,
+    usage: Result<Usage, Option<ProblemKind>>,
+) -> (Vec<Job>, Vec<Axis>) {
     let (mut jobs, mut unused) = (Vec::new(), Vec::new());
+    let usage = match usage {
+        Err(Some(ProblemKind::TimedOut)) => return (jobs, unused),
+        usage => usage.ok(),
+    };
     let free = Axis::ALL.into_iter();
     for axis in free.filter(|&axis| options.chosen(axis).is_none()) {
         match usage.as_ref().map(|usage| usage.values(axis)) {
@@ -124,6 +134,14 @@ mod tests {
     }
 
     #[test]
+    fn other_mappings_are_tried_if_the_defaults_fail_but_not_if_they_hang() {
+        let defaults = Job::new(Experiment::Program, Work::Program, 2);
+        let jobs = |failure| program(&defaults, &Options::default(), Err(Some(failure))).0;
+        assert!(!jobs(ProblemKind::Failed).is_empty());
+        assert_eq!(jobs(ProblemKind::TimedOut), []);
+    }
+
+    #[test]
     fn an_axis_that_the_user_chose_is_not_varied() {
         let options = Options {
             settings: vec![("eager", "write".into()), ("link", "tcp".into())],
@@ -135,7 +153,7 @@ mod tests {
         };
         assert_eq!(eager(built_in(&options, 2)), ["eager=write"]);
         let defaults = Job::new(Experiment::Program, Work::Program, 2);
-        assert!(eager(program(&defaults, &options, None).0).is_empty());
+        assert!(eager(program(&defaults, &options, Err(None)).0).is_empty());
         assert_eq!(links(&options, "soft0", 1), ["tcp"]);
     }
 }

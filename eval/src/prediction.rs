@@ -68,9 +68,9 @@ pub fn times(run: &Run, ranks: usize, case: &str) -> [Sample; 2] {
     ]
 }
 
-/// The time under other latencies and bandwidths, and the latency that costs 5%.
-pub fn sweeps(record: &Record, card: &Card, case: &str) -> Result<Vec<Sample>> {
-    let found = record.sensitivity(card)?;
+/// The time of that `run` under other latencies and bandwidths, and the latency that costs 5%.
+pub fn sweeps(record: &Record, card: &Card, run: &Run, case: &str) -> Result<Vec<Sample>> {
+    let found = record.sensitivity(card, run.seconds)?;
     let point =
         |metric, x: f64, seconds| Sample::new(metric, case, Some(x.round() as u64), seconds);
     let latencies = found.by_latency.iter();

@@ -14,6 +14,7 @@ struct RankFile {
     server: bool,
     counters: BTreeMap<String, u64>,
     message_sizes: Vec<u64>,
+    one_sided_sizes: Vec<u64>,
 }
 
 /// The files of counters in `folder`.
@@ -52,20 +53,10 @@ fn summarise(processes: &[RankFile]) -> Result<Vec<Sample>> {
     let longest = spans.max().map(|&time| time as f64 / 1e9);
     samples.extend(longest.map(|seconds| Sample::new(Metric::RunTime, "", None, seconds)));
 
-    // A bucket is known by the least size in it.
-    for (bucket, least) in [0]
-        .into_iter()
-        .chain((0..64).map(|bit| 1 << bit))
-        .enumerate()
-    {
-        let counts = ranks
-            .iter()
-            .filter_map(|rank| rank.message_sizes.get(bucket));
-        let count: f64 = counts.map(|&count| count as f64).sum();
-        if count > 0.0 {
-            samples.push(Sample::new(Metric::MessageSizes, "", Some(least), count));
-        }
-    }
+    samples.extend(sizes(Metric::MessageSizes, &ranks, |it| &it.message_sizes));
+    samples.extend(sizes(Metric::OneSidedSizes, &ranks, |it| {
+        &it.one_sided_sizes
+    }));
     let mut totals = BTreeMap::new();
     for (name, &count) in processes.iter().flat_map(|process| &process.counters) {
         *totals.entry(name).or_default() += count as f64;
@@ -79,12 +70,24 @@ fn summarise(processes: &[RankFile]) -> Result<Vec<Sample>> {
     Ok(samples)
 }
 
+/// The sum of the ranks' histograms. A bucket is known by the least size in it.
+fn sizes(metric: Metric, ranks: &[&RankFile], histogram: fn(&RankFile) -> &[u64]) -> Vec<Sample> {
+    let least = [0].into_iter().chain((0..64).map(|bit| 1 << bit));
+    let sum = |(bucket, least)| {
+        let counts = ranks.iter().filter_map(|rank| histogram(rank).get(bucket));
+        let count: f64 = counts.map(|&count: &u64| count as f64).sum();
+        (count > 0.0).then(|| Sample::new(metric, "", Some(least), count))
+    };
+    least.enumerate().filter_map(sum).collect()
+}
+
 #[test]
 fn servers_count_towards_the_counters_but_not_the_time() {
     let process = |server, nanoseconds| RankFile {
         server,
         counters: [("mpi_nanoseconds".into(), nanoseconds), ("sends".into(), 5)].into(),
         message_sizes: vec![0, 0, 0, 0, 2],
+        one_sided_sizes: vec![0, 0, 0, 0, 1],
     };
     let job = [
         process(false, 1_000_000_000),
@@ -94,6 +97,7 @@ fn servers_count_towards_the_counters_but_not_the_time() {
     let expected = [
         Sample::new(Metric::MpiTime, "", None, 0.5),
         Sample::new(Metric::MessageSizes, "", Some(8), 4.0),
+        Sample::new(Metric::OneSidedSizes, "", Some(8), 2.0),
         Sample::new(Metric::Counter, "sends", None, 15.0),
     ];
     assert_eq!(summarise(&job).unwrap(), expected);

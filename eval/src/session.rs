@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::axes::{Axis, Usage};
 use crate::catalogue::{ADVISED, BASELINE, DEFAULTS, Experiment};
@@ -11,6 +10,7 @@ use crate::experiments::{Sample, Workload};
 use crate::job::{Job, Work};
 use crate::launch::{Launcher, Outcome};
 use crate::ledger::Ledger;
+use crate::progress::Progress;
 use crate::resolver::Resolver;
 use crate::results::{ProblemKind, distinct};
 use crate::statistics::ENOUGH;
@@ -21,20 +21,18 @@ struct Session<'a> {
     launcher: Launcher<'a>,
     resolver: Resolver<'a>,
     ledger: Ledger,
-    bar: ProgressBar,
+    progress: Progress,
     start: Instant,
 }
 
 /// Measures until the repeats are done, the time is spent or the user interrupts.
 pub fn measure(options: &Options) -> Result<Ledger> {
-    let style = ProgressStyle::with_template("{elapsed:>4} [{bar:30}] {percent:>3}% {wide_msg}")?;
-    let bar = ProgressBar::new(1000).with_style(style.progress_chars("=> "));
     let mut session = Session {
         options,
         launcher: Launcher::new(options)?,
         resolver: Resolver::new(options),
         ledger: Ledger::new(options)?,
-        bar: bar.with_finish(ProgressFinish::AndClear),
+        progress: Progress::new(!options.command.is_empty())?,
         start: Instant::now(),
     };
     let jobs = session.plan()?;
@@ -50,7 +48,7 @@ pub fn measure(options: &Options) -> Result<Ledger> {
 impl Session<'_> {
     /// Asks a first job for the device and the hosts, and lists the jobs that can run on them.
     fn plan(&mut self) -> Result<Vec<Job>> {
-        self.bar.set_message("planning");
+        self.progress.start("planning");
         let (options, results) = (self.options, &mut self.ledger.results);
         let ranks = options.ranks.unwrap_or(results.machine.cores.clamp(2, 4));
         let probe = Job::new(Experiment::Messages, Work::BuiltIn(Workload::Probe), ranks);
@@ -87,7 +85,7 @@ impl Session<'_> {
     /// Runs the user's program once, and lists the jobs that can tell anything about it.
     fn plan_program(&mut self, defaults: Job) -> Result<Vec<Job>> {
         let predicts = self.ledger.results.prediction.is_some();
-        self.bar.set_message("a first run");
+        self.progress.start("a first run");
         // It finds every cache cold, so it is no repeat. Under a card, the repeats are recorded.
         let samples = self.run(&defaults.clone().recorded(!predicts))?;
         let defaults = defaults.recorded(predicts);
@@ -101,7 +99,8 @@ impl Session<'_> {
                 samples,
                 eager_limit,
             });
-        let (mut jobs, unused) = plan::program(&defaults, self.options, usage);
+        let failure = results.problems.last().map(|problem| problem.kind);
+        let (mut jobs, unused) = plan::program(&defaults, self.options, usage.ok_or(failure));
         results.unused_axes = unused.iter().map(|axis| axis.name().into()).collect();
         jobs.insert(0, defaults.clone());
         let mut jobs = self.resolver.sift(&mut self.launcher, jobs, results)?;
@@ -139,10 +138,12 @@ impl Session<'_> {
             for (index, job) in jobs.iter().enumerate() {
                 let by_count = (round as f64 + index as f64 / jobs.len() as f64) / rounds as f64;
                 let done = by_count.max(self.start.elapsed().div_duration_f64(budget));
-                self.bar.set_position((1000.0 * done) as u64);
+                self.progress.reach(done);
                 let (name, Job { link, variant, .. }) = (job.experiment.name(), job);
-                self.bar
-                    .set_message(format!("repeat {}: {name}, {link} {variant}", round + 1));
+                let (repeat, place, count) = (round + 1, index + 1, jobs.len());
+                self.progress.start(&format!(
+                    "repeat {repeat}, job {place} of {count}: {name}, {link} {variant}"
+                ));
 
                 let began = Instant::now();
                 if self.repeat(job)? && !job.is_exact() {
@@ -209,7 +210,11 @@ impl Session<'_> {
             Outcome::Interrupted => return Ok(None),
         };
         let (mut samples, folder) = output.into_parts();
-        match folder.filter(|_| job.is_recorded) {
+        let folder = folder.filter(|_| job.is_recorded);
+        if folder.is_some() {
+            (self.progress).start(&format!("reading the record of {}", job.variant));
+        }
+        match folder {
             Some(folder) if job.work == Work::Baseline => {
                 self.ledger.results.baseline_library = Some(baseline::identify(folder.path())?);
             }

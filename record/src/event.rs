@@ -1,5 +1,6 @@
 //! What a record holds.
 
+use cards::Verb;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -39,17 +40,6 @@ pub enum Progress {
     },
     /// Only a thread, which completion events wake.
     Thread,
-}
-
-/// A kind of work request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "they are the verbs' own names")]
-pub enum Verb {
-    Send,
-    Write,
-    Read,
-    Atomic,
-    Datagram,
 }
 
 /// A stretch of the application's time.
@@ -246,6 +236,17 @@ pub enum Event {
         calls: u64,
         /// Their time, by a sample.
         wall: Nanos,
+    },
+    /// One-sided operations by loads or stores on a peer's window, whose time is part of their calls.
+    Mapped {
+        /// The peer, which may be the rank itself.
+        peer: u32,
+        /// Whether the bytes came from there.
+        are_loads: bool,
+        /// How many there were in the whole run.
+        operations: u64,
+        /// Their bytes.
+        bytes: u64,
     },
     /// It calls `MPI_Finalize`, and from now on only serves its peers.
     Finalize,

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use crate::{Event, Header};
 
 /// Its last byte is the version of the format.
-const SIGNATURE: &[u8; 8] = b"farside1";
+const SIGNATURE: &[u8; 8] = b"farside2";
 /// A block is written once it has this many bytes.
 const BLOCK: usize = 64 << 10;
 /// The bytes of a block's length.
@@ -99,6 +99,17 @@ struct Append<'a>(&'a mut Vec<u8>);
 
 impl postcard::ser_flavors::Flavor for Append<'_> {
     type Output = ();
+
+    #[inline(always)]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        // Most numbers take one byte or two, for which a call of `memcpy` costs the most.
+        match *bytes {
+            [first] => self.0.push(first),
+            [first, second] => self.0.extend([first, second]),
+            _ => self.0.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
 
     #[inline]
     fn try_push(&mut self, byte: u8) -> postcard::Result<()> {

@@ -13,9 +13,10 @@ mod event;
 mod file;
 mod recorder;
 
+pub use cards::Verb;
 pub use event::{
     Action, Awaited, Cause, Completion, Event, Header, Nanos, Operation, Progress, Purpose, Step,
-    Summary, Time, Verb,
+    Summary, Time,
 };
 pub use file::{Error, Reader, Writer};
 pub use recorder::{Key, Mark, Recorder, Section, become_progress_thread};

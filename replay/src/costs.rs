@@ -1,7 +1,6 @@
 //! A card's costs in seconds, for a request of a given size.
 
-use cards::{Card, Costs};
-use record::Verb;
+use cards::{Card, Costs, Verb};
 
 use crate::results::Error;
 
@@ -12,7 +11,7 @@ const WITHIN_HOST: Cost = Cost {
 };
 
 /// A change of a card, to see what it would do to a job.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Change {
     /// Seconds added each way.
     pub latency: f64,
@@ -141,12 +140,9 @@ impl Fabric {
             Some(_) if !uses_card => return Ok(WITHIN_HOST),
             Some(costs) => costs,
         };
-        let (verb, trips) = match verb {
-            Verb::Send => (cards::Verb::Send, 1.0),
-            Verb::Write => (cards::Verb::Write, 1.0),
-            Verb::Datagram => (cards::Verb::Datagram, 1.0),
-            Verb::Read => (cards::Verb::Read, 2.0),
-            Verb::Atomic => (cards::Verb::Atomic, 2.0),
+        let trips = match verb {
+            Verb::Send | Verb::Write | Verb::Datagram => 1.0,
+            Verb::Read | Verb::Atomic => 2.0,
         };
         let each = len / requests.max(1);
         let fits = |it: &&cards::Range| it.from_bytes <= each && it.verbs.contains(&verb);

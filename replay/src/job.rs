@@ -7,6 +7,7 @@ use record::{Header, Reader};
 
 use crate::costs::{Change, Fabric};
 use crate::results::{Error, Observer, Run};
+use crate::script::Detail;
 use crate::sensitivity::{self, Sensitivity};
 use crate::simulation;
 
@@ -44,24 +45,32 @@ impl Record {
 
     /// The run itself, by the clock.
     pub fn measured(&self, observer: &mut dyn Observer) -> Result<Run, Error> {
-        self.run(&Fabric::as_recorded(), observer)
+        self.run(&Fabric::as_recorded(), Detail::Calls, observer)
     }
 
     /// The same job on `card`, with a core for each rank.
     pub fn predict(&self, card: &Card, observer: &mut dyn Observer) -> Result<Run, Error> {
-        self.run(&Fabric::of(card, Change::NONE)?, observer)
+        self.run(&Fabric::of(card, Change::NONE)?, Detail::Calls, observer)
     }
 
-    /// How the prediction changes with the card's latency and bandwidth. It takes some 20 replays.
-    pub fn sensitivity(&self, card: &Card) -> Result<Sensitivity, Error> {
-        sensitivity::sweep(card, |change| self.time(card, change))
+    /// How the `predicted` seconds change with the card's latency and bandwidth. It takes some 14
+    /// replays, most of them side by side.
+    pub fn sensitivity(&self, card: &Card, predicted: f64) -> Result<Sensitivity, Error> {
+        sensitivity::sweep(card, predicted, |change| self.time(card, change))
     }
 
     fn time(&self, card: &Card, change: Change) -> Result<f64, Error> {
-        Ok(self.run(&Fabric::of(card, change)?, &mut ())?.seconds)
+        Ok(self
+            .run(&Fabric::of(card, change)?, Detail::Time, &mut ())?
+            .seconds)
     }
 
-    fn run(&self, fabric: &Fabric, observer: &mut dyn Observer) -> Result<Run, Error> {
-        simulation::run(&self.ranks, fabric, observer, self.is_interrupted)
+    fn run(
+        &self,
+        fabric: &Fabric,
+        detail: Detail,
+        observer: &mut dyn Observer,
+    ) -> Result<Run, Error> {
+        simulation::run(&self.ranks, fabric, detail, observer, self.is_interrupted)
     }
 }

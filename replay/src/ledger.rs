@@ -1,5 +1,7 @@
 //! The accounts of one rank's time: by call, and within a call by cause.
 
+use std::collections::BTreeMap;
+
 use record::Awaited;
 
 use crate::results::{CallTime, Observer, RankTime, Waiting};
@@ -20,6 +22,19 @@ impl Blame {
             registration: 0.0,
         }
     }
+
+    /// Splits a wait among its causes.
+    fn split(self, (start, end): (f64, f64), awaited: Awaited) -> Waiting {
+        let late = self.late_until.min(end).max(start) - start;
+        let registration = self.registration.min(end - start - late);
+        let is_sender = awaited == Awaited::Sender;
+        Waiting {
+            late_sender: if is_sender { late } else { 0.0 },
+            late_receiver: if is_sender { 0.0 } else { late },
+            transfer: end - start - late - registration,
+            registration,
+        }
+    }
 }
 
 struct OpenCall {
@@ -36,8 +51,8 @@ pub struct Ledger {
     /// By the number of the name.
     calls: Vec<CallTime>,
     open: Option<OpenCall>,
-    /// The calls that were part of a spin.
-    pub spun: u64,
+    /// By the number of the name, the time of spins whose cause is not known yet.
+    spun: BTreeMap<usize, f64>,
 }
 
 impl Ledger {
@@ -48,7 +63,7 @@ impl Ledger {
             end: start,
             calls: Vec::new(),
             open: None,
-            spun: 0,
+            spun: BTreeMap::new(),
         }
     }
 
@@ -108,17 +123,27 @@ impl Ledger {
         }
     }
 
-    /// Splits a wait among its causes.
+    /// Ends a span of calls that found nothing.
+    pub fn leave_spin(&mut self, end: f64, observer: &mut dyn Observer) {
+        if let Some(open) = &self.open {
+            *self.spun.entry(open.name).or_default() += end - open.start;
+        }
+        self.leave(end, observer);
+    }
+
+    /// The program goes on with other work, so its spins have not waited for what it needs next.
+    pub fn forget_spins(&mut self) {
+        self.spun.clear();
+    }
+
+    /// Charges a wait, and any spins that led up to it.
     pub fn charge_wait(&mut self, (start, end): (f64, f64), awaited: Awaited, blame: Blame) {
-        let late = blame.late_until.min(end).max(start) - start;
-        let registration = blame.registration.min(end - start - late);
-        let is_sender = awaited == Awaited::Sender;
-        self.charge(Waiting {
-            late_sender: if is_sender { late } else { 0.0 },
-            late_receiver: if is_sender { 0.0 } else { late },
-            transfer: end - start - late - registration,
-            registration,
-        });
+        self.charge(blame.split((start, end), awaited));
+        let mut end = start;
+        while let Some((name, time)) = self.spun.pop_first() {
+            self.calls[name].waiting += blame.split((end - time, end), awaited);
+            end -= time;
+        }
     }
 
     pub fn end(&self) -> f64 {

@@ -17,6 +17,19 @@ pub const LEFT_OUT: &[&str] = &[
 /// Calls that return whichever request is ready first.
 const CHOOSERS: [&str; 4] = ["MPI_Waitany", "MPI_Waitsome", "MPI_Testany", "MPI_Testsome"];
 
+/// Calls that return at once, and that a program may repeat until they succeed.
+const TESTS: [&str; 9] = [
+    "MPI_Test",
+    "MPI_Testall",
+    "MPI_Testany",
+    "MPI_Testsome",
+    "MPI_Iprobe",
+    "MPI_Improbe",
+    "MPI_Request_get_status",
+    "MPI_Parrived",
+    "MPI_Win_test",
+];
+
 const THREADS: &str = "Several threads of a rank were in MPI at once. They count as one, and time in \
                        which any of them waited counts as waiting.";
 
@@ -29,19 +42,14 @@ pub fn of_measurement(headers: &[Header], summaries: &[Summary]) -> Vec<String> 
     those_that_apply(warnings)
 }
 
-pub fn of_prediction(
-    headers: &[Header],
-    summaries: &[Summary],
-    calls: &[CallTime],
-    spun: u64,
-) -> Vec<String> {
+pub fn of_prediction(headers: &[Header], summaries: &[Summary], calls: &[CallTime]) -> Vec<String> {
     let total = |count: fn(&Summary) -> u64| summaries.iter().map(count).sum::<u64>();
     let (wildcards, locks) = (total(|it| it.wildcards), total(|it| it.contended_locks));
-    let choosers = calls.iter().filter(|call| CHOOSERS.contains(&&*call.name));
-    let choosers = choosers
-        .map(|call| &*call.name)
-        .collect::<Vec<_>>()
-        .join(" and ");
+    let called = |functions: &[&str]| {
+        let names = calls.iter().map(|call| &*call.name);
+        Vec::from_iter(names.filter(|name| functions.contains(name))).join(" and ")
+    };
+    let (choosers, tests) = (called(&CHOOSERS), called(&TESTS));
     let is_dynamic =
         |call: &CallTime| matches!(&*call.name, "MPI_Fetch_and_op" | "MPI_Compare_and_swap");
     those_that_apply([
@@ -50,10 +58,10 @@ pub fn of_prediction(
             "All ranks were on one host, so the card carries nothing.".into(),
         ),
         (
-            spun > 0,
+            !tests.is_empty(),
             format!(
-                "The program spins on MPI_Test, MPI_Iprobe or the like ({spun} calls that found nothing). \
-                 A spin is replayed as a wait for what ended it, and other work between tests as it was here."
+                "The program polls with {tests}. A tight spin is replayed as a wait for what ended it. A loop \
+                 that sleeps or works between its tests goes round as often as it did here, which may be far too often."
             ),
         ),
         (
@@ -79,7 +87,8 @@ pub fn of_prediction(
         (
             headers.iter().any(|it| it.is_crowded),
             "The ranks outnumbered the cores. Waiting for a core is left out, but ranks that share \
-             a core also share its caches, and so compute more slowly than they would alone."
+             a core also share its caches, and so compute more slowly than they would alone. \
+             So does a rank that waits for threads of its own, as under OpenMP."
                 .into(),
         ),
     ])

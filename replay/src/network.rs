@@ -109,7 +109,7 @@ impl<'a> Network<'a> {
             self.connect(post, to);
         }
         let bytes = if purpose.has_payload() { len } else { 0 };
-        self.count((post.rank, to), purpose.starts_message(), bytes);
+        self.count((post.rank, to), purpose.starts_message().into(), bytes);
         let is_urgent = purpose.is_urgent();
         self.one_way(
             post,
@@ -142,14 +142,14 @@ impl<'a> Network<'a> {
             } else {
                 (post.rank, target)
             };
-            self.count(pair, is_message, operation.len);
+            self.count(pair, is_message.into(), operation.len);
             let start = self.occupy(post, target, cost.gap, 0.0);
             let arrival = start + (cost.latency - cost.peer_overhead) / 2.0;
             let overhead = cost.peer_overhead + cost.peer_copying;
             self.deliver(post, (target, arrival), (0, overhead), request);
             return Ok(cost.overhead);
         }
-        self.count((post.rank, target), is_message, operation.len);
+        self.count((post.rank, target), is_message.into(), operation.len);
         let left = self.one_way(post, target, &cost, operation.len, request);
         if self.completes_early(operation) {
             let response = delivery(post, post.rank, (0, 0.0), Content::Response(completion));
@@ -245,9 +245,10 @@ impl<'a> Network<'a> {
         link.free = link.free.max(*connected);
     }
 
-    fn count(&mut self, pair: (usize, usize), is_message: bool, bytes: u64) {
+    /// Adds to a cell of the communication matrix.
+    pub fn count(&mut self, pair: (usize, usize), messages: u64, bytes: u64) {
         let link = self.links.entry(pair).or_default();
-        link.messages += u64::from(is_message);
+        link.messages += messages;
         link.bytes += bytes;
     }
 

@@ -39,6 +39,8 @@ pub struct Rank {
     recorded: f64,
     /// What has held the application up in its present call.
     blame: Blame,
+    /// What held up its last step.
+    step_blame: Blame,
     /// Whether its present state is a spin, which ends its own call.
     is_spinning: bool,
     /// The requests that it has posted since it last polled.
@@ -57,6 +59,7 @@ impl Rank {
             clock: 0.0,
             recorded: start,
             blame: Blame::default(),
+            step_blame: Blame::default(),
             is_spinning: false,
             burst: 0,
         }
@@ -104,6 +107,7 @@ impl Rank {
                 self.act(action, &mut blame, network)?;
             }
             self.script.note(name, blame)?;
+            self.step_blame = blame;
             blame
         } else if let Some((arrival, delivery)) = self.inbox.take(now, is_polling) {
             self.take_in(arrival, delivery, network, observer)?
@@ -220,7 +224,7 @@ impl Rank {
     ) -> Result<(), Error> {
         let (now, fabric) = (self.stated(self.clock, network.fabric), network.fabric);
         if std::mem::take(&mut self.is_spinning) {
-            self.ledger.leave(now, observer);
+            self.ledger.leave_spin(now, observer);
         }
         self.state = State::Working { until: self.clock };
         match self.script.next_event()? {
@@ -228,7 +232,10 @@ impl Rank {
             Event::Run(time) => self.run(time, fabric),
             Event::Enter(name) => self.enter(name, 1, now)?,
             Event::Leave => self.ledger.leave(now, observer),
-            Event::Mark => self.script.pass_mark(self.blame)?,
+            Event::Mark => {
+                self.ledger.forget_spins();
+                self.script.pass_mark(self.blame)?;
+            }
             Event::Act(action) => {
                 let mut blame = self.blame;
                 let waiting = self.act(action, &mut blame, network)?;
@@ -252,11 +259,23 @@ impl Rank {
             Event::Spin { name, calls, wall } => {
                 self.enter(name, calls, now)?;
                 self.poll(wall, fabric.poll, fabric);
-                (self.is_spinning, self.ledger.spun) = (true, self.ledger.spun + calls);
+                self.is_spinning = true;
             }
             Event::Untimed { name, calls, wall } => {
                 let added = self.ledger.add_untimed(name, calls, seconds(wall));
                 added.ok_or_else(|| self.script.damaged())?;
+            }
+            Event::Mapped {
+                peer,
+                are_loads,
+                operations,
+                bytes,
+            } => {
+                let (own, peer) = (self.number, peer as usize);
+                let pair = if are_loads { (peer, own) } else { (own, peer) };
+                if own != peer {
+                    network.count(pair, operations, bytes);
+                }
             }
             Event::Finalize => {
                 self.ledger.finalize(now, observer);
@@ -298,9 +317,10 @@ impl Rank {
                 awaited,
                 since,
             };
-        } else if end > since {
-            self.ledger
-                .charge_wait((since, end), awaited, Blame::default());
+            return;
+        }
+        (self.ledger).charge_wait((since, end), awaited, self.step_blame);
+        if end > since {
             self.state = State::Polling { until };
         }
     }

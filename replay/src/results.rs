@@ -61,7 +61,7 @@ pub struct RankTime {
     pub waiting: Waiting,
 }
 
-/// Time in MPI, by cause. What they leave over is the library's own work, and tests that find nothing.
+/// Time in MPI, by cause. What they leave over is the library's own work, and tests that are no spin.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Waiting {
     /// Until the sender of a message, or the last rank of a collective, made its call.

@@ -21,8 +21,18 @@ struct Unfinished {
     missing: usize,
 }
 
+/// How much of the application's events a replay needs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Detail {
+    /// All, for the accounts of each call.
+    Calls,
+    /// Only what bears on the job's time. Calls are left out, and the work around them is one piece.
+    Time,
+}
+
 pub struct Script {
     reader: Reader,
+    detail: Detail,
     /// How many entries have been read, and how many steps among them.
     read: u64,
     steps: u64,
@@ -40,9 +50,10 @@ pub struct Script {
 }
 
 impl Script {
-    pub fn new(reader: Reader) -> Self {
+    pub fn new(reader: Reader, detail: Detail) -> Self {
         Self {
             reader,
+            detail,
             read: 0,
             steps: 0,
             events: VecDeque::new(),
@@ -146,10 +157,21 @@ impl Script {
             match self.reader.read()?.ok_or_else(|| self.damaged())? {
                 Event::End(summary) => self.summary = Some(summary),
                 Event::Step(step) => self.add_step(step),
-                event => self.events.push_back((self.read, event)),
+                event => self.add_event(event),
             }
         }
         Ok(())
+    }
+
+    fn add_event(&mut self, event: Event) {
+        match (self.detail, &event, self.events.back_mut()) {
+            (Detail::Time, Event::Enter(_) | Event::Leave, _) => {}
+            (Detail::Time, Event::Run(more), Some((_, Event::Run(time)))) => {
+                time.wall += more.wall;
+                time.excluded += more.excluded;
+            }
+            _ => self.events.push_back((self.read, event)),
+        }
     }
 
     fn add_step(&mut self, step: Step) {

@@ -10,7 +10,7 @@ use crate::limits;
 use crate::network::{Content, Delivery, Network, Post};
 use crate::rank::Rank;
 use crate::results::{CallTime, Error, Observer, Run, seconds};
-use crate::script::Script;
+use crate::script::{Detail, Script};
 
 struct Simulation<'a> {
     ranks: Vec<Rank>,
@@ -24,12 +24,13 @@ struct Simulation<'a> {
 pub fn run(
     records: &[(Header, Reader)],
     fabric: &Fabric,
+    detail: Detail,
     observer: &mut dyn Observer,
     is_interrupted: fn() -> bool,
 ) -> Result<Run, Error> {
     let headers: Vec<_> = records.iter().map(|(header, _)| *header).collect();
     let mut simulation = Simulation {
-        ranks: start_ranks(records, fabric)?,
+        ranks: start_ranks(records, fabric, detail)?,
         network: Network::new(fabric, headers.clone()),
         turns: Agenda::new(),
         booked: vec![f64::INFINITY; records.len()],
@@ -45,9 +46,13 @@ pub fn run(
 }
 
 /// Under a card's costs all start at once, and otherwise as they did.
-fn start_ranks(records: &[(Header, Reader)], fabric: &Fabric) -> Result<Vec<Rank>, Error> {
+fn start_ranks(
+    records: &[(Header, Reader)],
+    fabric: &Fabric,
+    detail: Detail,
+) -> Result<Vec<Rank>, Error> {
     let begin = |(header, reader): &(Header, Reader)| {
-        let mut script = Script::new(reader.clone());
+        let mut script = Script::new(reader.clone(), detail);
         match script.next_event()? {
             Event::Begin(date) => Ok((*header, script, date)),
             _ => Err(script.damaged()),
@@ -145,10 +150,9 @@ impl Simulation<'_> {
         }
         let mut calls: Vec<_> = by_name.into_values().collect();
         calls.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
-        let spun = ledgers().map(|ledger| ledger.spun).sum();
         let warnings = match self.network.fabric.is_as_recorded() {
             true => limits::of_measurement(headers, &summaries),
-            false => limits::of_prediction(headers, &summaries, &calls, spun),
+            false => limits::of_prediction(headers, &summaries, &calls),
         };
         Ok(Run {
             seconds: ledgers().map(|ledger| ledger.end()).fold(0.0, f64::max),

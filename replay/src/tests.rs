@@ -4,7 +4,7 @@ use cards::{Card, Costs, Range};
 use record::{Action, Awaited, Cause, Completion, Event, Header, Operation, Progress, Purpose};
 use record::{Step, Summary, Time, Verb, Writer};
 
-use crate::{Error, Observer, Record, Run, Traffic, Waiting};
+use crate::{Error, Observer, Record, Run, Sensitivity, Traffic, Waiting};
 
 const HYBRID: Progress = Progress::Hybrid {
     nudge_after: 40_000,
@@ -30,8 +30,8 @@ fn card() -> Card {
         wakeup_us: 7.0,
         service_us: 30.0,
         range: vec![
-            range(&[cards::Verb::Send, cards::Verb::Write], 10.0),
-            range(&[cards::Verb::Read], 20.0),
+            range(&[Verb::Send, Verb::Write], 10.0),
+            range(&[Verb::Read], 20.0),
         ],
         ..Costs::default()
     };
@@ -76,6 +76,11 @@ impl Job {
 
     fn predicted(&self) -> Run {
         self.record().predict(&card(), &mut ()).unwrap()
+    }
+
+    fn swept(&self) -> Sensitivity {
+        let predicted = self.predicted().seconds;
+        self.record().sensitivity(&card(), predicted).unwrap()
     }
 }
 
@@ -360,7 +365,7 @@ fn a_receive_does_not_wait_for_another_ranks_message_that_happened_to_come_first
 }
 
 #[test]
-fn a_spin_lasts_only_until_its_message_comes_and_is_warned_of() {
+fn a_spin_lasts_only_until_its_message_comes() {
     let spin = Event::Spin {
         name: 1,
         calls: 5000,
@@ -372,17 +377,36 @@ fn a_spin_lasts_only_until_its_message_comes_and_is_warned_of() {
     );
     let run = job.predicted();
     assert_micros([run.seconds], [11.0]);
-    assert!(run.warnings[0].contains("spins on MPI_Test"), "{run:?}");
     assert_eq!(run.calls[0].count, 5001);
     assert_micros([job.record().measured(&mut ()).unwrap().seconds], [900.0]);
 }
 
 #[test]
+fn a_spin_is_blamed_on_the_sender_that_it_waited_for() {
+    let spin = Event::Spin {
+        name: 1,
+        calls: 5000,
+        wall: 900_000,
+    };
+    let sender = [compute(890), send(1, 1)].concat();
+    let arrival = step(&[Cause::Packet { from: 0, number: 1 }], &[]);
+    let success = call(1, &[arrival, wait(Cause::Step(0), Awaited::Sender, 0)]);
+    let job = Job::of(HYBRID, &[sender, [vec![spin], success].concat()]);
+    let run = job.record().measured(&mut ()).unwrap();
+    assert_micros(causes(run.ranks[1].waiting), [890.0, 0.0, 10.0, 0.0]);
+}
+
+#[test]
+fn a_loop_that_sleeps_between_its_tests_is_warned_of() {
+    let turn = [call(2, &[Event::Poll(100)]), compute(100)].concat();
+    let events = [vec![Event::Name("MPI_Test".into())], turn.clone(), turn].concat();
+    let run = Job::of(HYBRID, &[events, vec![]]).predicted();
+    assert!(run.warnings[0].contains("polls with MPI_Test."), "{run:?}");
+}
+
+#[test]
 fn time_grows_with_each_message_on_the_longest_path() {
-    let found = ping_pong(Progress::Poll, 5)
-        .record()
-        .sensitivity(&card())
-        .unwrap();
+    let found = ping_pong(Progress::Poll, 5).swept();
     let (added, time) = found.by_latency[3];
     assert_micros([added, time], [10.0, 10.0 * 21.0]);
     assert_eq!(found.by_bandwidth[2].0, 0.25e9);
@@ -391,29 +415,24 @@ fn time_grows_with_each_message_on_the_longest_path() {
 }
 
 #[test]
+fn a_sweep_keeps_the_work_in_and_between_calls() {
+    let work = [compute(10), call(0, &compute(20)), compute(40)].concat();
+    let found = Job::of(HYBRID, &[work]).swept();
+    assert_micros([found.by_latency[6].1], [70.0]);
+}
+
+#[test]
 fn latency_is_tolerated_for_as_long_as_it_hides_behind_computation() {
     let receiver = [compute(1000), receive(0, 1, 0)].concat();
     let hidden = Job::of(Progress::Poll, &[send(1, 1), receiver]);
-    let tolerated = hidden
-        .record()
-        .sensitivity(&card())
-        .unwrap()
-        .tolerated_latency
-        .unwrap();
+    let tolerated = hidden.swept().tolerated_latency.unwrap();
     assert!(
         (tolerated * 1e6 / (1003.0 * 1.05 - 11.0) - 1.0).abs() < 0.01,
         "{tolerated}"
     );
     let silent = Job::of(Progress::Poll, &[compute(10), compute(20)]);
-    assert_eq!(
-        silent
-            .record()
-            .sensitivity(&card())
-            .unwrap()
-            .tolerated_latency,
-        None
-    );
-    let interrupted = hidden.record().until(|| true).sensitivity(&card());
+    assert_eq!(silent.swept().tolerated_latency, None);
+    let interrupted = hidden.record().until(|| true).sensitivity(&card(), 1.0);
     assert!(matches!(interrupted, Err(crate::Error::Interrupted)));
 }
 
@@ -462,7 +481,7 @@ fn what_cannot_be_replayed_is_an_error_that_names_the_cause() {
         Error::Record(_)
     ));
     let atomic = failure(&[one_sided(Verb::Atomic), vec![]], &card());
-    assert!(matches!(atomic, Error::NoCostsOf(cards::Verb::Atomic)));
+    assert!(matches!(atomic, Error::NoCostsOf(Verb::Atomic)));
     assert!(matches!(
         failure(
             &[vec![]],

@@ -38,13 +38,13 @@ fn rounded(value: f64) -> f64 {
 
 pub fn costs(samples: &Samples, first_contact: Duration) -> Costs {
     let registration = samples.registration.each_ref();
-    let registration = Line::through(registration.map(|(bytes, times)| (*bytes, times.median())));
+    let registration = Line::through(registration.map(|(bytes, times)| (*bytes, times.usual())));
     let mut assumed = Vec::new();
     let mut added = |name: &str, slow: &Series, usual: &Series| {
         if slow.is_empty() {
             assumed.push(name.into());
         }
-        rounded((slow.median() - usual.median()).max(0.0) * 1e6)
+        rounded((slow.usual() - usual.usual()).max(0.0) * 1e6)
     };
     let trips = &samples.round_trips;
     let wakeup_us = added("wakeup_us", &trips.sleeping, &trips.polling);
@@ -61,7 +61,7 @@ pub fn costs(samples: &Samples, first_contact: Duration) -> Costs {
         registration_us: registration.us,
         registration_ns_per_byte: registration.ns_per_byte,
         connection_us: rounded(first_contact.as_secs_f64() * 1e6),
-        poll_us: rounded(samples.poll.median() * 1e6),
+        poll_us: rounded(samples.poll.usual() * 1e6),
         wakeup_us,
         service_us,
         takeover_us,
@@ -95,9 +95,9 @@ fn ranges(verb: Verb, points: &[Point]) -> Vec<Range> {
 fn range(ends: [&Point; 2]) -> Range {
     let line = |time: fn(&Point) -> f64| Line::through(ends.map(|end| (end.bytes, time(end))));
     // The latency includes both overheads, so only a stall can have made one longer.
-    let latency = line(|it| it.latency.median());
-    let overhead = line(|it| it.overhead.median().min(it.latency.median()));
-    let peer_overhead = line(|it| it.peer_overhead.median().min(it.latency.median()));
+    let latency = line(|it| it.latency.usual());
+    let overhead = line(|it| it.overhead.usual().min(it.latency.usual()));
+    let peer_overhead = line(|it| it.peer_overhead.usual().min(it.latency.usual()));
     let gap = line(Point::gap);
     Range {
         verbs: vec![ends[0].verb],

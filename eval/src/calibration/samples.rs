@@ -5,6 +5,9 @@ use std::time::Duration;
 use anyhow::Result;
 use cards::Verb;
 
+/// A time of more than so many medians is a stall: a rank has lost its core.
+const STALL: f64 = 3.0;
+
 /// Times of one thing.
 #[derive(Clone, Debug, Default)]
 pub struct Series(Vec<f64>);
@@ -26,6 +29,14 @@ impl Series {
     /// In seconds, and 0 if there are none. Stalls do not move it while they are the minority.
     pub fn median(&self) -> f64 {
         self.quantile(2)
+    }
+
+    /// The mean, without stalls. A program's time is a sum, so the slower of the usual cases count
+    /// too, such as a receive from a socket that also sends an acknowledgement.
+    pub fn usual(&self) -> f64 {
+        let longest = STALL * self.median();
+        let times = self.0.iter().copied().filter(|&time| time <= longest);
+        Self(times.collect()).mean()
     }
 
     /// The time that one in `parts` stays below.
@@ -114,4 +125,11 @@ impl Samples {
             measured.partition(|it| it.latency.mean() > 2.0 * it.latency.median());
         self.descheduled > 0.2 || 2 * noisy.len() > calm.len()
     }
+}
+
+#[test]
+fn the_usual_time_has_the_slower_cases_in_it_and_no_stall() {
+    let times = Series(vec![4.0, 4.0, 7.0, 4.0, 3000.0, 4.0, 7.0]);
+    assert_eq!([times.median(), times.usual()], [4.0, 5.0]);
+    assert_eq!(Series::default().usual(), 0.0);
 }

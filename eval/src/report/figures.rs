@@ -67,7 +67,7 @@ fn panels(metric: Metric, results: &Results) -> Result<Markup> {
 
 fn panel(metric: Metric, link: &str, results: &Results) -> Result<Markup> {
     let mut found: Vec<_> = results.of(metric, link).collect();
-    if metric == Metric::MessageSizes {
+    if let Metric::MessageSizes | Metric::OneSidedSizes = metric {
         found.retain(|it| it.key.variant == DEFAULTS);
         found.sort_by_key(|it| it.key.x);
     }
@@ -79,7 +79,7 @@ fn panel(metric: Metric, link: &str, results: &Results) -> Result<Markup> {
             html! { (lines(&curves(found))?) (prediction::tolerance(results, link)) }
         }
         Metric::Counter => table(&tables::counters(&found)),
-        Metric::MessageSizes => bars(&found, |it| it.key.bucket()),
+        Metric::MessageSizes | Metric::OneSidedSizes => bars(&found, |it| it.key.bucket()),
         _ if found[0].key.x.is_some() => lines(&curves(found))?,
         Metric::Overlap | Metric::OverlapCpu | Metric::PeerWait => html! {
             @for case in distinct(found.iter().map(|it| &it.key.case)) {

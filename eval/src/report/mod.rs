@@ -126,6 +126,9 @@ fn library(library: &Library) -> String {
 fn prediction_basis(Prediction { card, costs, .. }: &Prediction) -> String {
     match costs.iter().filter(|cost| cost.assumed).count() {
         0 => format!("Predictions use the measured or published costs of {card}."),
+        assumed if assumed == costs.len() => {
+            format!("Predictions use the costs of {card}, which are all assumed.")
+        }
         assumed => format!(
             "Predictions use the costs of {card}: {assumed} of {} are assumed, and the rest published or measured.",
             costs.len()

@@ -1,5 +1,8 @@
 //! What a rank has asked of its device.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 macro_rules! counters {
     ($($(#[$doc:meta])* $name:ident,)*) => {
         /// What one rank has done since it started.
@@ -7,19 +10,21 @@ macro_rules! counters {
         #[non_exhaustive]
         pub struct Counters {
             $($(#[$doc])* pub $name: u64,)*
-            /// Messages sent, by size: entry 0 counts empty ones, and entry `i` those of
-            /// 2<sup>`i` − 1</sup> to 2<sup>`i`</sup> − 1 bytes.
+            /// Messages sent and one-sided operations issued, by size: entry 0 counts empty ones,
+            /// and entry `i` those of 2<sup>`i` − 1</sup> to 2<sup>`i`</sup> − 1 bytes.
             pub message_sizes: [u64; 65],
+            /// Those of them that were no message: WRITEs, READs, atomics, and loads and stores.
+            pub one_sided_sizes: [u64; 65],
         }
 
         impl Default for Counters {
             fn default() -> Self {
-                Self { $($name: 0,)* message_sizes: [0; 65] }
+                Self { $($name: 0,)* message_sizes: [0; 65], one_sided_sizes: [0; 65] }
             }
         }
 
         impl Counters {
-            /// Each counter with its name, the histogram aside.
+            /// Each counter with its name, the histograms aside.
             pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
                 [$((stringify!($name), self.$name),)*].into_iter()
             }
@@ -27,10 +32,13 @@ macro_rules! counters {
             /// What has been counted since `earlier`.
             #[must_use]
             pub fn since(&self, earlier: &Self) -> Self {
-                let size = |i: usize| self.message_sizes[i].saturating_sub(earlier.message_sizes[i]);
+                let less = |now: [u64; 65], then: [u64; 65]| {
+                    std::array::from_fn(|i| now[i].saturating_sub(then[i]))
+                };
                 Self {
                     $($name: self.$name.saturating_sub(earlier.$name),)*
-                    message_sizes: std::array::from_fn(size),
+                    message_sizes: less(self.message_sizes, earlier.message_sizes),
+                    one_sided_sizes: less(self.one_sided_sizes, earlier.one_sided_sizes),
                 }
             }
         }
@@ -109,8 +117,14 @@ impl Counters {
     #[inline]
     pub(crate) fn count_payload(&mut self, len: usize) {
         self.payload_bytes += len as u64;
-        // The number of bits in `len`, which is below 2^63, with no case for 0.
-        self.message_sizes[(len << 1 | 1).ilog2() as usize] += 1;
+        self.message_sizes[bucket(len)] += 1;
+    }
+
+    /// Counts a WRITE, READ or atomic of `len` bytes that a one-sided operation starts.
+    #[inline]
+    pub(crate) fn count_one_sided(&mut self, len: usize) {
+        self.count_payload(len);
+        self.one_sided_sizes[bucket(len)] += 1;
     }
 
     /// Counts a WRITE of `len` bytes.
@@ -126,4 +140,34 @@ impl Counters {
         self.copies += u64::from(len != 0);
         self.copied_bytes += len as u64;
     }
+}
+
+/// One-sided operations by loads and stores, by size. They take no lock, and so cannot afford an
+/// exact count.
+pub struct SharedOperations([AtomicU64; 65]);
+
+impl SharedOperations {
+    pub fn new() -> Self {
+        Self([const { AtomicU64::new(0) }; 65])
+    }
+
+    #[inline(always)]
+    pub fn count(&self, len: usize) {
+        let count = &self.0[bucket(len)];
+        count.store(count.load(Relaxed).wrapping_add(1), Relaxed);
+    }
+
+    pub fn report(&self, counters: &mut Counters) {
+        for (bucket, count) in self.0.iter().map(|it| it.load(Relaxed)).enumerate() {
+            counters.rma_shared += count;
+            counters.message_sizes[bucket] += count;
+            counters.one_sided_sizes[bucket] += count;
+        }
+    }
+}
+
+/// The number of bits in `len`, which is below 2^63, with no case for 0.
+#[inline(always)]
+fn bucket(len: usize) -> usize {
+    (len << 1 | 1).ilog2() as usize
 }

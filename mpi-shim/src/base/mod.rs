@@ -11,7 +11,7 @@ mod spare;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use activity::Activity;
-pub use counters::Counters;
+pub use counters::{Counters, SharedOperations};
 pub use envelope::{ContextId, Envelope, MatchTag, Outcome, RequestId, SendMode, WorldRank};
 pub use failure::{Failure, Result};
 pub use lent::{Lent, LentMut};

@@ -14,8 +14,8 @@ use super::progress_thread::ProgressThread;
 use super::wait::{Cause, Waiter};
 use super::{recording, start, stats};
 use crate::base::{
-    Counters, Envelope, Failure, Lent, LentMut, Outcome, RequestId, Result, SendMode, WorldRank,
-    locked,
+    Counters, Envelope, Failure, Lent, LentMut, Outcome, RequestId, Result, SendMode,
+    SharedOperations, WorldRank, locked,
 };
 use crate::mapping::Mapping;
 use crate::path::{ByLocality, Hosts, Locality, Memory, PathAttributes, Registry};
@@ -39,7 +39,7 @@ pub struct Engine {
     /// When start-up began, and when it ended.
     started: Instant,
     joined: Instant,
-    shared_operations: AtomicU64,
+    shared_operations: SharedOperations,
     /// How often it has tried to finalize.
     attempts: AtomicU64,
     /// The process that started it, as against a forked child.
@@ -91,7 +91,7 @@ impl Engine {
             stats: settings.stats.clone(),
             started,
             joined: Instant::now(),
-            shared_operations: 0.into(),
+            shared_operations: SharedOperations::new(),
             attempts: 0.into(),
             process: std::process::id(),
         })
@@ -171,16 +171,16 @@ impl Engine {
     pub fn counters(&self) -> Counters {
         let mut counters = self.lock().counters_mut().clone();
         counters.wall_nanoseconds = self.started.elapsed().as_nanos() as u64;
-        counters.rma_shared = self.shared_operations.load(Relaxed);
+        self.shared_operations.report(&mut counters);
         self.registry.report(&mut counters);
         counters
     }
 
-    /// Counts an operation that takes no lock, and so cannot afford an exact count.
+    /// Counts an operation that loads or stores `len` bytes of `owner`'s window.
     #[inline(always)]
-    pub fn count_shared(&self) {
-        let count = &self.shared_operations;
-        count.store(count.load(Relaxed).wrapping_add(1), Relaxed);
+    pub fn count_shared(&self, owner: WorldRank, is_load: bool, len: usize) {
+        self.shared_operations.count(len);
+        self.recorder().reaches(owner.0, is_load, len);
     }
 
     /// `len` zeroed, page-aligned bytes of the kind that peers reach fastest; `len` may be 0.

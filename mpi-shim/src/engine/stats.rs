@@ -24,10 +24,11 @@ pub fn write(
         .iter()
         .map(|(name, count)| format!(r#""{name}":{count}"#));
     let (named, sizes) = (named.collect::<Vec<_>>().join(","), counters.message_sizes);
+    let one_sided = counters.one_sided_sizes;
     let json = format!(
         "{{\"rank\":{rank},\"server\":{is_server},\"device\":{device:?},\"eager\":\"{eager}\",\
          \"rendezvous\":\"{rendezvous}\",\"rma\":\"{rma}\",\"progress\":\"{progress}\",\
-         \"counters\":{{{named}}},\"message_sizes\":{sizes:?}}}\n"
+         \"counters\":{{{named}}},\"message_sizes\":{sizes:?},\"one_sided_sizes\":{one_sided:?}}}\n"
     );
     std::fs::write(folder.join(format!("rank-{rank}.json")), json)
 }

@@ -45,10 +45,7 @@ impl Transport {
     /// Ends the transfers whose READs or WRITEs have completed.
     pub fn finish_transfers(&mut self) {
         while let Some(number) = self.paths().completions.next_transfer() {
-            let _step = self
-                .outbox
-                .recorder()
-                .following(record::Key::Transfer(number));
+            let _step = self.outbox.recorder().ending_transfer(number);
             self.transfers.on_moved(&mut self.outbox, number);
         }
     }

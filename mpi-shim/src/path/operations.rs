@@ -179,6 +179,8 @@ impl Operations {
             verb => (verb, operation.remote),
         };
         if let Local::Unknown = local {
+            let recorder = poster.activity.recorder;
+            let _late = (operation.transfer).and_then(|slot| recorder.preparing_late(slot));
             *local = reach(poster, registry, operation);
         }
         let (key, most) = match local {

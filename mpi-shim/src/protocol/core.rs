@@ -252,7 +252,7 @@ impl Core {
     /// checks the key. The ticket is done when the operation's memory here is free again.
     #[inline(always)]
     pub fn start(&mut self, link: impl Into<LinkId>, verb: Verb, remote: RemoteAddress) -> Ticket {
-        self.counters_mut().count_payload(verb.len());
+        self.counters_mut().count_one_sided(verb.len());
         self.with_messages(
             #[inline(always)]
             |it| OneSided::on(it.transport.paths(), link).start(verb, remote),

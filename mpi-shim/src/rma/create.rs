@@ -208,9 +208,8 @@ fn map_allocated(comm: &RmaComm, peers: &mut [Peer], hints: Hints) -> Result<()>
     if !peers.iter().any(is_mappable) {
         return Ok(());
     }
-    for Peer { route, .. } in peers
-        .iter_mut()
-        .filter(|it| is_mappable(it) && it.route.shared.is_none())
+    for (Peer { route, .. }, &owner) in (peers.iter_mut().zip(comm.group().members()))
+        .filter(|(it, _)| is_mappable(it) && it.route.shared.is_none())
     {
         let (
             Native {
@@ -226,7 +225,7 @@ fn map_allocated(comm: &RmaComm, peers: &mut [Peer], hints: Hints) -> Result<()>
         route.shared = unsafe {
             Shared::map(
                 comm.engine(),
-                *link,
+                (owner, *link),
                 [*data, *control],
                 len,
                 hints.may_conflict,
@@ -272,7 +271,7 @@ fn connect(
     let route = Route {
         rules: Rules::from_bits_truncate(rules),
         len: (flavor != Flavor::Dynamic).then_some(len),
-        shared: mapped.map(Shared),
+        shared: mapped.map(|segment| Shared { segment, owner }),
         native: Native {
             link: link_to(comm.engine(), owner, paths),
             data,

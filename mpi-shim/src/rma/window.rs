@@ -61,7 +61,7 @@ pub(super) struct Peer {
 
 impl Peer {
     fn part(&self) -> Part {
-        let memory = self.route.shared.as_ref().map(|it| it.0.memory());
+        let memory = self.route.shared.as_ref().map(|it| it.segment.memory());
         Part {
             address: memory.map_or(0, |it| it.as_ptr().expose_provenance()),
             len: self.route.len.unwrap_or(0),

@@ -3,7 +3,7 @@
 
 use cards::{Card, Costs, Range, Verb};
 use replay::{Record, Run};
-use settings::{Eager, Progress, Registration, Rendezvous, Rma, Settings};
+use settings::{Eager, Link, Progress, Registration, Rendezvous, Rma, Settings};
 
 use crate::{Communicator, Op, Rank, Result, Tag, Window, run_threads};
 
@@ -204,6 +204,30 @@ fn a_get_takes_a_round_trip_and_a_long_one_by_message_a_rendezvous_more() {
         });
         assert_eq!(trips_in(&run, "MPI_Get"), 3 * each, "{rma}, {len} bytes");
     }
+}
+
+#[test]
+fn loads_and_stores_on_a_mapped_window_are_in_the_matrix_and_the_sizes() {
+    let settings = Settings::default().with_device("soft0".into());
+    let run = replay(
+        2,
+        &settings.with_link(Link::Shm).with_rma(Rma::Shared),
+        |world| {
+            let window = Window::<u8>::allocate(world, LONG)?;
+            window.fence(|epoch| match world.rank() {
+                Rank(0) => (0..3).try_for_each(|_| epoch.read(Rank(1), 0, &mut vec![0; LONG])),
+                _ => Ok(()),
+            })?;
+            let (counters, gets) = (world.counters(), 3 * u64::from(world.rank() == Rank(0)));
+            assert_eq!(
+                [counters.message_sizes[19], counters.one_sided_sizes[19]],
+                [gets; 2]
+            );
+            window.free()
+        },
+    );
+    let long = |from: usize| run.traffic[from].bytes / LONG as u64;
+    assert_eq!([long(0), long(1)], [0, 3]);
 }
 
 #[test]

@@ -32,8 +32,10 @@ pub struct Application {
     waited: Nanos,
     spent: Time,
     opening: Option<Opening>,
-    /// The calls that have followed a fruitless test of the same name, if the last call was one.
-    spin: Option<Spin>,
+    /// By function, the fruitless tests that have followed one. It is empty unless the last call was one.
+    spins: Vec<Spin>,
+    /// By peer and by whether they are loads, the operations on mapped windows and their bytes.
+    mapped: FxHashMap<(u32, bool), (u64, u64)>,
 }
 
 impl Application {
@@ -75,15 +77,18 @@ impl Application {
             return self.write(out, &Event::Leave);
         };
         let is_tight = computed.wall - computed.excluded < SPIN_GAP;
-        if let Some(spin) = self.spin.as_mut().filter(|it| is_tight && it.name == name) {
-            spin.calls += 1;
-            spin.wall += computed.wall + before.wall + round + self.spent.wall;
-            (self.opening, self.spent) = (None, Time::default());
-            return;
+        let (calls, wall) = if is_tight && !self.spins.is_empty() {
+            self.opening = None;
+            let after = std::mem::take(&mut self.spent);
+            (1, computed.wall + before.wall + round + after.wall)
+        } else {
+            self.write(out, &Event::Leave);
+            (0, 0)
+        };
+        match self.spins.iter_mut().find(|it| it.name == name) {
+            Some(spin) => (spin.calls, spin.wall) = (spin.calls + calls, spin.wall + wall),
+            None => self.spins.push(Spin { name, calls, wall }),
         }
-        self.write(out, &Event::Leave);
-        let (calls, wall) = (0, 0);
-        self.spin = Some(Spin { name, calls, wall });
     }
 
     /// It stops working, and polls until something happens. With no event since it last did, this
@@ -145,12 +150,25 @@ impl Application {
         self.write(out, &Event::Act(action));
     }
 
+    pub fn count_mapped(&mut self, peer: u32, is_load: bool, len: u64) {
+        let (operations, bytes) = self.mapped.entry((peer, is_load)).or_default();
+        (*operations, *bytes) = (*operations + 1, *bytes + len);
+    }
+
     pub fn finalize(mut self, out: &mut Writer, tallies: &Tallies) {
         self.catch_up(out);
         for (name, text) in (0..).zip(self.names) {
             if let Some((calls, wall)) = tallies.total(text) {
                 out.write(&Event::Untimed { name, calls, wall });
             }
+        }
+        for ((peer, are_loads), (operations, bytes)) in self.mapped {
+            out.write(&Event::Mapped {
+                peer,
+                are_loads,
+                operations,
+                bytes,
+            });
         }
         out.write(&Event::Finalize);
     }
@@ -162,8 +180,10 @@ impl Application {
     }
 
     fn catch_up(&mut self, out: &mut Writer) {
-        if let Some(Spin { name, calls, wall }) = self.spin.take().filter(|it| it.calls > 0) {
-            out.write(&Event::Spin { name, calls, wall });
+        while let Some(Spin { name, calls, wall }) = self.spins.pop() {
+            if calls > 0 {
+                out.write(&Event::Spin { name, calls, wall });
+            }
         }
         if let Some(opening) = self.opening.take() {
             write_run(out, opening.computed);
@@ -183,5 +203,27 @@ impl Application {
 fn write_run(out: &mut Writer, time: Time) {
     if time.wall > 0 {
         out.write(&Event::Run(time));
+    }
+}
+
+#[test]
+fn a_loop_that_tests_with_two_functions_in_turn_is_one_spin() {
+    use crate::file::tests::{HEADER, events_in};
+    let (folder, tallies) = (tempfile::tempdir().unwrap(), Tallies::new());
+    let mut out = Writer::create(folder.path(), &HEADER).unwrap();
+    let mut application = Application::default();
+    for name in ["MPI_Test", "MPI_Iprobe"].repeat(500) {
+        application.spend(SPIN_GAP / 10, 0);
+        application.enter(&mut out, name);
+        application.start_poll(&mut out);
+        application.stop_poll(&mut out);
+        application.leave(&mut out, &tallies);
+    }
+    application.finalize(&mut out, &tallies);
+    out.finish().unwrap();
+    let events = events_in(folder.path()).unwrap();
+    for (name, calls) in [(0, 499), (1, 500)] {
+        let wall = calls * SPIN_GAP / 10;
+        assert!(events.contains(&Event::Spin { name, calls, wall }));
     }
 }

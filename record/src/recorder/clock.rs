@@ -4,6 +4,8 @@
 //! gap between two readings of the wall clock, so the CPU time is read only after a gap.
 
 use std::cell::Cell;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -40,6 +42,7 @@ pub struct Clock {
     queued: Cell<Nanos>,
     /// What recording has taken since the last reading.
     recording: Cell<Nanos>,
+    /// How many hooks come before the next that is timed.
     hooks: Cell<u32>,
     /// The mean cost of a hook, times `SMOOTHING`.
     hook_cost: Cell<Nanos>,
@@ -75,7 +78,7 @@ impl Clock {
     /// program that does little between its calls would be predicted slower than it is.
     #[inline(always)]
     pub fn discounting<T>(&self, hook: impl FnOnce() -> T) -> T {
-        self.hooks.set((self.hooks.get() + 1) % HOOKS_PER_SAMPLE);
+        (self.hooks).update(|left| left.checked_sub(1).unwrap_or(HOOKS_PER_SAMPLE - 1));
         let now = || nanos(ClockId::Monotonic);
         let sample = (self.hooks.get() == 0).then(|| (now(), now()));
         let value = hook();
@@ -124,6 +127,15 @@ fn nanos(clock: ClockId) -> Nanos {
 
 /// How long this thread has waited for a core, if the kernel keeps count.
 fn time_queued() -> Option<Nanos> {
-    let figures = std::fs::read_to_string("/proc/thread-self/schedstat").ok()?;
+    thread_local! {
+        /// Opening it takes several times as long as reading it.
+        static SCHEDSTAT: Option<File> = File::open("/proc/thread-self/schedstat")
+            .ok()
+            .map(|file| runtime::streams::lift(file.into()).into());
+    }
+    let mut figures = [0; 64];
+    let read = |file: &Option<File>| file.as_ref()?.read_at(&mut figures, 0).ok();
+    let len = SCHEDSTAT.try_with(read).ok()??;
+    let figures = str::from_utf8(&figures[..len]).ok()?;
     figures.split(' ').nth(1)?.parse().ok()
 }

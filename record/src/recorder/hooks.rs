@@ -180,6 +180,23 @@ impl Recorder {
         self.step(move |it| it.log.sources.get(&key).map(|source| source.cause))
     }
 
+    /// A step that prepares the transfer in `slot`, if that has been started and has waited for room.
+    /// A replay has no such waiting, so it takes this step between the transfer and its end.
+    #[inline(always)]
+    pub fn preparing_late(self, slot: u32) -> Option<Section> {
+        let key = Key::Transfer(slot);
+        let started = self.with(move |it, _| Some(it.log.sources.get(&key)?.cause))?;
+        let step = self.resuming(Mark(started))?;
+        self.makes(key);
+        Some(step)
+    }
+
+    /// A step that follows the transfer in `slot`, which is then gone.
+    #[inline(always)]
+    pub fn ending_transfer(self, slot: u32) -> Option<Section> {
+        self.step(move |it| Some(it.log.sources.remove(&Key::Transfer(slot))?.cause))
+    }
+
     /// A step that goes on from `mark`, unless that is the default.
     #[inline(always)]
     pub fn resuming(self, mark: Mark) -> Option<Section> {
@@ -270,7 +287,9 @@ impl Recorder {
     /// It starts a receive, or has probed a message, which may be from any source.
     #[inline(always)]
     pub fn matches(self, is_wildcard: bool) {
-        self.with(move |it, _| it.log.summary.wildcards += u64::from(is_wildcard));
+        if self.is_on() && is_wildcard {
+            self.with(|it, _| it.log.summary.wildcards += 1);
+        }
     }
 
     /// It has sent a packet with `len` bytes.
@@ -284,6 +303,14 @@ impl Recorder {
                 len: len as u64,
             };
             it.log.act(thread, packet);
+        });
+    }
+
+    /// It loads or stores `len` bytes of `peer`'s window, which takes no device.
+    #[inline(always)]
+    pub fn reaches(self, peer: u32, is_load: bool, len: usize) {
+        self.with(move |it, _| {
+            (it.log).with_application(|it, _| it.count_mapped(peer, is_load, len as u64));
         });
     }
 
@@ -393,18 +420,16 @@ impl Drop for Section {
     #[inline(never)]
     fn drop(&mut self) {
         let (kind, tallies) = (self.kind, &self.shared.tallies);
-        let is_call = matches!(kind, Kind::Call);
-        match is_call.then(|| THREAD.with(|thread| thread.untimed.take())) {
-            Some(Some(name)) => tallies.count(name),
-            _ => {
-                _ = Recorder(Some(self.shared))
-                    .with(|it, thread| end(&mut it.log, thread, tallies, kind))
-            }
-        }
-        // Even if the record has been finished within the call: the thread may go on to another job.
-        if is_call {
-            THREAD.with(|thread| thread.in_call.set(false));
-        }
+        let end = || {
+            let recorder = Recorder(Some(self.shared));
+            recorder.with(|it, thread| end(&mut it.log, thread, tallies, kind));
+        };
+        let Kind::Call = kind else { return end() };
+        THREAD.with(|thread| {
+            (thread.untimed.take()).map_or_else(end, |name| tallies.count(name));
+            // Even if the record has been finished within the call: the thread may go on to another job.
+            thread.in_call.set(false);
+        });
     }
 }
 

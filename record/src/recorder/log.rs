@@ -76,6 +76,8 @@ pub struct Log {
     application: Option<Application>,
     /// How many threads are in a call.
     callers: usize,
+    /// The call that was entered last.
+    call: &'static str,
     steps: Steps,
     /// When time was last given to the application, and to a step.
     application_at: Nanos,
@@ -91,6 +93,7 @@ impl Log {
             is_crowded,
             application: None,
             callers: 0,
+            call: "",
             steps: Steps::default(),
             application_at: 0,
             step_at: 0,
@@ -137,12 +140,17 @@ impl Log {
             // A program that sleeps, or waits for its disk, would do so anywhere.
             let excluded = match thread.in_call.get() {
                 _ if in_step || in_device => wall,
-                true => reading.absent,
-                false => reading.absent - reading.asleep,
+                true if reading.asleep > 0 && !self.is_in_file_call() => reading.absent,
+                _ => reading.absent - reading.asleep,
             };
             self.with_application(|it, _| it.spend(wall, excluded));
         }
         reading.now
+    }
+
+    /// In any other call, a thread sleeps only for its peers or for the library's lock.
+    fn is_in_file_call(&self) -> bool {
+        self.call.starts_with("MPI_File_")
     }
 
     #[inline]
@@ -155,7 +163,7 @@ impl Log {
     pub fn enter(&mut self, thread: &Thread, name: &'static str) {
         self.stamp(thread);
         thread.in_call.set(true);
-        self.callers += 1;
+        (self.callers, self.call) = (self.callers + 1, name);
         match self.callers {
             1 => self.with_application(|it, out| it.enter(out, name)),
             _ => self.summary.has_threads = true,

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use crate::file::tests::{HEADER, events_in};
-use crate::{Action, Awaited, Cause, Event, Key, Purpose, Recorder, Step};
+use crate::{
+    Action, Awaited, Cause, Completion, Event, Key, Operation, Purpose, Recorder, Step, Verb,
+};
 
 fn record(work: impl FnOnce(Recorder)) -> Vec<Event> {
     let folder = tempfile::tempdir().unwrap();
@@ -67,6 +69,34 @@ fn what_a_step_has_sent_does_not_wait_for_what_it_needs_later() {
 }
 
 #[test]
+fn a_transfer_that_waited_for_room_ends_only_after_its_registration() {
+    let read = Operation {
+        peer: 1,
+        uses_card: true,
+        verb: Verb::Read,
+        len: 8,
+        requests: 1,
+    };
+    let events = record(|recorder| {
+        recorder.started_transfer(read, 5);
+        let (_waiting, late) = (recorder.waiting(), recorder.preparing_late(5));
+        drop(recorder.registering(8));
+        drop(late);
+        let end = recorder.ending_transfer(5);
+        recorder.sent(1, Purpose::Notice, 0);
+        drop(end);
+        assert!(recorder.preparing_late(5).is_none());
+    });
+    let steps = steps(&events);
+    assert_eq!(
+        steps[0].after[..],
+        [Cause::Completion(Completion::Transfer(1))]
+    );
+    assert!(matches!(steps[0].actions[..], [Action::Register { .. }]));
+    assert_eq!(steps[1].after[..], [Cause::Step(0)]);
+}
+
+#[test]
 fn every_test_of_a_spin_is_counted_once_and_a_nested_call_not_at_all() {
     let events = record(|recorder| {
         for _ in 0..1000 {
@@ -107,7 +137,7 @@ fn every_brief_call_is_counted_and_one_that_sends_is_in_the_record() {
 }
 
 #[test]
-fn a_programs_sleep_counts_as_its_own_time_and_one_in_the_device_does_not() {
+fn waiting_for_a_disk_counts_as_a_programs_own_time_and_waiting_for_the_device_does_not() {
     let nap = Duration::from_millis(200);
     let own_time = |events: Vec<Event>| {
         let own = events.iter().map(|event| match event {
@@ -117,6 +147,13 @@ fn a_programs_sleep_counts_as_its_own_time_and_one_in_the_device_does_not() {
         Duration::from_nanos(own.sum())
     };
     assert!(own_time(record(|_| std::thread::sleep(nap))) > nap / 2);
+    let in_call = |name| {
+        own_time(record(|recorder| {
+            let _call = recorder.call(name);
+            std::thread::sleep(nap);
+        }))
+    };
+    assert!(in_call("MPI_File_sync") > nap / 2 && in_call("MPI_Send") < nap / 2);
     let in_device = record(|recorder| {
         let (_call, _device) = (recorder.call("MPI_Send"), recorder.in_device());
         std::thread::sleep(nap);

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{AcqRel, SeqCst};
 use std::sync::atomic::fence;
 
 use crate::base::LentMut;
-use crate::engine::{Engine, LinkId, RemoteAddress};
+use crate::engine::{Engine, LinkId, RemoteAddress, WorldRank};
 use crate::error::Result;
 use crate::rma::accumulate::Accumulate;
 use crate::rma::atomics::{Atomic, AtomicMemory};
@@ -16,7 +16,10 @@ use crate::rma::segment::Segment;
 use crate::rma::shape::Shape;
 use crate::rma::span::{SpanMut, Transfer};
 
-pub struct Shared(pub Arc<Segment>);
+pub struct Shared {
+    pub segment: Arc<Segment>,
+    pub owner: WorldRank,
+}
 
 impl Shared {
     /// Maps a peer's part through the device, if that lets it: `len` bytes of `data`, and `control`.
@@ -25,7 +28,7 @@ impl Shared {
     /// The peer keeps both for as long as the result is used, since no key is checked after this.
     pub unsafe fn map(
         engine: &Engine,
-        link: LinkId,
+        (owner, link): (WorldRank, LinkId),
         [data, control]: [RemoteAddress; 2],
         len: usize,
         may_conflict: bool,
@@ -44,30 +47,36 @@ impl Shared {
         Ok(mapped.map(|mapped| {
             let (data, control) = (mapped.0.as_ptr(), mapped.1.as_ptr());
             // SAFETY: the segment keeps both mapped, and the caller vouches for what they hold.
-            Self(unsafe {
+            let segment = unsafe {
                 Segment::new(Some(LentMut::new(data, len)), control, may_conflict, mapped)
-            })
+            };
+            Self { segment, owner }
         }))
     }
 
     #[inline(always)]
     fn check_open(&self) -> Result<()> {
-        match self.0.control().is_withdrawn() {
+        match self.segment.control().is_withdrawn() {
             true => Err(withdrawn()),
             false => Ok(()),
         }
     }
 
     #[inline(always)]
-    fn resolve<'l>(&self, engine: &Engine, target: Shape<'l>) -> Result<SpanMut<'_, 'l>> {
+    fn resolve<'l>(
+        &self,
+        engine: &Engine,
+        target: Shape<'l>,
+        is_load: bool,
+    ) -> Result<SpanMut<'_, 'l>> {
         self.check_open()?;
-        engine.count_shared();
-        self.0.resolve(target)
+        engine.count_shared(self.owner, is_load, target.len);
+        self.segment.resolve(target)
     }
 
     #[inline(always)]
     pub fn transfer(&self, engine: &Engine, transfer: Transfer, target: Shape) -> Result<()> {
-        let target = self.resolve(engine, target)?;
+        let target = self.resolve(engine, target, matches!(transfer, Transfer::Get(_)))?;
         match transfer {
             Transfer::Put(origin) => target.store(origin),
             Transfer::Get(origin) => origin.store(target.read_only()),
@@ -78,13 +87,14 @@ impl Shared {
     /// Runs an accumulate under the part's accumulate lock.
     #[inline(always)]
     pub fn accumulate(&self, engine: &Engine, accumulate: Accumulate, target: Shape) -> Result<()> {
-        let (target, control) = (self.resolve(engine, target)?, self.0.control());
+        let target = self.resolve(engine, target, accumulate.operand.is_none())?;
+        let control = self.segment.control();
         let mut backoff = Backoff::default();
         while !control.try_lock_accumulates() {
             backoff.pause(engine)?;
         }
         drop(backoff);
-        accumulate.apply(target, self.0.may_conflict);
+        accumulate.apply(target, self.segment.may_conflict);
         control.unlock_accumulates();
         Ok(())
     }
@@ -96,8 +106,8 @@ impl Shared {
         accumulate: Accumulate<'static, '_>,
         target: Shape,
     ) -> Result<()> {
-        self.resolve(engine, target)?;
-        AtomicMemory::Mapped(self.0.memory()).accumulate(engine, accumulate, target)
+        self.resolve(engine, target, accumulate.operand.is_none())?;
+        AtomicMemory::Mapped(self.segment.memory()).accumulate(engine, accumulate, target)
     }
 
     pub fn lock(&self, engine: &Engine, lock: Lock) -> Result<()> {
@@ -110,7 +120,7 @@ impl Shared {
     }
 
     fn locks(&self) -> Locks<'_> {
-        Locks(AtomicMemory::Mapped(self.0.control_memory()))
+        Locks(AtomicMemory::Mapped(self.segment.control_memory()))
     }
 
     /// Orders this thread's operations so far before its later ones.
