@@ -21,6 +21,9 @@ pub struct Policy {
     pub rounds: u32,
     /// Tests in a row that find nothing, after which each yields the core.
     pub tests: u32,
+    /// Until then a waiter runs no timers, and polls only the devices that it must. A rank that has
+    /// been off its core finds all that memory cold, and most of its waits end at the first look.
+    pub thorough_after: Duration,
     pub yield_after: Duration,
     pub sleep_after: Duration,
     /// How long a peer may leave an urgent message unanswered before its progress thread is woken.
@@ -35,6 +38,7 @@ impl Policy {
         let with_a_core = Self {
             rounds: 16,
             tests: 256,
+            thorough_after: Duration::ZERO,
             yield_after: SPIN,
             sleep_after: 20 * TICK,
             // A needless nudge wakes two threads.
@@ -42,8 +46,9 @@ impl Policy {
             is_crowded,
         };
         let crowded = Self {
-            rounds: 2,
+            rounds: 1,
             tests: 4,
+            thorough_after: TICK / 4,
             yield_after: Duration::ZERO,
             sleep_after: 4 * TICK,
             nudge_after: TICK,

@@ -152,7 +152,9 @@ impl Waiter {
     ) {
         let (policy, polls) = (&self.policy, self.policy.rounds > 0);
         let avoids_yields = self.check_now_and_then(core, now).yields.are_avoided(now);
+        let is_thorough = idle >= policy.thorough_after || avoids_yields;
         match polls {
+            true if !is_thorough => {}
             true => core.transport().run_timers(now),
             false => Round::Full.follow_up(core),
         }
@@ -172,7 +174,7 @@ impl Waiter {
                 cause == Cause::Memory || (polls && core.transport().channel().has_timers());
             self.sleep(core, if is_brief { TICK } else { policy.sleep(idle) });
         }
-        if polls {
+        if polls && is_thorough {
             Round::Full.run(core);
         }
     }
