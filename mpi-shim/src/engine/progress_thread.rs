@@ -142,7 +142,10 @@ fn work(core: &mut Guard<'_>, woken: Woken, is_attended: bool) -> bool {
     loop {
         let now = Instant::now();
         core.transport().run_timers(now);
-        Round::Background.run(core);
+        // The application would find what a round takes from the rings copied to a buffer.
+        if !is_attended || woken.by_device || core.has_background_work() {
+            Round::Background.run(core);
+        }
         if is_attended || core.activity().has_failed() {
             return !core.activity().has_failed();
         } else if core.is_wanted() {

@@ -139,8 +139,7 @@ impl Outbox {
     /// Sends a copy of `prefix` and `body` as one message.
     #[inline(never)]
     pub fn send_copy(&mut self, to: WorldRank, header: Header, prefix: &[u8], body: Lent<'_>) {
-        let urgent = &mut self.peers[to.index()].urgent;
-        urgent.sent = urgent.sent.wrapping_add(header.kind.is_urgent().into());
+        self.peers[to.index()].urgent.note_sent(header.kind);
         if self.try_send(to, header, [prefix.into(), body], |peer| peer.packet) {
             self.note_sent(to, header.kind, prefix.len() + body.len());
         } else {

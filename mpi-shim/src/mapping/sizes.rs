@@ -223,7 +223,7 @@ impl Demand<'_> {
             // The receiver copies each packet out while the sender writes the next.
             (Eager::Write, ..=4) if path.direct => (32 * KIB, 1024 * KIB, 256 * KIB),
             // Each packet costs a CPU a system call, so there are few.
-            (Eager::Write, ..=4) if path.needs_cpu => (252 * KIB, 1024 * KIB, 512 * KIB),
+            (Eager::Write, ..=4) if path.needs_cpu => (252 * KIB, 1024 * KIB, 384 * KIB),
             (Eager::Write, ..=16) => (8 * KIB, 128 * KIB, 32 * KIB),
             (Eager::Write, _) => (8 * KIB, 64 * KIB, 16 * KIB),
             (_, ..=4) if path.needs_cpu => (64 * KIB, 128, 64 * KIB),
