@@ -162,12 +162,7 @@ fn a_long_message_takes_the_trips_of_its_rendezvous() {
 #[test]
 fn both_sides_wait_for_both_registrations_of_a_rendezvous() {
     let settings = modelled().with_registration(Registration::Each);
-    let run = replay_on(&card(0.0, TRIP), (2, &settings), |world| {
-        // An offer can arrive before its receiver has heard that the connection is made. The READ
-        // then waits, and the record gives its registration no cause.
-        world.barrier()?;
-        one_message(LONG)(world)
-    });
+    let run = replay_on(&card(0.0, TRIP), (2, &settings), one_message(LONG));
     assert_eq!(trips(run.seconds), 2);
     for rank in run.ranks {
         assert_eq!(trips(rank.waiting.registration), 2);

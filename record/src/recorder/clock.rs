@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use nix::sys::resource::{UsageWho, getrusage};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::Nanos;
@@ -38,8 +39,8 @@ pub struct Clock {
     last: Cell<Nanos>,
     /// The wall clock less the CPU time, when that was last read.
     lag: Cell<Nanos>,
-    /// How long the thread had waited for a core in all, when that was last read.
-    queued: Cell<Nanos>,
+    /// What the scheduler said when it was last asked.
+    scheduling: Cell<Scheduling>,
     /// What recording has taken since the last reading.
     recording: Cell<Nanos>,
     /// How many hooks come before the next that is timed.
@@ -53,7 +54,10 @@ impl Clock {
         Self {
             last: Cell::new(0),
             lag: Cell::new(0),
-            queued: Cell::new(0),
+            scheduling: Cell::new(Scheduling {
+                sleeps: 0,
+                queued: None,
+            }),
             recording: Cell::new(0),
             hooks: Cell::new(0),
             hook_cost: Cell::new(0),
@@ -102,14 +106,43 @@ impl Clock {
         let absent = lag.saturating_sub(self.lag.replace(lag));
         reading.absent += absent;
         if absent >= LONG_ABSENCE {
-            let since_last = |total: Nanos| total.saturating_sub(self.queued.replace(total));
-            let queued = time_queued().map_or(if is_crowded { absent } else { 0 }, since_last);
-            reading.asleep = absent.saturating_sub(queued);
+            let now = Scheduling::read();
+            reading.asleep = now.asleep_since(self.scheduling.replace(now), absent, is_crowded);
         }
         let done = nanos(ClockId::Monotonic);
         self.last.set(done);
         self.recording.set(done - reading.now);
         reading
+    }
+}
+
+/// What the scheduler has counted for a thread so far.
+#[derive(Clone, Copy)]
+struct Scheduling {
+    /// How often it has given up its core to wait for something.
+    sleeps: u64,
+    /// How long it has waited for a core, if the kernel keeps count.
+    queued: Option<Nanos>,
+}
+
+impl Scheduling {
+    fn read() -> Self {
+        let usage = getrusage(UsageWho::RUSAGE_THREAD);
+        Self {
+            sleeps: usage.map_or(0, |it| it.voluntary_context_switches() as u64),
+            queued: time_queued(),
+        }
+    }
+
+    /// The part of an absence since `earlier` in which the thread slept. One that has not slept may
+    /// still have been neither running nor queued, while a hypervisor had taken its core.
+    fn asleep_since(self, earlier: Self, absent: Nanos, is_crowded: bool) -> Nanos {
+        let queued = |total: Nanos| total.saturating_sub(earlier.queued.unwrap_or(0));
+        let queued = (self.queued).map_or(if is_crowded { absent } else { 0 }, queued);
+        match self.sleeps == earlier.sleeps {
+            true => 0,
+            false => absent.saturating_sub(queued),
+        }
     }
 }
 
@@ -138,4 +171,14 @@ fn time_queued() -> Option<Nanos> {
     let len = SCHEDSTAT.try_with(read).ok()??;
     let figures = str::from_utf8(&figures[..len]).ok()?;
     figures.split(' ').nth(1)?.parse().ok()
+}
+
+#[test]
+fn time_that_a_hypervisor_takes_is_no_sleep() {
+    let counts = |sleeps, queued| Scheduling {
+        sleeps,
+        queued: Some(queued),
+    };
+    let asleep = |sleeps| counts(sleeps, 300).asleep_since(counts(7, 100), 1000, true);
+    assert_eq!([asleep(7), asleep(8)], [0, 800]);
 }
