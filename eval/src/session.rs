@@ -38,6 +38,7 @@ pub fn measure(options: &Options) -> Result<Ledger> {
     let jobs = session.plan()?;
     let (rounds, budget) = session.limits();
     session.ledger.results.repeats = session.run_rounds(jobs.clone(), rounds, budget)?;
+    session.repeat_defaults(&jobs)?;
     session.confirm(&jobs)?;
     let results = &mut session.ledger.results;
     results.seconds = session.start.elapsed().as_secs_f64();
@@ -162,6 +163,20 @@ impl Session<'_> {
             jobs = again;
         }
         Ok(rounds)
+    }
+
+    /// A program is predicted from one run of each mapping. If that of the defaults was disturbed, every
+    /// other seems to gain, the confirming one too. So no advice rests on it alone.
+    fn repeat_defaults(&mut self, jobs: &[Job]) -> Result<()> {
+        let results = &self.ledger.results;
+        let is_in_doubt =
+            |job: &&Job| job.variant == DEFAULTS && !advice::changes(results, &job.link).is_empty();
+        let defaults = Vec::from_iter(jobs.iter().filter(is_in_doubt).cloned());
+        let missing = match self.options.repeats {
+            None if !self.options.command.is_empty() => ENOUGH.saturating_sub(results.repeats),
+            _ => 0,
+        };
+        self.run_rounds(defaults, missing, Duration::MAX).map(drop)
     }
 
     /// Runs the work that each advised setting gained in, with all of those settings at once.

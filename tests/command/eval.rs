@@ -258,6 +258,11 @@ fn each_mapping_gets_one_predicted_time_from_the_costs_of_a_card() {
     run.retain(|it| *it != "registration=cache" || mpi_shim::engine::check_monitor().is_ok());
     assert_eq!(variants(&results, "predicted_time"), run);
 
+    // The advice does not rest on one run of the defaults, which may have been disturbed.
+    let mut all = results["measurements"].as_array().unwrap().iter();
+    let defaults = all.find(|it| it["metric"] == "predicted_time" && it["variant"] == "defaults");
+    assert_eq!(defaults.unwrap()["samples"].as_array().unwrap().len(), 3);
+
     // Each of the four messages takes a trip to be offered and two to be read, or one if it is eager.
     let trips = |variant| (sample(&results, "predicted_time", variant, "", None) / 2.0).floor();
     assert!(trips("defaults") >= 12.0 && trips("advised") < trips("defaults"));
