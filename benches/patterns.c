@@ -65,6 +65,16 @@ static void allreduce(int n) { MPI_Allreduce(out, in, n, MPI_DOUBLE, MPI_SUM, WO
 static void allgather(int n) { MPI_Allgather(out, n, MPI_DOUBLE, in, n, MPI_DOUBLE, WORLD); }
 static void alltoall(int n) { MPI_Alltoall(out, n / 2, MPI_DOUBLE, in, n / 2, MPI_DOUBLE, WORLD); }
 
+/* With one root, the rank that sends can run ahead. */
+static void bcast_from_0(int n) { MPI_Bcast(out, n, MPI_DOUBLE, 0, WORLD); }
+static void reduce_to_0(int n) { MPI_Reduce(out, in, n, MPI_DOUBLE, MPI_SUM, 0, WORLD); }
+
+static void ibarrier(int n) {
+    MPI_Request request;
+    MPI_Ibarrier(WORLD, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
 static void iallreduce(int n) {
     MPI_Request request;
     MPI_Iallreduce(out, in, n, MPI_DOUBLE, MPI_MAX, WORLD, &request);
@@ -133,6 +143,7 @@ static void lock_put(int n) {
 
 static void use_column(int n) { MPI_Type_vector(n, 1, 4, MPI_DOUBLE, &type); }
 static void use_blocks(int n) { MPI_Type_vector(n / 12, 12, 48, MPI_DOUBLE, &type); }
+static void use_rows(int n) { MPI_Type_vector(n / 256, 256, 512, MPI_DOUBLE, &type); }
 
 static void use_indexed(int n) {
     int *lengths = malloc(n * sizeof(int)), *starts = malloc(n * sizeof(int)), blocks = 0;
@@ -158,12 +169,16 @@ static const struct pattern {
     {"sendrecv", sendrecv, NULL, {800, 48 * KIB}},
     {"type_column", exchange_typed, use_column, {2 * KIB, 160 * KIB}},
     {"type_blocks", exchange_typed, use_blocks, {48 * KIB}},
+    {"type_rows", exchange_typed, use_rows, {MIB}},
     {"type_indexed", exchange_typed, use_indexed, {20 * KIB}},
     {"probe_ssend", probe_ssend, NULL, {200}},
     {"iprobe", iprobe, NULL, {KIB}},
     {"coll_barrier", barrier, NULL, {8}},
+    {"coll_ibarrier", ibarrier, NULL, {8}},
     {"coll_bcast", bcast, NULL, {24, 20 * KIB, MIB}},
+    {"coll_bcast_from_0", bcast_from_0, NULL, {256 * KIB}},
     {"coll_reduce", reduce, NULL, {24, 20 * KIB, MIB}},
+    {"coll_reduce_to_0", reduce_to_0, NULL, {256 * KIB}},
     {"coll_allreduce", allreduce, NULL, {48, 2 * KIB, 96 * KIB, 2 * MIB}},
     {"coll_iallreduce", iallreduce, NULL, {16, 16 * KIB}},
     {"coll_allgather", allgather, NULL, {16, 10 * KIB, 600 * KIB}},
