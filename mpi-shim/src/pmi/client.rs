@@ -106,7 +106,11 @@ impl Client {
     fn tell(&mut self, command: &str) -> Result<()> {
         // Slurm takes whatever one read brings for one request, and would lose a second.
         if std::mem::take(&mut self.has_just_arrived) {
-            while self.has_unread_request() && !self.has_spoken(Duration::from_millis(1)) {}
+            // The read that took the arrival gets a last pause in which to end.
+            let mut was_unread = true;
+            while !self.has_spoken(Duration::from_millis(1))
+                && std::mem::replace(&mut was_unread, self.has_unread_request())
+            {}
         }
         let line = format!("cmd={command}\n");
         self.socket
@@ -336,16 +340,27 @@ mod tests {
     }
 
     #[test]
-    fn a_request_from_inside_a_barrier_never_shares_a_read_with_the_arrival() {
+    fn a_request_from_inside_a_barrier_waits_until_the_arrival_has_been_read() {
         let (ours, mut server) = UnixStream::pair().unwrap();
         server.write_all(SLURM_GREETING.as_bytes()).unwrap();
         server
             .set_read_timeout(Some(Duration::from_secs(60)))
             .unwrap();
         let mut client = Client::new(ours, WorldRank(1), 2).unwrap();
+        // Takes what was there when it looked. A longer read could go on into what its start let through.
         let read = |mut server: &UnixStream| {
-            let mut bytes = [0; 1024];
-            let len = server.read(&mut bytes).unwrap();
+            let (descriptor, mut bytes) = (server.as_raw_fd(), [0u8; 1024]);
+            // SAFETY: the call writes at most the array's length.
+            let len = unsafe {
+                libc::recv(
+                    descriptor,
+                    bytes.as_mut_ptr().cast(),
+                    bytes.len(),
+                    libc::MSG_PEEK,
+                )
+            };
+            let len = usize::try_from(len).unwrap();
+            server.read_exact(&mut bytes[..len]).unwrap();
             String::from_utf8_lossy(&bytes[..len]).into_owned()
         };
         read(&server);
