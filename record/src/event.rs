@@ -35,6 +35,10 @@ pub enum Progress {
     Hybrid {
         /// How long a peer with a core of its own waits before it does.
         nudge_after: Nanos,
+        /// How long it waits for anything but an active message, if it has done so `lately`.
+        patience: Nanos,
+        /// How long after one wake that lasts.
+        lately: Nanos,
         /// How long the thread polls before it sleeps again.
         spin: Nanos,
     },

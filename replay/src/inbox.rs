@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use record::{Completion, Progress};
+use record::{Completion, Progress, Purpose};
 
 use crate::costs::Fabric;
 use crate::network::{Content, Delivery};
@@ -41,6 +41,8 @@ pub struct Inbox {
     library: Tray,
     /// When the application last polled.
     polled: f64,
+    /// When the progress thread last woke for a packet.
+    nudged: f64,
     /// Whether the progress thread did the last work.
     is_thread_working: bool,
 }
@@ -52,6 +54,7 @@ impl Inbox {
             device: Tray::new(),
             library: Tray::new(),
             polled: f64::NEG_INFINITY,
+            nudged: f64::NEG_INFINITY,
             is_thread_working: false,
         }
     }
@@ -78,18 +81,12 @@ impl Inbox {
             }
             _ if now <= self.library.awake_until => now,
             (_, Progress::Thread) => now + fabric.wakeup,
-            (
-                Content::Packet {
-                    is_urgent: true, ..
-                },
-                Progress::Hybrid { nudge_after, .. },
-            ) => {
-                let patience = if fabric.is_as_recorded() {
-                    0
-                } else {
-                    nudge_after
+            (Content::Packet { purpose, .. }, Progress::Hybrid { .. }) if purpose.is_urgent() => {
+                let delay = match fabric.is_as_recorded() {
+                    true => 0.0,
+                    false => self.nudge_delay(now, purpose),
                 };
-                taken_over(now + seconds(patience)) + fabric.wakeup
+                taken_over(now + delay) + fabric.wakeup
             }
             (Content::Response(Completion::Transfer(_)), Progress::Hybrid { .. }) => {
                 taken_over(now) + fabric.wakeup
@@ -98,6 +95,21 @@ impl Inbox {
         };
         self.library.items.push_back((now, delivery));
         self.library.due = self.library.due.min(due);
+    }
+
+    /// How long the sender of an urgent packet that arrives `now` waits before it wakes the thread.
+    fn nudge_delay(&self, now: f64, purpose: Purpose) -> f64 {
+        let Progress::Hybrid {
+            nudge_after,
+            patience,
+            lately,
+            ..
+        } = self.progress
+        else {
+            return f64::INFINITY;
+        };
+        let is_patient = purpose != Purpose::Active && now - self.nudged < seconds(lately);
+        seconds(if is_patient { patience } else { nudge_after })
     }
 
     /// When something can next be taken in; infinity if nothing can.
@@ -127,7 +139,12 @@ impl Inbox {
         if tray.items.len() == 1 {
             tray.due = f64::INFINITY;
         }
-        tray.items.pop_front()
+        let (is_woken, next) = (now > tray.awake_until, tray.items.pop_front()?);
+        let is_packet = matches!(next.1.content, Content::Packet { .. });
+        if self.is_thread_working && is_woken && is_packet {
+            self.nudged = now;
+        }
+        Some(next)
     }
 
     /// Whoever took the last thing in has worked on it until `now`.

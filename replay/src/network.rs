@@ -32,7 +32,7 @@ pub struct Delivery {
 pub enum Content {
     Packet {
         number: u64,
-        is_urgent: bool,
+        purpose: Purpose,
     },
     /// An operation, for the target's device to serve.
     Request(Operation, Completion),
@@ -110,14 +110,7 @@ impl<'a> Network<'a> {
         }
         let bytes = if purpose.has_payload() { len } else { 0 };
         self.count((post.rank, to), purpose.starts_message().into(), bytes);
-        let is_urgent = purpose.is_urgent();
-        self.one_way(
-            post,
-            to,
-            &cost,
-            bytes,
-            Content::Packet { number, is_urgent },
-        );
+        self.one_way(post, to, &cost, bytes, Content::Packet { number, purpose });
         Ok(cost.overhead + cost.copying)
     }
 

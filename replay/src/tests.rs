@@ -8,6 +8,8 @@ use crate::{Error, Observer, Record, Run, Sensitivity, Traffic, Waiting};
 
 const HYBRID: Progress = Progress::Hybrid {
     nudge_after: 40_000,
+    patience: 500_000,
+    lately: 10_000_000,
     spin: 40_000,
 };
 /// With its frame, such a packet is 1,000 bytes.
@@ -320,6 +322,29 @@ fn an_active_message_waits_for_a_computing_target_unless_a_thread_is_woken() {
     assert_micros(
         times(HYBRID),
         [11.0 + 40.0 + 7.0 + 11.0, 1000.0 + 3.0 + 2.0],
+    );
+}
+
+#[test]
+fn a_second_offer_to_a_computing_rank_waits_longer_for_its_nudge() {
+    let arrived = |from, number| Cause::Packet { from, number };
+    let offer = |number: u64| {
+        let events = [
+            Event::Act(packet(1, number, Purpose::Offer)),
+            step(&[arrived(1, number)], &[]),
+            wait(Cause::Step(number - 1), Awaited::Receiver, 0),
+        ];
+        [call(0, &events), compute(100)].concat()
+    };
+    let answer = |number| step(&[arrived(0, number)], &[packet(0, number, Purpose::Notice)]);
+    let ranks = [
+        [offer(1), offer(2)].concat(),
+        [compute(2000), vec![answer(1), answer(2)]].concat(),
+    ];
+    let run = Job::of(HYBRID, &ranks).predicted();
+    assert_micros(
+        [run.ranks[0].in_mpi],
+        [2.0 * (11.0 + 7.0 + 11.0) + 40.0 + 500.0],
     );
 }
 

@@ -5,7 +5,7 @@ use settings::{Eager, Progress, Settings};
 
 use super::policy::{Policy, SPIN};
 use crate::base::{Failure, Result};
-use crate::mapping::Mapping;
+use crate::mapping::{Mapping, nudge};
 use crate::path::Hosts;
 
 /// A recorder for this rank of `job`, which is off unless the settings name a folder.
@@ -32,6 +32,8 @@ pub fn start(
             Progress::Thread => record::Progress::Thread,
             _ => record::Progress::Hybrid {
                 nudge_after: policy.nudge_after.as_nanos() as u64,
+                patience: nudge::PATIENCE.as_nanos() as u64,
+                lately: nudge::LATELY.as_nanos() as u64,
                 spin: SPIN.as_nanos() as u64,
             },
         },

@@ -3,7 +3,7 @@
 
 mod eager;
 mod laps;
-mod nudge;
+pub mod nudge;
 mod outbox;
 mod packet;
 mod plan;

@@ -8,9 +8,9 @@ use super::packet::Kind;
 /// How long a peer has to come to its tagged messages by itself, if it has been nudged lately or has
 /// only let the window fill. A nudge takes its core for up to 100 µs, and its thread buffers the messages
 /// that have no receive yet. With a nudge after 40 µs, a run of long broadcasts took three times as long.
-const PATIENCE: Duration = Duration::from_micros(500);
+pub const PATIENCE: Duration = Duration::from_micros(500);
 /// So needless nudges cost a peer about a hundredth of its time.
-const LATELY: Duration = Duration::from_millis(10);
+pub const LATELY: Duration = Duration::from_millis(10);
 
 /// The urgent messages between this rank and one peer. The counts wrap.
 #[derive(Default)]
