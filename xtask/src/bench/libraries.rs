@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+use super::table::OTHER_BUILD;
 use super::workshop;
 use crate::Result;
 use crate::shell::{Run, command, is_root, root};
@@ -109,7 +110,7 @@ impl Library {
             return Err(format!("{} has no bin/farside", folder.display()).into());
         }
         Ok(Box::leak(Box::new(Self {
-            name: "Other Farside",
+            name: OTHER_BUILD,
             package: Package::Farside(Some(folder)),
             ..*FARSIDE
         })))

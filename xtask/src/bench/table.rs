@@ -13,8 +13,10 @@ use crate::Result;
 
 /// The column of what the machine allows.
 pub const FLOOR: &str = "Floor";
+/// The column of another build of Farside.
+pub const OTHER_BUILD: &str = "Other build";
 
-/// The first trial's column is the subject; the others, but for the floor, are its peers.
+/// The first trial's column is the subject; the others, but for the floor and another build, are its peers.
 pub struct Table {
     title: String,
     trials: Vec<Trial>,
@@ -133,7 +135,8 @@ impl Table {
     }
 
     fn best_peer(&self, row: &str, is_rate: bool) -> Option<f64> {
-        let peers = self.columns[1..].iter().filter(|&&column| column != FLOOR);
+        let is_peer = |column: &&&str| ![FLOOR, OTHER_BUILD].contains(column);
+        let peers = self.columns[1..].iter().filter(is_peer);
         let peers = peers.filter_map(|column| self.median(row, column));
         peers.reduce(if is_rate { f64::max } else { f64::min })
     }
@@ -145,11 +148,12 @@ impl Table {
         Some((sum / ratios.len() as f64).exp())
     }
 
-    /// The subject over the best peer and over the floor, the target, and whether it is met.
-    fn verdict(&self, row: &str, is_rate: bool) -> Option<[String; 3]> {
+    /// The subject over the best peer, the floor and the other build, and whether it meets its target.
+    fn verdict(&self, row: &str, is_rate: bool) -> Option<[String; 4]> {
         let ours = self.median(row, self.columns[0])?;
         let best = self.best_peer(row, is_rate);
-        let [to_best, to_floor] = [best, self.median(row, FLOOR)].map(|other| Some(ours / other?));
+        let others = [best, self.median(row, FLOOR), self.median(row, OTHER_BUILD)];
+        let [to_best, to_floor, to_build] = others.map(|other| Some(ours / other?));
         let judge = |ratio: Option<f64>, behind: f64, suffix| {
             let (sign, bound) = if is_rate {
                 ('≥', behind.recip())
@@ -173,7 +177,10 @@ impl Table {
             Target::Under(bound) => judge(Some(ours), bound, ""),
         });
         let times = |ratio: Option<f64>| ratio.map(|ratio| format!("{}×", digits(ratio)));
-        Some([times(to_best), times(to_floor), target].map(Option::unwrap_or_default))
+        Some(
+            [times(to_best), times(to_floor), times(to_build), target]
+                .map(Option::unwrap_or_default),
+        )
     }
 }
 
@@ -197,8 +204,9 @@ pub fn digits(value: f64) -> String {
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let heading = ["Figure", "Unit"].iter().chain(&self.columns).chain(&[
-            "÷ best other",
+            "÷ best peer",
             "÷ floor",
+            "÷ other build",
             "Target",
         ]);
         let mut lines: Vec<Vec<String>> = vec![heading.map(|&name| name.into()).collect()];
@@ -242,5 +250,22 @@ impl fmt::Display for Table {
         self.failures
             .iter()
             .try_for_each(|(column, what)| writeln!(f, "\nA run of {column} {what}."))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_build_and_the_floor_are_no_peers() {
+        let mut table = Table::new("Title".into(), Vec::new(), |_| Some(Target::BestPeer(1.0)));
+        table.rows.push(("latency".into(), "us".into()));
+        for (column, time) in [("Us", 2.0), ("Peer", 4.0), (OTHER_BUILD, 1.0), (FLOOR, 0.5)] {
+            table.columns.push(column);
+            table.samples.insert(("latency".into(), column), vec![time]);
+        }
+        let verdict = table.verdict("latency", false).unwrap();
+        assert_eq!(verdict, ["0.500×", "4.00×", "2.00×", "≤ 1.00×: met"]);
     }
 }
