@@ -53,7 +53,7 @@ impl Record {
         self.run(&Fabric::of(card, Change::NONE)?, Detail::Calls, observer)
     }
 
-    /// How the `predicted` seconds change with the card's latency and bandwidth. It takes some 14
+    /// How the `predicted` seconds change with the card's latency and bandwidth. It takes some 13
     /// replays, most of them side by side.
     pub fn sensitivity(&self, card: &Card, predicted: f64) -> Result<Sensitivity, Error> {
         sensitivity::sweep(card, predicted, |change| self.time(card, change))
