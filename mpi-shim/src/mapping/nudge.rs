@@ -24,7 +24,8 @@ pub struct Urgent {
     pub is_watched: bool,
     /// When it was first seen to keep this rank waiting.
     late_since: Option<Instant>,
-    nudged_at: Option<Instant>,
+    /// When it was last nudged for being late.
+    pub nudged_at: Option<Instant>,
     /// Whether an active message is unanswered, for which the peer's program has no call to make.
     awaits_handler: bool,
 }
@@ -53,11 +54,7 @@ impl Urgent {
         let was_nudged = (self.nudged_at).is_some_and(|then| now.duration_since(then) < LATELY);
         let is_patient = !self.is_unanswered() || (was_nudged && !self.awaits_handler);
         let waited = now.duration_since(*self.late_since.get_or_insert(now));
-        let is_late = waited >= delay && (!is_patient || waited >= PATIENCE);
-        if is_late {
-            self.nudged_at = Some(now);
-        }
-        is_late
+        waited >= delay && (!is_patient || waited >= PATIENCE)
     }
 }
 
@@ -73,7 +70,9 @@ mod tests {
         urgent.note_sent(kind);
         urgent.restart();
         let mut waits = (0..).map(Duration::from_micros);
-        waits.find(|&it| urgent.is_late(start + it, DELAY)).unwrap()
+        let wait = waits.find(|&it| urgent.is_late(start + it, DELAY)).unwrap();
+        urgent.nudged_at = Some(start + wait);
+        wait
     }
 
     #[test]

@@ -312,7 +312,11 @@ impl Outbox {
             let state = &mut self.peers[peer.index()];
             state.urgent.is_watched = state.is_awaited() && {
                 let is_late = now.is_none_or(|now| state.urgent.is_late(now, delay));
-                !(is_late && self.channel.nudge(peer))
+                let is_nudged = is_late && self.channel.nudge(peer);
+                if is_nudged && now.is_some() {
+                    state.urgent.nudged_at = now;
+                }
+                !is_nudged
             };
             state.urgent.is_watched
         });

@@ -106,11 +106,9 @@ impl Client {
     fn tell(&mut self, command: &str) -> Result<()> {
         // Slurm takes whatever one read brings for one request, and would lose a second.
         if std::mem::take(&mut self.has_just_arrived) {
-            // The read that took the arrival gets a last pause in which to end.
-            let mut was_unread = true;
-            while !self.has_spoken(Duration::from_millis(1))
-                && std::mem::replace(&mut was_unread, self.has_unread_request())
-            {}
+            while self.has_unread_request() && !self.has_spoken(Duration::from_millis(1)) {}
+            // The read that took the arrival gets time to end, even if the launcher loses its core.
+            self.has_spoken(Duration::from_millis(20));
         }
         let line = format!("cmd={command}\n");
         self.socket

@@ -108,7 +108,7 @@ pub fn run_threads<T: Send>(
         0
     };
     // Others may notice that a rank has stopped, and return, before it returns the reason.
-    let (first_stop, first_error) = (OnceLock::new(), OnceLock::new());
+    let (first_cause, first_loss) = (OnceLock::new(), OnceLock::new());
     let values = engine::run_threads(size + servers, settings, |engine| {
         let job = Job::of(Process::new(engine));
         let process = job.process();
@@ -117,11 +117,11 @@ pub fn run_threads<T: Send>(
             .transpose();
         let outcome = value.and_then(|value| process.finish().map(|()| value));
         let note = |error| match process.engine().lock().check() {
-            Ok(()) | Err(engine::Failure::PeerLost { .. }) => first_error.set(error),
-            Err(_) => first_stop.set(error),
+            Err(engine::Failure::PeerLost { .. }) => first_loss.set(error),
+            _ => first_cause.set(error),
         };
         outcome.map_err(note).ok().flatten()
     });
-    (first_stop.into_inner().or(first_error.into_inner()))
+    (first_cause.into_inner().or(first_loss.into_inner()))
         .map_or_else(|| Ok(values.into_iter().flatten().collect()), Err)
 }
