@@ -4,7 +4,7 @@
 mod programs;
 mod scores;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use self::programs::{BENZENE, PROGRAMS, WATER, farside};
@@ -49,35 +49,21 @@ pub fn run(chosen: &Selection) -> Result {
     }
     if !rows.is_empty() {
         let predictor = build_predictor()?;
-        let cards = fabrics
-            .iter()
-            .map(|it| calibrate(it))
-            .collect::<Result<Vec<_>>>()?;
-        for round in 0..chosen.rounds {
-            eprintln!("xtask: {NAME}: round {} of {}", round + 1, chosen.rounds);
-            for (program, row) in &mut rows {
-                let mapping = Vec::from_iter((row.mapping != DEFAULTS).then_some(row.mapping));
-                let time = |settings: [&str; 2]| program.time(&[&settings, &mapping[..]].concat());
-                // The files differ only in their costs, so a record under one serves for all.
-                time([
-                    &format!("card={}", cards[round % cards.len()]),
-                    "record=record",
-                ])?;
-                let mut predict = command(&predictor);
-                let times = predict
-                    .arg(workshop().join("record"))
-                    .args(&cards)
-                    .stderr(Stdio::null())
-                    .output()?;
-                let times = String::from_utf8(times.stdout)?;
-                let mut predicted = times.lines().skip(1);
-                for (cell, fabric) in row.cells.iter_mut().zip(&fabrics) {
-                    cell.predicted.push(
-                        predicted
-                            .next()
-                            .ok_or(format!("{predict:?} failed"))?
-                            .parse()?,
-                    );
+        for (index, fabric) in fabrics.iter().enumerate() {
+            // A fabric's own costs move as a host moves its guest's cores, which depends on what ran last.
+            for round in 1..=chosen.rounds {
+                eprintln!(
+                    "xtask: {NAME}: {fabric}: round {round} of {}",
+                    chosen.rounds
+                );
+                let card = calibrate(fabric)?;
+                for (program, row) in &mut rows {
+                    let mapping = Vec::from_iter((row.mapping != DEFAULTS).then_some(row.mapping));
+                    let time =
+                        |settings: [&str; 2]| program.time(&[&settings, &mapping[..]].concat());
+                    time([&format!("card={card}"), "record=record"])?;
+                    let cell = &mut row.cells[index];
+                    cell.predicted.push(predict(&predictor, &card)?);
                     cell.measured.push(time([fabric, "ranks-per-host=1"])?);
                 }
             }
@@ -100,9 +86,17 @@ fn build_predictor() -> Result<PathBuf> {
     Ok(target.join("release/examples/predict"))
 }
 
+/// The seconds of the last record on `card`.
+fn predict(predictor: &Path, card: &str) -> Result<f64> {
+    let mut predict = command(predictor);
+    predict.arg(workshop().join("record")).arg(card);
+    let times = String::from_utf8(predict.stderr(Stdio::null()).output()?.stdout)?;
+    let predicted = times.lines().nth(1);
+    Ok(predicted.ok_or(format!("{predict:?} failed"))?.parse()?)
+}
+
 /// Returns the card file's path.
 fn calibrate(fabric: &str) -> Result<String> {
-    eprintln!("xtask: {NAME}: calibrating {fabric}");
     let file = workshop().join(format!("{}.toml", fabric.replace(['=', ','], "-")));
     let mut calibrate = isolated()?;
     calibrate
