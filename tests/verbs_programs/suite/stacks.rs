@@ -46,10 +46,12 @@ fn ucx_perftest(place: &Place, prefix: &Path, variables: &str, test: &str) {
 fn conda_forges_ucx_runs_over_rc_and_ud() {
     let prefix = open_mpi();
     let place = Place::for_stack(&prefix);
-    // Debian's UCX does the puts and atomics: this one flushes them by a READ with a key that it
-    // holds to be invalid, on any device but Mellanox's.
-    for test in ["tag_lat -s 8", "tag_bw -s 300000", "ucp_get -s 5000"] {
+    for test in ["tag_lat -s 8", "tag_bw -s 300000"] {
         ucx_perftest(&place, &prefix, "UCX_TLS=rc_v", test);
+    }
+    // Its strong fence is a READ with a key that is invalid on any device but Mellanox's.
+    for test in ["ucp_get -s 5000", "ucp_put_bw -s 5000", "ucp_fadd -s 8"] {
+        ucx_perftest(&place, &prefix, "UCX_TLS=rc_v UCX_FENCE_MODE=weak", test);
     }
     for test in ["tag_lat -s 8", "tag_bw -s 30000"] {
         ucx_perftest(&place, &prefix, "UCX_TLS=ud_v", test);
@@ -114,6 +116,7 @@ fn exchange(prefix: &Path, options: &str, library: &str) {
         .args(["-n", "2"])
         .arg(place.share(&program))
         .env("UCX_TLS", "rc_v,ud_v,self")
+        .env("UCX_FENCE_MODE", "weak")
         .succeeds_within(DEADLINE)
         .says(&format!("rank 0 of 2 is right on {library}"))
         .says(&format!("rank 1 of 2 is right on {library}"));
