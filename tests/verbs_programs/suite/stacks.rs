@@ -63,12 +63,13 @@ fn conda_forges_ucx_runs_over_rc_and_ud() {
 fn the_checker_reports_nothing_of_ucx() {
     let prefix = open_mpi();
     let place = Place::for_stack(&prefix);
-    for (transport, test) in [
-        ("rc_v", "tag_lat -s 20000"),
-        ("rc_v", "tag_bw -s 300000"),
-        ("ud_v", "tag_lat -s 30000"),
+    for (rules, transport, test) in [
+        ("on", "rc_v", "tag_lat -s 20000"),
+        ("on", "rc_v", "tag_bw -s 300000"),
+        // It reuses a datagram's buffer at the peer's acknowledgement, which may come before the poll.
+        ("no-reuse", "ud_v", "tag_lat -s 30000"),
     ] {
-        let variables = format!("FARSIDE_CHECK=on UCX_TLS={transport}");
+        let variables = format!("FARSIDE_CHECK={rules} UCX_TLS={transport}");
         ucx_perftest(&place, &prefix, &variables, test);
     }
 }
