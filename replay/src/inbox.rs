@@ -81,12 +81,24 @@ impl Inbox {
             }
             _ if now <= self.library.awake_until => now,
             (_, Progress::Thread) => now + fabric.wakeup,
-            (Content::Packet { purpose, .. }, Progress::Hybrid { .. }) if purpose.is_urgent() => {
-                let delay = match fabric.is_as_recorded() {
-                    true => 0.0,
-                    false => self.nudge_delay(now, purpose),
+            (
+                Content::Packet { purpose, .. },
+                Progress::Hybrid {
+                    nudge_after,
+                    patience,
+                    lately,
+                    ..
+                },
+            ) if purpose.is_urgent() => {
+                // How long the sender waits before it wakes the thread.
+                let delay = if fabric.is_as_recorded() {
+                    0
+                } else if purpose != Purpose::Active && now - self.nudged < seconds(lately) {
+                    patience
+                } else {
+                    nudge_after
                 };
-                taken_over(now + delay) + fabric.wakeup
+                taken_over(now + seconds(delay)) + fabric.wakeup
             }
             (Content::Response(Completion::Transfer(_)), Progress::Hybrid { .. }) => {
                 taken_over(now) + fabric.wakeup
@@ -95,21 +107,6 @@ impl Inbox {
         };
         self.library.items.push_back((now, delivery));
         self.library.due = self.library.due.min(due);
-    }
-
-    /// How long the sender of an urgent packet that arrives `now` waits before it wakes the thread.
-    fn nudge_delay(&self, now: f64, purpose: Purpose) -> f64 {
-        let Progress::Hybrid {
-            nudge_after,
-            patience,
-            lately,
-            ..
-        } = self.progress
-        else {
-            return f64::INFINITY;
-        };
-        let is_patient = purpose != Purpose::Active && now - self.nudged < seconds(lately);
-        seconds(if is_patient { patience } else { nudge_after })
     }
 
     /// When something can next be taken in; infinity if nothing can.
